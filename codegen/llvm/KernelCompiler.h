@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ir/plan/Kernel.h"
+#include "ir/support/Error.h"
+
+#include <memory>
+
+namespace allot::cpu {
+
+/// Machine code for one bound kernel. It is valid while its compiler lives.
+struct CompiledKernel {
+  /// `operands` holds the base address of each of `Kernel::operands`. `scratch` is aligned to 64 bytes.
+  using Entry = void (*)(void *const *operands, void *scratch, int phase, int thread);
+
+  Entry entry = nullptr;
+  /// Call `entry` for each phase in order and, within a phase, once for each thread number, concurrently or
+  /// not. A kernel that has nothing to do has no phases.
+  int phaseCount = 0;
+  /// At most the count asked for: small kernels use one thread.
+  int threadCount = 1;
+  int64_t scratchBytes = 0;
+};
+
+/// Turns kernels into code for this processor. Equal kernels share code, in memory and on disk. Thread-safe.
+class KernelCompiler {
+public:
+  /// Nothing is cached on disk if `cacheFolder` is empty or cannot be written.
+  static llvm::Expected<std::unique_ptr<KernelCompiler>> create(llvm::StringRef cacheFolder);
+  virtual ~KernelCompiler() = default;
+
+  /// `kernel` is bound and verified.
+  virtual llvm::Expected<CompiledKernel> compile(const plan::Kernel &kernel, int threadCount) = 0;
+};
+
+} // namespace allot::cpu

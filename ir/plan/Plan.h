@@ -1,0 +1,94 @@
+#pragma once
+
+#include "ir/plan/Step.h"
+#include "ir/support/Blob.h"
+#include "ir/support/Roles.h"
+
+namespace allot::plan {
+
+/// A tensor as users see it: on the host it is dense and row-major. `shape` depends on the batch alone.
+struct Signature {
+  std::string name;
+  ElementType type = ElementType::F32;
+  Sizes shape;
+};
+
+struct Variable {
+  Signature signature;
+  VariableRole role = VariableRole::Parameter;
+  /// In the store, and never `Partial`.
+  Distributed home;
+  /// Dense and row-major; empty for zeros.
+  Blob initial;
+};
+
+struct Input {
+  /// The runtime supplies the control inputs of Roles.h; the caller, the others.
+  Signature signature;
+  /// Every place that the host must fill before the first step; none is `Partial`. No step writes over them.
+  std::vector<Distributed> copies;
+};
+
+struct Output {
+  Signature signature;
+  /// Whole after the last step, and never `Partial`. It may be in the store, or be the buffer of an input.
+  Distributed value;
+};
+
+/// A test of the data, such as that labels are in range. After the last step, `buffer` holds one I64 on each
+/// of `devices`: `passed`, or an offending value. Steps stay within their buffers either way.
+struct Check {
+  static constexpr int64_t passed = INT64_MIN;
+
+  BufferId buffer;
+  llvm::SmallVector<int, 4> devices;
+  /// The message is "`place`: `subject` VALUE `problem`", such as "m.onnx: loss: label 12 is outside 0 to 9".
+  std::string place, subject, problem, remedy;
+};
+
+struct Program {
+  /// `trainProgram` or `inferProgram` of Roles.h. Training updates variables, and its first output is the
+  /// loss.
+  std::string name;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::vector<Check> checks;
+  MemoryPlan arena;
+  /// One order for all devices. Each runs the steps that name it, so all meet their collectives in one order.
+  std::vector<Step> steps;
+};
+
+enum class Precision : uint8_t { Fp32, Tf32 };
+
+/// A compiled model: one store of variables, and the programs over it. It holds no machine code.
+struct Plan {
+  /// "cpu" or "cuda". The CPU backend runs either.
+  std::string backend;
+  /// For each device of the plan, the backend's number for it, such as the CUDA ordinal. Numbers may repeat.
+  /// A device that no step, variable, input or output names is never touched.
+  std::vector<int> deviceOrdinals;
+  /// Programs run at any batch from 1 to this.
+  int64_t maxBatch = 1;
+  Precision precision = Precision::Fp32;
+  /// The value of the learning-rate input unless the caller gives another.
+  double learningRate = 0;
+  std::vector<Split> splits;
+  MemoryPlan store;
+  std::vector<Variable> variables;
+  std::vector<Program> programs;
+  /// The compiler's account of its choices, as JSON. The runtime does not read it.
+  std::string report;
+
+  int deviceCount() const { return static_cast<int>(deviceOrdinals.size()); }
+  const Program *findProgram(llvm::StringRef name) const {
+    for (const Program &program : programs)
+      if (program.name == name)
+        return &program;
+    return nullptr;
+  }
+  const Buffer &buffer(const Program &program, BufferId id) const {
+    return (id.space == Space::Store ? store : program.arena).buffers[id.index];
+  }
+};
+
+} // namespace allot::plan

@@ -1,0 +1,123 @@
+#include "ir/plan/Step.h"
+
+#include <array>
+
+namespace allot::plan {
+namespace {
+
+using BufferVisitor = llvm::function_ref<void(BufferId, BufferUse)>;
+using SizeVisitor = llvm::function_ref<void(Size &)>;
+
+void visitBuffers(const Kernel &kernel, BufferVisitor visit) {
+  std::vector<bool> read(kernel.operands.size()), written(kernel.operands.size());
+  for (const Instruction &instruction : kernel.instructions)
+    if (instruction.kind == Instruction::Load)
+      read[instruction.access.operand] = true;
+  for (const Stage &stage : kernel.stages)
+    for (const Store &store : stage.stores)
+      written[store.access.operand] = true;
+  for (size_t i = 0; i < kernel.operands.size(); ++i) {
+    if (read[i])
+      visit(kernel.operands[i].buffer, BufferUse::Read);
+    if (written[i])
+      visit(kernel.operands[i].buffer, BufferUse::Write);
+  }
+}
+
+void visitCall(std::array<const View *, 3> views, const View &result, const Epilogue &epilogue,
+               BufferVisitor visit) {
+  for (const View *view : views)
+    visit(view->buffer, view == &result ? BufferUse::Write : BufferUse::Read);
+  if (epilogue.bias)
+    visit(epilogue.bias->buffer, BufferUse::Read);
+}
+
+void visitBuffers(const Matmul &call, BufferVisitor visit) {
+  visitCall({&call.lhs, &call.rhs, &call.result}, call.result, call.epilogue, visit);
+}
+
+void visitBuffers(const Convolution &call, BufferVisitor visit) {
+  visitCall({&call.input, &call.filter, &call.output}, call.result(), call.epilogue, visit);
+}
+
+void visitBuffers(const Collective &collective, BufferVisitor visit) {
+  for (const Conversion &conversion : collective.conversions) {
+    visit(conversion.from.buffer, BufferUse::Read);
+    visit(conversion.to.buffer, BufferUse::Write);
+  }
+}
+
+void visitSizes(Sizes &sizes, SizeVisitor visit) {
+  for (Size &size : sizes)
+    visit(size);
+}
+
+void visitSizes(View &view, SizeVisitor visit) {
+  visit(view.offset);
+  visitSizes(view.extents, visit);
+  visitSizes(view.strides, visit);
+}
+
+void visitSizes(Access &access, SizeVisitor visit) {
+  visit(access.affine.offset);
+  visitSizes(access.affine.strides, visit);
+  for (CheckedIndex &checked : access.checked) {
+    visit(checked.extent);
+    visit(checked.stride);
+  }
+}
+
+void visitSizes(Kernel &kernel, SizeVisitor visit) {
+  visitSizes(kernel.loops, visit);
+  for (Instruction &instruction : kernel.instructions)
+    visitSizes(instruction.access, visit);
+  for (Stage &stage : kernel.stages)
+    for (Store &store : stage.stores)
+      visitSizes(store.access, visit);
+}
+
+void visitSizes(std::array<View *, 3> views, Epilogue &epilogue, SizeVisitor visit) {
+  for (View *view : views)
+    visitSizes(*view, visit);
+  if (epilogue.bias)
+    visitSizes(*epilogue.bias, visit);
+}
+
+void visitSizes(Matmul &call, SizeVisitor visit) {
+  visitSizes({&call.lhs, &call.rhs, &call.result}, call.epilogue, visit);
+}
+
+void visitSizes(Convolution &call, SizeVisitor visit) {
+  visitSizes({&call.input, &call.filter, &call.output}, call.epilogue, visit);
+}
+
+void visitSizes(Collective &collective, SizeVisitor visit) {
+  for (Conversion &conversion : collective.conversions) {
+    visitSizes(conversion.from.extents, visit);
+    visitSizes(conversion.to.extents, visit);
+  }
+}
+
+} // namespace
+
+llvm::StringRef nameOf(CollectiveKind kind) {
+  static constexpr std::array<llvm::StringLiteral, collectiveKindCount> names = {
+      "local",      "broadcast",  "scatter",        "gather",     "reduce",
+      "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "copy"};
+  return names[static_cast<size_t>(kind)];
+}
+
+void forEachBuffer(const Step &step, BufferVisitor visit) {
+  std::visit([&](const auto &work) { visitBuffers(work, visit); }, step.work);
+}
+
+void forEachSize(Step &step, SizeVisitor visit) {
+  std::visit([&](auto &work) { visitSizes(work, visit); }, step.work);
+}
+
+Step bind(Step step, const Binding &binding) {
+  forEachSize(step, [&](Size &size) { size = size.evaluate(binding); });
+  return step;
+}
+
+} // namespace allot::plan

@@ -1,0 +1,2 @@
+allot_library(allot_support Blob.cpp DeviceGroup.cpp Error.cpp Files.cpp Scalar.cpp Units.cpp LINK LLVMSupport)
+target_include_directories(allot_support SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
