@@ -1,0 +1,61 @@
+#pragma once
+
+#include "ir/plan/Plan.h"
+#include "ir/support/Error.h"
+#include "runtime/HostTensor.h"
+
+namespace allot {
+
+struct SessionOptions {
+  /// "cpu" or "cuda"; empty for the plan's own.
+  std::string backend;
+  /// The seed of random ops.
+  int64_t seed = 0;
+  /// A run fails once no device has finished any step for this long.
+  double deadlineSeconds = 600;
+};
+
+/// A plan loaded on its devices, with the current value of each variable. Use it from one thread at a time.
+/// Bad tensors and failed checks leave it usable. After a device has failed, every call gives that failure.
+class Session {
+public:
+  /// Verifies the plan, loads its backend and gives each variable its initial value.
+  static llvm::Expected<std::unique_ptr<Session>> open(std::shared_ptr<const plan::Plan> plan,
+                                                       const SessionOptions &options = {});
+  virtual ~Session() = default;
+
+  virtual const plan::Plan &plan() const = 0;
+
+  /// Runs a program on `inputs`, at the batch that their shapes give, and returns its outputs by name.
+  /// Tensors that the program does not take are ignored. Every started run must have been finished.
+  virtual llvm::Expected<TensorMap> run(llvm::StringRef program, const TensorMap &inputs) = 0;
+
+  /// Begins a run and returns at once, so that a loop can make its next batch meanwhile. Runs take effect in
+  /// order, and up to `maxStartedRuns` may be unfinished: the later one's inputs are staged while the earlier
+  /// computes. Once a program has run at a batch, `start` and `finish` allocate nothing for it.
+  virtual llvm::Error start(llvm::StringRef program, const TensorMap &inputs) = 0;
+  static constexpr int maxStartedRuns = 2;
+  /// Waits for the oldest unfinished run. Its outputs are lent until the next `start` or `run`.
+  virtual llvm::Expected<const TensorMap &> finish() = 0;
+
+  /// Allocates and compiles now what the first run of `program` at `batch` otherwise would.
+  virtual llvm::Error prepare(llvm::StringRef program, int64_t batch) = 0;
+
+  /// The whole tensor, whatever its home, as the runs started so far leave it.
+  virtual llvm::Expected<HostTensor> readVariable(llvm::StringRef name) = 0;
+  /// Takes effect after the runs started so far.
+  virtual llvm::Error writeVariable(llvm::StringRef name, const HostTensor &value) = 0;
+
+  /// What the next run gets as its step: each run of the training program adds 1.
+  int64_t step() const { return nextStep; }
+  void setStep(int64_t step) { nextStep = step; }
+  /// The plan's, until it is set. It applies to runs started from now on.
+  double learningRate() const { return nextLearningRate; }
+  void setLearningRate(double rate) { nextLearningRate = rate; }
+
+private:
+  int64_t nextStep = 0;
+  double nextLearningRate = 0;
+};
+
+} // namespace allot
