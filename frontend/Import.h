@@ -1,0 +1,33 @@
+#pragma once
+
+#include "ir/graph/Graph.h"
+
+#include <map>
+
+namespace allot {
+
+struct ImportOptions {
+  /// Each is a path, or NAME=PATH to prefix that file's variables and modules with "NAME.". A file is ONNX, a
+  /// layer description or textual IR. Several are chained, each one's outputs feeding the next one's inputs
+  /// in order.
+  std::vector<std::string> models;
+  /// Each is A.OUTPUT=B.INPUT, and replaces the wiring in order for the model B.
+  std::vector<std::string> connections;
+  /// The sizes of symbolic dimensions other than the batch.
+  std::map<std::string, int64_t> dims;
+  /// The shapes of the data's tensors, by name, from which symbolic dimensions missing in `dims` are taken.
+  std::map<std::string, std::vector<int64_t>> dataShapes;
+  /// Named values to return in place of the model's outputs.
+  std::vector<std::string> outputs;
+  /// For the initial weights of a layer description.
+  uint64_t seed = 0;
+  /// Called once for each thing that the user should know but that is no error.
+  std::function<void(llvm::StringRef)> warn;
+};
+
+/// Gives a verified module with two graphs over one set of variables, with the same inputs and outputs:
+/// `trainProgram`, as the model was exported, with dropout and moving statistics; and `inferProgram`,
+/// without. The only symbolic dimension left is the batch.
+llvm::Expected<Module> importModels(const ImportOptions &options);
+
+} // namespace allot

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ir/graph/Builder.h"
+
+namespace allot {
+
+enum class LossReduction : uint8_t { None, Sum, Mean };
+
+struct ClassLossOptions {
+  /// One weight for each class, or null.
+  Value classWeights = nullptr;
+  std::optional<int64_t> ignoredLabel;
+  /// The mean divides by the global sum of the weights of the labels that count.
+  LossReduction reduction = LossReduction::Mean;
+};
+
+/// `logProbabilities` is [N, classes, rest...], and the integer `labels` is [N, rest...]. Labels are
+/// range-checked.
+Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
+                            const ClassLossOptions &options);
+
+// These give a loss for each element, as PyTorch does, and no gradient for `target`.
+Value binaryCrossEntropy(Builder &b, Value probabilities, Value target);
+Value binaryCrossEntropyWithLogits(Builder &b, Value logits, Value target);
+
+} // namespace allot

@@ -1,0 +1,102 @@
+#pragma once
+
+#include "ir/graph/Graph.h"
+
+namespace allot {
+
+class Builder;
+class KernelContext;
+
+/// How passes treat an op, so that they need not know its name.
+enum class OpKind : uint8_t {
+  /// Has no operands, so it is made afresh in whichever layout a user needs.
+  Source,
+  /// Reads or assigns a variable, at the variable's home.
+  Access,
+  /// Each result element is computed from a few operand elements.
+  Map,
+  /// A `Map` that only renames positions, so that strides can express it.
+  View,
+  /// Reduces its operand over the attribute `axes`.
+  Reduction,
+  /// Each result element is a reduction over a small loop of the op's own.
+  Window,
+  /// Adds its elements into a zeroed result at computed positions.
+  Scatter,
+  /// Runs whole, in a library.
+  Library,
+  /// One placement decision, which `partition` expands into other ops.
+  Composite,
+  /// Moves a tensor between layouts.
+  Conversion,
+  /// Hands a value to the runtime.
+  Sink,
+};
+
+struct AttributeSpec {
+  llvm::StringLiteral name;
+  AttributeKind kind;
+  bool required = true;
+};
+
+/// Where a factor lies in a tensor: dimension `axis` is (something) × factor × `unit`.
+struct FactorSite {
+  int axis = 0;
+  Extent unit;
+};
+
+/// A loop of an op that devices may share out. Loops that cannot be split are not listed.
+struct Factor {
+  Extent size;
+  /// One for each operand. An operand without a site is needed whole on every device.
+  llvm::SmallVector<std::optional<FactorSite>, 3> operands;
+  /// A reduced factor has no site in the result, and splitting it leaves each device a partial sum.
+  std::optional<FactorSite> result;
+  /// For a composite that itself all-reduces when this factor is split, so that its result is never partial:
+  /// the bytes of each such all-reduce, and how many a forward pass has.
+  Extent exchangedBytes = 0;
+  double exchanges = 0;
+};
+using FactorRule = llvm::SmallVector<Factor, 4>;
+
+/// The work of a whole node, for each element of its largest loop nest. The device model turns work into
+/// seconds.
+struct Cost {
+  /// The points of that loop nest.
+  Extent points = 0;
+  double flopsPerPoint = 0;
+  /// How many times it goes through the memory of its operands and result. Fused ops share a pass.
+  double passes = 0;
+};
+
+/// A value inside a kernel; see KernelContext.h.
+struct KernelValue {
+  int id = -1;
+  friend auto operator<=>(const KernelValue &, const KernelValue &) = default;
+};
+
+/// All that is known about an op. `defineOp` in ops/Define.h fills it from a struct of rules.
+struct OpDef {
+  llvm::StringRef name;
+  OpKind kind = OpKind::Map;
+  int minInputs = 0, maxInputs = 0;
+  llvm::ArrayRef<AttributeSpec> attributes;
+  /// Whether the node stays even when nothing uses it.
+  bool hasEffect = false;
+  /// Whether the result's type is stated and not inferred.
+  bool statesType = false;
+
+  /// Operand counts and attribute kinds have been checked.
+  llvm::Expected<TensorType> (*inferType)(const Node &) = nullptr;
+  FactorRule (*factors)(const Node &) = nullptr;
+  Cost (*cost)(const Node &) = nullptr;
+  /// The gradient of one float operand, or null if it has none. Rules see local ops, on each device's own
+  /// piece.
+  Value (*gradient)(Builder &, const Node &, Value dResult, int operand) = nullptr;
+  /// The kernel form: the result's element at `index`. Null for ops that no kernel computes.
+  KernelValue (*element)(KernelContext &, const Node &, llvm::ArrayRef<KernelValue> index) = nullptr;
+  /// For composites: the same value from other ops, on `inputs`.
+  Value (*expand)(Builder &, const Node &, llvm::ArrayRef<Value> inputs) = nullptr;
+};
+
+} // namespace allot

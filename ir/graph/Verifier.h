@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ir/graph/Graph.h"
+
+namespace allot {
+
+/// Checks a node's operand count, attributes, groups and types, and gives its result's type. `node.type` is
+/// taken as given by ops that cannot infer it.
+llvm::Expected<TensorType> checkNode(const Node &node);
+
+llvm::Error checkType(const Origin &origin, const TensorType &type);
+
+/// Checks every node, and that variables, inputs and outputs are used consistently.
+llvm::Error verify(const Module &module);
+
+} // namespace allot

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "ir/cluster/Cluster.h"
+#include "ir/plan/Plan.h"
+
+#include <optional>
+
+namespace allot {
+
+struct LossOptions {
+  enum Kind : uint8_t { CrossEntropy, MeanSquared, L1, Bce, BceLogits, Output };
+  Kind kind = CrossEntropy;
+  /// For `Output`: the model output that is the loss.
+  std::string output;
+};
+
+/// As torch.optim defines them. What is unset takes its default there.
+struct OptimizerOptions {
+  enum Kind : uint8_t { Sgd, Adam, AdamW };
+  Kind kind = Sgd;
+  double learningRate = 1e-3;
+  double momentum = 0;
+  std::optional<double> weightDecay;
+};
+
+struct Strategy {
+  enum Kind : uint8_t { Auto, Single, Ddp, DataParallel, Random };
+  Kind kind = Auto;
+  uint64_t seed = 0;
+};
+
+struct Pin {
+  enum Kind : uint8_t { Device, DataParallel, Broadcast, ModelParallel };
+  std::string glob;
+  Kind kind = Device;
+  int device = 0;
+};
+
+struct CompileOptions {
+  Cluster cluster;
+  /// The largest global batch that the plan will run, and the one that it is placed for.
+  int64_t batch = 1;
+  /// Absent for inference only.
+  std::optional<LossOptions> loss;
+  OptimizerOptions optimizer;
+  std::vector<std::string> freezeGlobs;
+  Strategy strategy;
+  /// Where two match, the later wins.
+  std::vector<Pin> pins;
+  bool mergeRegions = true;
+  /// For each device, in place of its capacity.
+  std::optional<int64_t> memoryCapBytes;
+  plan::Precision precision = plan::Precision::Fp32;
+  bool perDeviceBatchNorm = false;
+};
+
+// Each reads the value of the flag of its name. An error names the flag, and lists what it takes.
+llvm::Expected<LossOptions> parseLoss(llvm::StringRef text);
+llvm::Expected<OptimizerOptions::Kind> parseOptimizer(llvm::StringRef text);
+llvm::Expected<Strategy> parseStrategy(llvm::StringRef text);
+llvm::Expected<Pin> parsePin(llvm::StringRef text);
+
+/// As the flag spells it.
+std::string nameOf(const Strategy &strategy);
+llvm::StringRef nameOf(Pin::Kind kind);
+
+} // namespace allot
