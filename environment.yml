@@ -5,23 +5,23 @@ channels:
   - nodefaults
 dependencies:
   - gxx_linux-64=14
-  - cmake
-  - ninja
-  - ccache
+  - cmake=4
+  - ninja=1
+  - ccache=4
   - lld=22
   - llvmdev=22
   - clang-tools=22
-  - lit
+  - lit=22
   - libprotobuf=7.35
   - libonnx=1.22
-  - flatbuffers
+  - flatbuffers=25.12
   - onednn=3.13
-  - gtest
-  - gmock
-  - cli11
-  - zlib
-  - zstd
-  - libxml2-devel
+  - gtest=1.17
+  - gmock=1.17
+  - cli11=2.7
+  - zlib=1
+  - zstd=1
+  - libxml2-devel=2
   - python=3.12
-  - ruff
-  - mypy
+  - ruff=0.16
+  - mypy=1.20

@@ -6,12 +6,14 @@ function(allot_library name)
   target_link_libraries(${name} PUBLIC ${arg_LINK})
 endfunction()
 
-# allot_test(NAME SOURCES... [LINK LIBRARIES...]): a GoogleTest program that CTest runs as one test.
+# allot_test(NAME SOURCES... [LINK LIBRARIES...]): a GoogleTest program that CTest runs as one test. It runs in
+# the root of the checkout, so ALLOT_SOURCE_DIR can be relative, and its objects cached across clones.
 function(allot_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  target_compile_definitions(${name} PRIVATE ALLOT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${name} PRIVATE ALLOT_SOURCE_DIR=".")
   target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ALLOT_TEST_ENVIRONMENT}")
 endfunction()

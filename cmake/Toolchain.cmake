@@ -17,5 +17,20 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
+set(ALLOT_SANITIZE "" CACHE STRING "A sanitizer to build with: address or thread")
+if(ALLOT_SANITIZE STREQUAL "address")
+  # LLVM's libraries are not instrumented, so they never unpoison what its inline allocators poison.
+  set(ALLOT_TEST_ENVIRONMENT ASAN_OPTIONS=allow_user_poisoning=0)
+elseif(ALLOT_SANITIZE STREQUAL "thread")
+  # The sanitizer cannot see the OpenMP runtime's barriers, so each device gets one thread.
+  set(ALLOT_TEST_ENVIRONMENT OMP_THREAD_LIMIT=1 TSAN_OPTIONS=halt_on_error=1)
+elseif(ALLOT_SANITIZE)
+  message(FATAL_ERROR "ALLOT_SANITIZE is '${ALLOT_SANITIZE}'; it takes address or thread")
+endif()
+if(ALLOT_SANITIZE)
+  add_compile_options(-fsanitize=${ALLOT_SANITIZE} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${ALLOT_SANITIZE})
+endif()
+
 find_package(LLVM 22.1 REQUIRED CONFIG)
 find_package(Threads REQUIRED)

@@ -1,4 +1,6 @@
 find_package(GTest REQUIRED CONFIG)
+find_package(Python 3.12 REQUIRED)
+find_program(ALLOT_LIT lit REQUIRED)
 
 add_subdirectory(ir)
 add_subdirectory(plan)
@@ -7,3 +9,8 @@ add_subdirectory(passes)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(tools)
+
+if(TARGET allot-opt)
+  add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
+                            --param build=${PROJECT_BINARY_DIR})
+endif()

@@ -1,0 +1,147 @@
+"""Runs clang-tidy on the given C++ files, and remembers the clean ones in the user's cache.
+
+A result is keyed on the file, the project headers that it includes, its flags, the configuration and the
+installed packages. No key holds the checkout's path, so clones share their results.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = Path(sys.prefix).resolve()
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "allot" / "clang-tidy"
+INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+FINDING = re.compile(r"^(?=\S.*: (?:error|warning): )", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A translation unit, and every file of the checkout that it reads, generated ones included."""
+
+    source: Path
+    command: tuple[str, ...]
+    files: frozenset[Path]
+
+
+@functools.cache
+def included_by(file: Path, folders: tuple[Path, ...]) -> list[Path]:
+    names = [name.decode() for name in INCLUDE.findall(file.read_bytes())]
+    candidates = (folder / name for name in names for folder in (file.parent, *folders))
+    return [path.resolve() for path in candidates if path.is_file()]
+
+
+def load_unit(source: Path, command: str) -> Unit:
+    words = shlex.split(command)
+    paths = (Path(word.removeprefix("-I")) for word in words)
+    folders = tuple(
+        path
+        for path in paths
+        if path.is_relative_to(ROOT) and not path.is_relative_to(ENVIRONMENT) and path.is_dir()
+    )
+    files, pending = set(), [source]
+    while pending:
+        if (file := pending.pop()) not in files:
+            files.add(file)
+            pending += included_by(file, folders)
+    return Unit(source, tuple(words), frozenset(files))
+
+
+def generate_headers(build: Path) -> None:
+    """Builds what CMake orders before each target's objects, which is its generated sources."""
+    subprocess.run(["ninja", "-C", build, "--quiet", "build.ninja"], check=True, stdout=subprocess.DEVNULL)
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "targets", "all"], text=True)
+    targets = re.findall(r"^(cmake_object_order_depends_target_\S+):", listing, re.MULTILINE)
+    subprocess.run(["ninja", "-C", build, "--quiet", *targets], check=True)
+
+
+def choose_units(files: list[Path], build: Path) -> list[Unit]:
+    """The units of the source files, and for each header that those miss, a small unit that includes it."""
+    database = json.loads((build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]): entry["command"] for entry in database}
+    units = [load_unit(*entry) for entry in commands.items() if not entry[0].is_relative_to(build)]
+    chosen = [unit for unit in units if unit.source in files]
+    for file in files:
+        if any(file in unit.files for unit in chosen):
+            continue
+        if users := [unit for unit in units if file in unit.files]:
+            chosen.append(min(users, key=lambda unit: len(unit.files)))
+        else:
+            print(f"{file.relative_to(ROOT)}: not checked, because no target compiles it")
+    return chosen
+
+
+@functools.cache
+def compiler_flags(compiler: str) -> list[str]:
+    """Makes Clang read the headers that GCC reads: the environment has none of Clang's own."""
+    probe = [compiler, "-E", "-v", "-x", "c++", os.devnull]
+    log = subprocess.run(probe, check=True, capture_output=True, text=True, env={"LC_ALL": "C"}).stderr
+    folders = log.split("#include <...> search starts here:")[1].split("End of search list.")[0]
+    return ["-nostdinc", *(f"-isystem{folder.strip()}" for folder in folders.strip().splitlines())]
+
+
+@functools.cache
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def cache_entry(unit: Unit) -> Path:
+    packages = sorted(path.name for path in (ENVIRONMENT / "conda-meta").iterdir())
+    contents = [f"{file} {digest(file)}" for file in sorted({*unit.files, ROOT / ".clang-tidy"})]
+    key = "\n".join([*packages, *unit.command, *contents, digest(Path(__file__))])
+    portable = key.replace(str(ENVIRONMENT), "$ENVIRONMENT").replace(str(ROOT), "$ROOT")
+    return CACHE / hashlib.sha256(portable.encode()).hexdigest()
+
+
+def check(unit: Unit, build: Path) -> list[str]:
+    """Returns the findings."""
+    entry = cache_entry(unit)
+    command = [
+        "clang-tidy",
+        "--quiet",
+        f"-p={build}",
+        f"--exclude-header-filter=^{re.escape(str(build))}/",
+        *(f"--extra-arg={flag}" for flag in compiler_flags(unit.command[0])),
+        str(unit.source),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        return [text for text in FINDING.split(done.stdout) if text] or [f"{unit.source}: {done.stderr}"]
+    entry.touch()
+    return []
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="a configured build folder")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("files", type=Path, nargs="+")
+    arguments = parser.parse_args()
+    build = arguments.build.resolve()
+
+    generate_headers(build)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    units = choose_units([file.resolve() for file in arguments.files], build)
+    stale = [unit for unit in units if not cache_entry(unit).exists()]
+    seen: set[str] = set()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for findings in pool.map(functools.partial(check, build=build), stale):
+            for finding in findings:
+                if finding not in seen:
+                    seen.add(finding)
+                    print(finding, end="", flush=True)
+    print(f"clang-tidy: {len(seen)} findings in {len(units)} units, {len(units) - len(stale)} of them cached")
+    return 1 if seen else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
