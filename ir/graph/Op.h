@@ -21,7 +21,7 @@ enum class OpKind : uint8_t {
   Reduction,
   /// Each result element is a reduction over a small loop of the op's own.
   Window,
-  /// Adds its elements into a zeroed result at computed positions.
+  /// Writes its result piece by piece, in a kernel of its own.
   Scatter,
   /// Runs whole, in a library.
   Library,
@@ -95,6 +95,8 @@ struct OpDef {
   Value (*gradient)(Builder &, const Node &, Value dResult, int operand) = nullptr;
   /// The kernel form: the result's element at `index`. Null for ops that no kernel computes.
   KernelValue (*element)(KernelContext &, const Node &, llvm::ArrayRef<KernelValue> index) = nullptr;
+  /// The kernel form of a `Scatter` op.
+  void (*write)(KernelContext &, const Node &) = nullptr;
   /// For composites: the same value from other ops, on `inputs`.
   Value (*expand)(Builder &, const Node &, llvm::ArrayRef<Value> inputs) = nullptr;
 };

@@ -1,0 +1,60 @@
+#include "ir/graph/Losses.h"
+
+namespace allot {
+
+Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
+                            const ClassLossOptions &options) {
+  const TensorType &scores = logProbabilities->type;
+  Shape rows = scores.shape;
+  if (scores.rank() >= 2)
+    rows.erase(rows.begin() + 1);
+  if (scores.rank() < 2 || !scores.dim(1).size.isStatic() || labels->type.shape != rows)
+    return b.fail("cannot score " + scores.str() + " against the labels " + labels->type.str(),
+                  "put the classes on axis 1, and give one label for each position on the other axes");
+  int64_t classCount = scores.dim(1).size.scale;
+  b.checkRange(labels, {.min = 0,
+                        .max = classCount - 1,
+                        .except = options.ignoredLabel,
+                        .subject = "label",
+                        .remedy = "number the classes from 0, or give the model an output for each class"});
+  labels = b.cast(labels, ElementType::I64);
+
+  // A masked sum, and not a gather: it fuses with the softmax, and the classes can be split like any other
+  // axis.
+  Value isLabel = b.equal(b.iota(scores.shape, 1), b.broadcastOver(labels, scores.shape, 1));
+  Value weights = b.splat(Scalar::fromReal(scores.element, 1), rows);
+  if (options.classWeights)
+    weights = b.gather(options.classWeights, labels, 0);
+  Value losses = b.mul(b.apply(ScalarOp::Neg, b.sum(b.mask(isLabel, logProbabilities), 1)), weights);
+  if (options.ignoredLabel) {
+    Value ignored = b.splat(Scalar::fromInteger(ElementType::I64, *options.ignoredLabel), rows);
+    Value counts = b.apply(ScalarOp::Not, b.equal(labels, ignored));
+    losses = b.mask(counts, losses);
+    weights = b.mask(counts, weights);
+  }
+  if (options.reduction == LossReduction::None)
+    return losses;
+  Ints everyAxis = axesOf(scores.rank() - 1);
+  Value total = b.sum(losses, everyAxis);
+  return options.reduction == LossReduction::Sum ? total : b.div(total, b.sum(weights, everyAxis));
+}
+
+Value binaryCrossEntropy(Builder &b, Value probabilities, Value target) {
+  // PyTorch clamps the value and the gradient separately, so neither is the other's derivative at 0 and 1.
+  Value p = b.stopGradient(probabilities), y = b.stopGradient(target);
+  auto complement = [&](Value x) { return b.sub(b.splatLike(x, 1), x); };
+  auto clamped = [&](Value logarithm) { return b.apply(ScalarOp::Max, logarithm, -100); };
+  Value likelihood =
+      b.add(b.mul(y, clamped(b.apply(ScalarOp::Log, p))),
+            b.mul(complement(y), clamped(b.apply(ScalarOp::Log1p, b.apply(ScalarOp::Neg, p)))));
+  Value slope = b.div(b.sub(p, y), b.apply(ScalarOp::Max, b.mul(p, complement(p)), 1e-12));
+  return b.sub(b.mul(slope, b.sub(probabilities, p)), likelihood);
+}
+
+Value binaryCrossEntropyWithLogits(Builder &b, Value logits, Value target) {
+  Value tail = b.apply(ScalarOp::Log1p,
+                       b.apply(ScalarOp::Exp, b.apply(ScalarOp::Neg, b.apply(ScalarOp::Abs, logits))));
+  return b.add(b.sub(b.apply(ScalarOp::Max, logits, 0), b.mul(logits, b.stopGradient(target))), tail);
+}
+
+} // namespace allot

@@ -1,0 +1,175 @@
+#include "ir/graph/Builder.h"
+#include "ir/graph/Ops.h"
+#include "ir/graph/Scanner.h"
+#include "ir/graph/Syntax.h"
+#include "ir/graph/Text.h"
+#include "ir/graph/Verifier.h"
+
+namespace allot {
+namespace {
+
+class GraphParser {
+public:
+  GraphParser(Scanner &scan, const Module &module, Graph &graph)
+      : scan(scan), module(module), graph(graph), b(graph) {}
+
+  void parse() {
+    scan.expect('(');
+    scan.list(')', [&] { parseInput(); });
+    scan.expect('{');
+    while (scan.peek('%'))
+      parseNode();
+    if (!scan.acceptKeyword("return"))
+      scan.failExpecting("a node or 'return'");
+    scan.list('}', [&] {
+      Value value = use();
+      graph.outputs.push_back(
+          {scan.acceptKeyword("as") ? scan.string() : "output" + std::to_string(graph.outputs.size()),
+           value});
+    });
+  }
+
+private:
+  std::string valueName() {
+    scan.expect('%');
+    return scan.name();
+  }
+
+  /// Null after an error.
+  Value use() {
+    std::string name = valueName();
+    Value value = values.lookup(name);
+    if (!value)
+      scan.fail("%" + name + " is not defined", "define each value before its first use");
+    return value;
+  }
+
+  void define(llvm::StringRef name, Value value) {
+    if (b.failed())
+      scan.fail(b.takeError());
+    else if (!values.try_emplace(name, value).second)
+      scan.fail("%" + name + " is defined twice", "rename one");
+  }
+
+  void parseOrigin(Origin origin) {
+    if (scan.acceptKeyword("in"))
+      origin.module = scan.string();
+    if (scan.acceptKeyword("at")) {
+      origin.file = scan.string();
+      origin.place = scan.string();
+    }
+    b.setOrigin(std::move(origin));
+  }
+
+  void parseInput() {
+    Origin origin = scan.here();
+    std::string name = valueName();
+    scan.expect(':');
+    TensorType type = scan.type();
+    parseOrigin(std::move(origin));
+    define(name, b.input(name, type));
+  }
+
+  Attributes parseAttributes() {
+    Attributes attributes;
+    if (scan.accept('{'))
+      scan.list('}', [&] {
+        std::string key = scan.name();
+        scan.expect('=');
+        attributes.set(key, scan.attribute());
+      });
+    return attributes;
+  }
+
+  void parseNode() {
+    Origin origin = scan.here();
+    std::string name = valueName();
+    scan.expect('=');
+    std::string opName = scan.name();
+    const OpDef *op = ops::find(opName);
+    if (!op)
+      return scan.fail("there is no op '" + opName + "'", "see docs/ir.md for the list");
+    llvm::SmallVector<Value> inputs;
+    if (scan.onSameLine() && scan.peek('%')) {
+      do
+        inputs.push_back(use());
+      while (scan.accept(','));
+    }
+    Attributes attributes = parseAttributes();
+    std::optional<TensorType> type;
+    if (scan.accept(':'))
+      type = scan.type();
+    else if (const Variable *variable =
+                 op == &ops::read ? module.findVariable(attributes.text("name")) : nullptr)
+      type = variable->type;
+    b.setGroup(scan.acceptKeyword("on") ? scan.group() : DeviceGroup());
+    b.setRegion(scan.acceptKeyword("region") ? scan.string() : "");
+    parseOrigin(std::move(origin));
+    if (!llvm::is_contained(inputs, nullptr))
+      define(name, b.create(*op, inputs, std::move(attributes), std::move(type)));
+  }
+
+  Scanner &scan;
+  const Module &module;
+  Graph &graph;
+  Builder b;
+  llvm::StringMap<Value> values;
+};
+
+void parseVariable(Scanner &scan, Module &module, VariableRole role) {
+  Origin origin = scan.here();
+  scan.expect('@');
+  Variable variable{.name = scan.name(), .role = role};
+  scan.expect(':');
+  variable.type = scan.type();
+  scan.fail(checkType(origin, variable.type));
+  variable.frozen = scan.acceptKeyword("frozen");
+  if (scan.acceptKeyword("on"))
+    variable.group = scan.group();
+  bool isFilled = variable.type.elementCount().isStatic();
+  if (scan.accept('=')) {
+    Literal literal = scan.literal();
+    variable.initial = literal.data;
+    isFilled = isFilled && literal.type == variable.type.element &&
+               static_cast<int64_t>(literal.data.size()) == variable.type.sizeBytes(1);
+  }
+  if (!isFilled)
+    scan.fail("the data of @" + variable.name + " does not fill its type",
+              "give it a fixed shape, and one value of its type for each element");
+  else if (module.findVariable(variable.name))
+    scan.fail("@" + variable.name + " is declared twice", "rename one");
+  else
+    module.addVariable(std::move(variable));
+}
+
+void parseDeclaration(Scanner &scan, Module &module) {
+  for (auto [role, keyword] : llvm::enumerate(syntax::roleKeywords))
+    if (scan.acceptKeyword(keyword))
+      return parseVariable(scan, module, static_cast<VariableRole>(role));
+  if (!scan.acceptKeyword("graph"))
+    return scan.failExpecting("a variable or a graph");
+  scan.expect('@');
+  std::string name = scan.name();
+  if (module.findGraph(name))
+    scan.fail("there are two graphs named @" + name, "rename one");
+  GraphParser(scan, module, module.graphs.emplace_back(Graph{.name = name})).parse();
+}
+
+} // namespace
+
+llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file) {
+  Scanner scan(text, file);
+  if (scan.acceptKeyword("version"))
+    if (int64_t version = scan.integer(); version != syntax::version)
+      scan.fail("this is version " + llvm::Twine(version) + " of textual IR, and Allot reads version " +
+                    llvm::Twine(syntax::version),
+                "use the release of Allot that wrote it, or a later one");
+  Module module;
+  while (!scan.atEnd())
+    parseDeclaration(scan, module);
+  ALLOT_TRY(scan.takeError());
+  ALLOT_TRY(verify(module));
+  return module;
+}
+
+} // namespace allot
