@@ -24,8 +24,11 @@ struct CompiledKernel {
 /// Turns kernels into code for this processor. Equal kernels share code, in memory and on disk. Thread-safe.
 class KernelCompiler {
 public:
-  /// Nothing is cached on disk if `cacheFolder` is empty or cannot be written.
-  static llvm::Expected<std::unique_ptr<KernelCompiler>> create(llvm::StringRef cacheFolder);
+  /// Nothing is cached on disk if `cacheFolder` is empty or cannot be written. The code is shaped for vector
+  /// registers of `vectorBytes` (16, 32 or 64), or for this processor's if that is 0. Any width runs
+  /// anywhere.
+  static llvm::Expected<std::unique_ptr<KernelCompiler>> create(llvm::StringRef cacheFolder,
+                                                                int vectorBytes = 0);
   virtual ~KernelCompiler() = default;
 
   /// `kernel` is bound and verified.

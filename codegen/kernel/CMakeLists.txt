@@ -1,0 +1,2 @@
+allot_library(allot_kernel_simplify KernelAnalysis.cpp KernelKey.cpp KernelSimplify.cpp ScalarEvaluation.cpp
+              LINK allot_plan)

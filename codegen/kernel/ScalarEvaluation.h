@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/support/Scalar.h"
+
+#include <llvm/ADT/ArrayRef.h>
+
+namespace allot::plan {
+
+/// `op` on constants that it accepts. `resultType` is the type of the result, which `Cast` converts to.
+Scalar evaluateScalarOp(ScalarOp op, ElementType resultType, llvm::ArrayRef<Scalar> arguments);
+
+} // namespace allot::plan
