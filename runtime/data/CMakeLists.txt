@@ -1,0 +1,1 @@
+allot_library(allot_data Dataset.cpp Safetensors.cpp StoredType.cpp Weights.cpp LINK allot_runtime)

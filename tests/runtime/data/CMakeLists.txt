@@ -1,0 +1,1 @@
+allot_test(data_tests DatasetTest.cpp SafetensorsTest.cpp WeightsTest.cpp LINK allot_data)

@@ -1,0 +1,187 @@
+#include "runtime/data/Safetensors.h"
+
+#include "ir/support/Files.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/EndianStream.h>
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/JSON.h>
+
+namespace allot {
+namespace {
+
+constexpr size_t lengthBytes = 8;
+constexpr llvm::StringLiteral metadataKey = "__metadata__";
+constexpr llvm::StringLiteral saveAgain = "save the tensors again with safetensors' save_file";
+
+struct Description {
+  std::string type;
+  std::vector<int64_t> shape, offsets;
+};
+
+/// The JSON parser recurses, and a real header is only three levels deep.
+bool nestsTooDeeply(llvm::StringRef json) {
+  int depth = 0;
+  bool inString = false;
+  for (size_t i = 0; i < json.size() && depth <= 16; ++i) {
+    if (json[i] == '"')
+      inString = !inString;
+    else if (inString)
+      i += json[i] == '\\';
+    else
+      depth += (json[i] == '[' || json[i] == '{') - (json[i] == ']' || json[i] == '}');
+  }
+  return depth > 16;
+}
+
+llvm::Expected<llvm::StringRef> findHeader(llvm::StringRef bytes, llvm::StringRef path) {
+  if (bytes.size() <= lengthBytes || bytes[lengthBytes] != '{')
+    return userError(path, "this is not a safetensors file", "save the tensors with safetensors' save_file");
+  uint64_t length = llvm::support::endian::read64le(bytes.data());
+  if (length > bytes.size() - lengthBytes)
+    return userError(path, "the file is cut short, inside its header", "copy or save it again");
+  return bytes.substr(lengthBytes, length);
+}
+
+llvm::Expected<llvm::json::Value> parseHeader(llvm::StringRef text, llvm::StringRef path) {
+  if (nestsTooDeeply(text))
+    return userError(path, "the header is damaged: it nests too deeply", saveAgain);
+  llvm::Expected<llvm::json::Value> header = llvm::json::parse(text);
+  if (!header)
+    return userError(path, "the header is damaged: " + llvm::toString(header.takeError()), saveAgain);
+  return header;
+}
+
+/// Empty on overflow, which an extent of 0 does not excuse: strides are products of the other extents.
+std::optional<int64_t> byteCount(llvm::ArrayRef<int64_t> shape, int64_t elementBytes) {
+  int64_t count = elementBytes;
+  for (int64_t extent : shape)
+    if (llvm::MulOverflow(count, std::max<int64_t>(extent, 1), count))
+      return std::nullopt;
+  return llvm::is_contained(shape, 0) ? 0 : count;
+}
+
+llvm::Expected<Description> describe(const llvm::json::Value &entry, int64_t availableBytes,
+                                     const llvm::Twine &place) {
+  Description tensor;
+  llvm::json::Path::Root root;
+  llvm::json::ObjectMapper fields(entry, root);
+  auto isNegative = [](int64_t value) { return value < 0; };
+  if (!fields || !fields.map("dtype", tensor.type) || !fields.map("shape", tensor.shape) ||
+      !fields.map("data_offsets", tensor.offsets) || tensor.offsets.size() != 2 ||
+      llvm::any_of(tensor.shape, isNegative) || tensor.offsets[0] < 0 ||
+      tensor.offsets[1] < tensor.offsets[0])
+    return userError(place, "its entry lacks a valid dtype, shape or data_offsets", saveAgain);
+  if (tensor.offsets[1] > availableBytes)
+    return userError(place, "the file is cut short, before this tensor's end", "copy or save it again");
+  int64_t sizeBytes = tensor.offsets[1] - tensor.offsets[0];
+  if (auto type = parseStoredType(tensor.type);
+      type && byteCount(tensor.shape, sizeInBytes(*type)) != sizeBytes)
+    return userError(
+        place, llvm::formatv("{0}{1} cannot be {2} bytes", tensor.type, formatShape(tensor.shape), sizeBytes),
+        saveAgain);
+  return tensor;
+}
+
+std::string placeOf(llvm::StringRef path, llvm::StringRef name) {
+  return (path + ": tensor '" + name + "'").str();
+}
+
+} // namespace
+
+HostTensor StoredTensor::as(ElementType wanted) const {
+  HostTensor tensor{wanted, shape, data};
+  if (type != storedTypeOf(wanted) || wanted == ElementType::Bool)
+    tensor.data = Blob::lazy(tensor.elementCount() * sizeInBytes(wanted),
+                             [stored = *this, wanted](llvm::MutableArrayRef<uint8_t> result) {
+                               convertElements(stored.type, stored.data.bytes(), wanted, result.data());
+                             });
+  return tensor;
+}
+
+llvm::Expected<TensorFile> TensorFile::open(llvm::StringRef path, llvm::StringRef what) {
+  ALLOT_ASSIGN(Blob bytes, readFile(path, what));
+  ALLOT_ASSIGN(llvm::StringRef text, findHeader(llvm::toStringRef(bytes.bytes()), path));
+  ALLOT_ASSIGN(llvm::json::Value header, parseHeader(text, path));
+  size_t start = lengthBytes + text.size();
+
+  std::map<std::string, const llvm::json::Value *> entries;
+  for (const auto &[name, entry] : *header.getAsObject())
+    if (llvm::StringRef(name) != metadataKey)
+      entries[name.str()] = &entry;
+
+  TensorFile file;
+  file.filePath = path;
+  for (const auto &[name, entry] : entries) {
+    ALLOT_ASSIGN(Description tensor, describe(*entry, bytes.size() - start, placeOf(path, name)));
+    file.tensorShapes[name] = tensor.shape;
+    file.payloads[name] = {tensor.type,
+                           bytes.slice(start + tensor.offsets[0], tensor.offsets[1] - tensor.offsets[0])};
+  }
+  return file;
+}
+
+llvm::Expected<StoredTensor> TensorFile::get(const std::string &name, ElementType wanted) const {
+  auto found = payloads.find(name);
+  if (found == payloads.end()) {
+    auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(payloads));
+    return userError(filePath,
+                     "there is no tensor '" + name + "'; the file holds " +
+                         (names.empty() ? "none" : formatNames(names)),
+                     "save a tensor under the name '" + name + "'");
+  }
+  const auto &[typeName, data] = found->second;
+  std::optional<StoredType> type = parseStoredType(typeName);
+  if (!type)
+    return userError(placeOf(filePath, name), "the type " + typeName + " is not supported",
+                     "save it as one of " + storedTypeNames());
+  if (std::optional<std::string> value = findUnconvertible(*type, data.bytes(), wanted))
+    return userError(placeOf(filePath, name),
+                     "it holds " + *value + ", but the model takes " + nameOf(wanted) + " values here",
+                     "save it as " + nameOf(storedTypeOf(wanted)));
+  const std::vector<int64_t> &shape = tensorShapes.at(name);
+  return StoredTensor{*type, {shape.begin(), shape.end()}, data};
+}
+
+llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path) {
+  // With the widest elements first, and the header padded, every tensor is aligned.
+  auto ordered = llvm::to_vector(llvm::make_pointer_range(tensors));
+  llvm::stable_sort(ordered, [](const auto *a, const auto *b) {
+    return sizeInBytes(a->second.type) > sizeInBytes(b->second.type);
+  });
+
+  llvm::json::Object entries;
+  size_t offset = 0;
+  for (const auto &[name, tensor] : llvm::make_pointee_range(ordered)) {
+    if (name == metadataKey || !llvm::json::isUTF8(name))
+      return userError(placeOf(path, name), "safetensors does not allow this name", "rename it in the model");
+    entries[name] = llvm::json::Object{{"dtype", nameOf(storedTypeOf(tensor.type))},
+                                       {"shape", llvm::json::Array(tensor.shape)},
+                                       {"data_offsets", {offset, offset + tensor.data.size()}}};
+    offset += tensor.data.size();
+  }
+  std::string header = llvm::formatv("{0}", llvm::json::Value(std::move(entries)));
+  header.resize(llvm::alignTo(header.size(), lengthBytes), ' ');
+
+  return writeFileAtomically(path, [&](llvm::raw_ostream &stream) {
+    llvm::support::endian::write<uint64_t>(stream, header.size(), llvm::endianness::little);
+    stream << header;
+    for (const auto *entry : ordered)
+      stream << llvm::toStringRef(entry->second.data.bytes());
+    return llvm::Error::success();
+  });
+}
+
+std::string formatShape(llvm::ArrayRef<int64_t> shape) {
+  return llvm::formatv("[{0:$[,]}]", llvm::make_range(shape.begin(), shape.end()));
+}
+
+std::string formatNames(llvm::ArrayRef<std::string> names) {
+  llvm::ArrayRef<std::string> shown = names.take_front(12);
+  std::string text = "'" + llvm::join(shown, "', '") + "'";
+  if (shown.size() < names.size())
+    text += " and " + std::to_string(names.size() - shown.size()) + " more";
+  return text;
+}
+
+} // namespace allot

@@ -1,0 +1,61 @@
+#include "runtime/data/Weights.h"
+
+#include "tests/runtime/data/DataFixture.h"
+
+namespace allot {
+namespace {
+using testing::StartsWith;
+
+class Weights : public DataFixture {
+protected:
+  void declare(const std::string &name, VariableRole role = VariableRole::Parameter) {
+    plan.variables.push_back({.signature = {name, ElementType::F32, {1}}, .role = role});
+  }
+  llvm::Error load(const TensorMap &tensors) {
+    save(tensors);
+    return loadWeights(plan, path);
+  }
+  double initial(int index) {
+    return HostTensor{ElementType::F32, {1}, plan.variables[index].initial}.at(0).real;
+  }
+
+  plan::Plan plan;
+};
+
+TEST_F(Weights, DropsOnlyALeadingModulePrefix) {
+  declare("fc.weight");
+  declare("sub.module.bias", VariableRole::Statistic);
+  declare("table", VariableRole::Buffer);
+  declare("fc.weight.momentum", VariableRole::OptimizerState);
+  llvm::cantFail(load({{"module.fc.weight", floats({1}, {1})},
+                       {"module.sub.module.bias", tensor<double>(ElementType::F64, {1}, {2})},
+                       {"module.sub.num_batches_tracked", tensor<int64_t>(ElementType::I64, {}, {5})}}));
+  EXPECT_EQ(initial(0), 1);
+  EXPECT_EQ(initial(1), 2);
+  EXPECT_TRUE(plan.variables[2].initial.empty());
+}
+
+TEST_F(Weights, KeepsAPrefixThatIsTheModelsOwn) {
+  declare("module.w");
+  declare("w");
+  llvm::cantFail(load({{"module.w", floats({1}, {1})}, {"w", floats({1}, {2})}}));
+  EXPECT_EQ(initial(0), 1);
+  llvm::cantFail(load({{"module.module.w", floats({1}, {3})}, {"module.w", floats({1}, {4})}}));
+  EXPECT_EQ(initial(0), 3);
+  EXPECT_EQ(initial(1), 4);
+}
+
+TEST_F(Weights, ListsUnmatchedNamesAndChangesNothing) {
+  declare("a");
+  declare("b");
+  HostTensor one = floats({1}, {1});
+  EXPECT_THAT(
+      messageOf(load({{"a", one}, {"c", one}, {"d", one}})),
+      StartsWith("the weights do not match the model: the model has no 'c', 'd'; the file has no 'b'\n"));
+  EXPECT_THAT(messageOf(load({{"a", one}, {"b", floats({2}, {1, 2})}})),
+              StartsWith("tensor 'b': its shape is [2], but the model's is [1]"));
+  EXPECT_TRUE(plan.variables[0].initial.empty());
+}
+
+} // namespace
+} // namespace allot
