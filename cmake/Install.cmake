@@ -1,0 +1,8 @@
+# The programs go to bin/ and the backends to lib/. The environment's libraries that they load are copied to
+# lib/allot/, so that an installation outlives the checkout and shadows nothing else under its prefix.
+set(installed allot allot-opt allot-cpu)
+set_target_properties(${installed} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/allot")
+install(TARGETS ${installed} RUNTIME_DEPENDENCY_SET loaded RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(RUNTIME_DEPENDENCY_SET loaded DESTINATION lib/allot
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt)\\.so")
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/allot)

@@ -1,0 +1,3 @@
+#include "tools/CommandLine.h"
+
+int main(int argc, char **argv) { return allot::allotMain(argc, argv); }

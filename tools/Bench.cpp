@@ -1,0 +1,174 @@
+#include "tools/Commands.h"
+#include "tools/Diagnostics.h"
+#include "tools/Progress.h"
+#include "tools/Source.h"
+#include "tools/Stream.h"
+#include "tools/Text.h"
+
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/JSON.h>
+
+#include <random>
+
+namespace allot {
+namespace {
+
+constexpr int64_t defaultSteps = 20;
+constexpr double warmUpMs = 200;
+
+struct Timing {
+  std::string name;
+  double predictedMs = 0;
+  /// Of each timed step, in rising order. Empty for a baseline that does not fit.
+  std::vector<double> stepsMs;
+
+  double medianMs() const { return (stepsMs[(stepsMs.size() - 1) / 2] + stepsMs[stepsMs.size() / 2]) / 2; }
+};
+
+/// Floats are in [0, 1), which suits probabilities too. Integers are below `integerBound`.
+TensorMap randomInputs(const plan::Program &program, int64_t batch, int64_t integerBound) {
+  std::mt19937_64 random(0);
+  TensorMap tensors;
+  for (const plan::Signature &input : dataInputsOf(program)) {
+    HostTensor &tensor = tensors[input.name] = {input.type, shapeAt(input, batch)};
+    size_t elementBytes = sizeInBytes(input.type);
+    int64_t bound = input.type == ElementType::Bool ? 2 : integerBound;
+    std::vector<uint8_t> bytes(tensor.elementCount() * elementBytes);
+    for (size_t offset = 0; offset < bytes.size(); offset += elementBytes)
+      (isFloat(input.type) ? Scalar::fromReal(input.type, static_cast<double>(random() >> 40) * 0x1p-24)
+                           : Scalar::fromInteger(input.type, static_cast<int64_t>(random() % bound)))
+          .store(&bytes[offset]);
+    tensor.data = Blob::copyOf(bytes);
+  }
+  return tensors;
+}
+
+/// A plan does not say which labels and indices are in range, so ever smaller ones are tried until a step
+/// passes.
+llvm::Expected<TensorMap> validInputs(Session &session, const plan::Program &program, int64_t batch) {
+  for (int64_t bound : {1000, 100, 10, 2}) {
+    TensorMap inputs = randomInputs(program, batch, bound);
+    if (!llvm::errorToBool(session.run(program.name, inputs).takeError()))
+      return inputs;
+  }
+  TensorMap inputs = randomInputs(program, batch, 1);
+  ALLOT_TRY(withPlace("random data", session.run(program.name, inputs).takeError()));
+  return inputs;
+}
+
+/// Steps follow each other as they do in training, and a step's time runs from the end of the one before.
+llvm::Expected<Timing> measure(llvm::StringRef name, plan::Plan plan, const Report &report,
+                               const Flags &flags) {
+  int64_t batch = batchOf(flags, plan), steps = flags.steps.value_or(defaultSteps);
+  ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
+  ALLOT_ASSIGN(const plan::Program *program, programOf(session->plan(), report.program, flags));
+  ALLOT_TRY(session->prepare(program->name, batch));
+  ALLOT_ASSIGN(TensorMap inputs, validInputs(*session, *program, batch));
+  for (Stopwatch warming; warming.milliseconds() < warmUpMs;)
+    ALLOT_TRY(session->run(program->name, inputs).takeError());
+
+  Timing timing{name.str(), report.stepMs};
+  timing.stepsMs.reserve(steps);
+  Progress progress;
+  Stopwatch clock;
+  double lastMs = 0;
+  ALLOT_TRY(streamRuns(
+      *session, program->name, steps, [&](int64_t) -> const TensorMap & { return inputs; },
+      [&](int64_t index, const TensorMap &) {
+        double nowMs = clock.milliseconds();
+        timing.stepsMs.push_back(nowMs - std::exchange(lastMs, nowMs));
+        progress.update(
+            [&] { return llvm::formatv("timing {0}: step {1}/{2}", name, index + 1, steps).str(); });
+        return llvm::Error::success();
+      },
+      [](int64_t) { return "random data"; }));
+  llvm::sort(timing.stepsMs);
+  return timing;
+}
+
+llvm::Expected<Timing> measureBaseline(const Report::Baseline &baseline, Flags flags) {
+  if (!baseline.fits)
+    return Timing{baseline.name, baseline.stepMs};
+  ALLOT_ASSIGN(flags.compile.strategy, parseStrategy(baseline.name));
+  flags.compile.pins.clear();
+  flags.compile.mergeRegions = true;
+  flags.import.warn = [](llvm::StringRef) {};
+  ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
+  ALLOT_ASSIGN(Report report, reportOf(plan, flags));
+  return measure(baseline.name, std::move(plan), report, flags);
+}
+
+void writeFields(llvm::json::OStream &json, const Timing &timing) {
+  if (!timing.stepsMs.empty()) {
+    json.attribute("step_ms", timing.medianMs());
+    json.attribute("min_ms", timing.stepsMs.front());
+    json.attribute("max_ms", timing.stepsMs.back());
+  }
+  json.attribute("predicted_ms", timing.predictedMs);
+}
+
+void printJson(const Report &report, int64_t batch, llvm::ArrayRef<Timing> timings) {
+  llvm::json::OStream json(llvm::outs(), 2);
+  json.object([&] {
+    writeFields(json, timings.front());
+    json.attribute("program", report.program);
+    json.attribute("batch", batch);
+    json.attribute("steps", timings.front().stepsMs.size());
+    if (timings.size() == 1)
+      return;
+    json.attributeObject("baselines", [&] {
+      for (const Timing &timing : timings.drop_front())
+        json.attributeObject(timing.name, [&] {
+          writeFields(json, timing);
+          json.attribute("fits", !timing.stepsMs.empty());
+        });
+    });
+  });
+  llvm::outs() << "\n";
+}
+
+void printTable(const Report &report, int64_t batch, llvm::StringRef backend,
+                llvm::ArrayRef<Timing> timings) {
+  double medianMs = timings.front().medianMs();
+  llvm::outs() << llvm::formatv(
+      "Measured on the {0} backend: {1} for {2} step at batch {3}, the median of {4}.\n\n", backend,
+      formatMilliseconds(medianMs), report.program == trainProgram ? "a training" : "an inference", batch,
+      timings.front().stepsMs.size());
+  std::string predicted = ">predicted for " + report.cluster;
+  Table table({"strategy", ">median", ">relative", ">fastest", ">slowest", predicted});
+  for (const Timing &timing : timings) {
+    if (timing.stepsMs.empty())
+      table.add({timing.name, "does not fit", "", "", "", formatMilliseconds(timing.predictedMs)});
+    else
+      table.add({timing.name, formatMilliseconds(timing.medianMs()),
+                 llvm::formatv("{0:F2}x", timing.medianMs() / medianMs),
+                 formatMilliseconds(timing.stepsMs.front()), formatMilliseconds(timing.stepsMs.back()),
+                 formatMilliseconds(timing.predictedMs)});
+  }
+  table.print(llvm::outs());
+}
+
+} // namespace
+
+llvm::Error benchCommand(const Flags &flags) {
+  if (flags.compare)
+    ALLOT_TRY(refusePlan(flags, "--compare"));
+  ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
+  ALLOT_ASSIGN(Report report, reportOf(plan, flags));
+  int64_t batch = batchOf(flags, plan);
+  std::string backend = flags.backend.empty() ? plan.backend : flags.backend;
+
+  std::vector<Timing> timings;
+  ALLOT_ASSIGN(timings.emplace_back(), measure("this plan", std::move(plan), report, flags));
+  if (flags.compare)
+    for (const Report::Baseline &baseline : report.baselines) {
+      ALLOT_ASSIGN(timings.emplace_back(), measureBaseline(baseline, flags));
+    }
+  if (flags.json)
+    printJson(report, batch, timings);
+  else
+    printTable(report, batch, backend, timings);
+  return llvm::Error::success();
+}
+
+} // namespace allot

@@ -1,0 +1,50 @@
+#include "ir/graph/Text.h"
+#include "ir/plan/Printer.h"
+#include "ir/support/Files.h"
+#include "passes/Pipeline.h"
+#include "tools/Commands.h"
+#include "tools/Diagnostics.h"
+#include "tools/Source.h"
+#include "tools/Text.h"
+
+namespace allot {
+
+/// Textual IR does not go through the importer, so it may have any graphs, at any stage of compiling.
+static llvm::Expected<Module> readModule(const Flags &flags) {
+  llvm::StringRef path = flags.import.models.front();
+  if (flags.import.models.size() > 1 || path.ends_with_insensitive(".onnx") ||
+      path.ends_with_insensitive(".pbtxt"))
+    return importModels(flags.import);
+  ALLOT_ASSIGN(std::string text, readTextFile(path == "-" ? "/dev/stdin" : path, "model"));
+  return parseModule(text, path == "-" ? "<stdin>" : path);
+}
+
+static bool isPass(llvm::StringRef name) {
+  return llvm::any_of(allPasses(), [&](const Pass &pass) { return pass.name == name; });
+}
+
+llvm::Error optCommand(const Flags &flags) {
+  if (flags.listPasses) {
+    Table table({"pass", "what it does"});
+    for (const Pass &pass : allPasses())
+      table.add({pass.name.str(), pass.summary.str()});
+    table.print(llvm::outs());
+    return llvm::Error::success();
+  }
+  if (flags.import.models.empty())
+    return usageError("allot-opt", "FILE is required", "name a file, or - for standard input");
+  ALLOT_TRY(refusePlan(flags, "allot-opt"));
+  ALLOT_ASSIGN(CompileOptions options, compileOptionsOf(flags));
+  ALLOT_ASSIGN(Module module, readModule(flags));
+  if (llvm::Error failure = runPasses(module, llvm::to_vector_of<llvm::StringRef>(flags.passes), options))
+    return llvm::all_of(flags.passes, isPass) ? std::move(failure) : asUsageError(std::move(failure));
+  if (flags.printPlan) {
+    ALLOT_ASSIGN(plan::Plan plan, compileModule(module, flags));
+    plan::print(plan, llvm::outs());
+  } else {
+    print(module, llvm::outs(), {.weights = !flags.noWeights, .origins = !flags.noOrigins});
+  }
+  return llvm::Error::success();
+}
+
+} // namespace allot

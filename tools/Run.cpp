@@ -1,0 +1,132 @@
+#include "tools/Commands.h"
+#include "tools/Source.h"
+#include "tools/Stream.h"
+
+#include <llvm/Support/FormatVariadic.h>
+
+namespace allot {
+namespace {
+
+/// One output for all rows, filled a batch at a time.
+class Result {
+public:
+  Result(plan::Signature signature, int64_t rowCount)
+      : signature(std::move(signature)), rowCount(rowCount),
+        whole{this->signature.type, shapeAt(this->signature, rowCount)},
+        bytes(std::make_shared<std::vector<uint8_t>>(whole.elementCount() * sizeInBytes(whole.type))) {
+    whole.data = Blob::borrow(*bytes, bytes);
+  }
+
+  const std::string &name() const { return signature.name; }
+  const HostTensor &tensor() const { return whole; }
+
+  /// `rows` are consecutive, and are all of them unless the output has a `rowAxis`.
+  void fill(llvm::ArrayRef<int64_t> rows, const HostTensor &piece);
+
+private:
+  plan::Signature signature;
+  int64_t rowCount;
+  HostTensor whole;
+  std::shared_ptr<std::vector<uint8_t>> bytes;
+};
+
+/// The axis along which batches of an output can be joined: its only one that depends on the batch.
+std::optional<int> rowAxis(const plan::Signature &output) {
+  const auto *axis = llvm::find(output.shape, plan::Size::of({}));
+  auto varying = llvm::count_if(output.shape, [](const plan::Size &extent) { return !extent.isConstant(); });
+  if (axis == output.shape.end() || varying > 1)
+    return std::nullopt;
+  return axis - output.shape.begin();
+}
+
+void Result::fill(llvm::ArrayRef<int64_t> rows, const HostTensor &piece) {
+  if (bytes->empty())
+    return;
+  int64_t outerCount = 1;
+  for (int axis = 0; axis < rowAxis(signature).value_or(0); ++axis)
+    outerCount *= whole.shape[axis];
+  size_t wholeBytes = bytes->size() / outerCount, pieceBytes = piece.data.size() / outerCount;
+  size_t offset = wholeBytes / rowCount * rows.front();
+  for (int64_t outer = 0; outer < outerCount; ++outer)
+    llvm::copy(piece.data.bytes().slice(outer * pieceBytes, pieceBytes),
+               &(*bytes)[outer * wholeBytes + offset]);
+}
+
+/// The size of the first batch axis of the data. `Dataset` checks the rest.
+int64_t rowsInData(const Graph &graph, const TensorFile &file) {
+  for (Value input : graph.inputs())
+    if (auto shape = file.shapes().find(input->symbol().str()); shape != file.shapes().end())
+      for (auto [dim, actual] : llvm::zip(input->type.shape, shape->second))
+        if (dim.size.batchPower == 1)
+          return std::max<int64_t>(actual / dim.size.scale, 1);
+  return 1;
+}
+
+/// Model files are compiled for inference alone, at the sizes of the data.
+llvm::Expected<plan::Plan> planFor(Flags flags, const TensorFile &file) {
+  if (isPlanSource(flags))
+    return loadPlan(flags);
+  ALLOT_TRY(compileOptionsOf(flags).takeError());
+  flags.compile.loss.reset();
+  flags.import.dataShapes = file.shapes();
+  ALLOT_ASSIGN(Module module, importModels(flags.import));
+  flags.batch = flags.batch.value_or(rowsInData(*module.findGraph(inferProgram), file));
+  return compileModule(module, flags);
+}
+
+llvm::Expected<std::vector<plan::Signature>> chooseOutputs(const plan::Program &program, const Flags &flags) {
+  std::vector<plan::Signature> chosen;
+  std::vector<std::string> names;
+  for (const plan::Output &output : program.outputs) {
+    names.push_back(output.signature.name);
+    if (flags.import.outputs.empty() || llvm::is_contained(flags.import.outputs, names.back()))
+      chosen.push_back(output.signature);
+  }
+  for (const std::string &name : flags.import.outputs)
+    if (!llvm::is_contained(names, name))
+      return userError(flags.import.models.front(),
+                       "the plan has no output '" + name + "', only " + formatNames(names),
+                       "to read another value, give the model files in place of the plan");
+  return chosen;
+}
+
+} // namespace
+
+llvm::Error runCommand(const Flags &flags) {
+  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.weightsPath}));
+  ALLOT_ASSIGN(TensorFile file, TensorFile::open(flags.dataPath, "data"));
+  ALLOT_ASSIGN(plan::Plan plan, planFor(flags, file));
+  ALLOT_ASSIGN(const plan::Program *program, programOf(plan, inferProgram, flags));
+  ALLOT_ASSIGN(Dataset data, Dataset::bind(file, dataInputsOf(*program)));
+  ALLOT_ASSIGN(std::vector<plan::Signature> outputs, chooseOutputs(*program, flags));
+
+  int64_t batch = batchOf(flags, plan);
+  std::vector<Result> results;
+  for (const plan::Signature &output : outputs) {
+    if (data.rowCount() > batch && !rowAxis(output))
+      return userError(
+          data.path(),
+          llvm::formatv("its {0} rows are more than the batch of {1}, and output '{2}' has no batch "
+                        "axis to join the pieces along",
+                        data.rowCount(), batch, output.name),
+          llvm::formatv("compile with --batch {0}, or choose other outputs with --output", data.rowCount()));
+    results.emplace_back(output, data.rowCount());
+  }
+
+  ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
+  ALLOT_TRY(inferInBatches(*session, data, batch, [&](llvm::ArrayRef<int64_t> rows, const TensorMap &pieces) {
+    for (Result &result : results)
+      result.fill(rows, pieces.at(result.name()));
+    return llvm::Error::success();
+  }));
+
+  TensorMap tensors;
+  for (const Result &result : results)
+    tensors[result.name()] = result.tensor();
+  ALLOT_TRY(writeSafetensors(tensors, flags.outputPath));
+  for (const auto &[name, tensor] : tensors)
+    llvm::errs() << "Wrote '" << name << "', " << tensor.typeStr() << ", to " << flags.outputPath << ".\n";
+  return llvm::Error::success();
+}
+
+} // namespace allot

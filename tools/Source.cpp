@@ -1,0 +1,141 @@
+#include "tools/Source.h"
+
+#include "codegen/Compile.h"
+#include "ir/plan/PlanFile.h"
+#include "ir/support/Files.h"
+#include "runtime/data/Weights.h"
+#include "tools/Diagnostics.h"
+
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/JSON.h>
+
+#include <filesystem>
+
+namespace allot {
+
+static constexpr int64_t defaultBatch = 32;
+
+/// The name counts too, so that a missing or mangled plan is not reported as a bad model.
+static bool isPlan(llvm::StringRef path) { return path.ends_with(".allot") || plan::isPlanFile(path); }
+
+/// Every `--cluster` comes through here.
+static llvm::Expected<Cluster> findCluster(llvm::StringRef spec) {
+  llvm::Expected<Cluster> cluster = parseCluster(spec);
+  if (!cluster)
+    return asUsageError(cluster.takeError());
+  return cluster;
+}
+
+static llvm::Expected<plan::Plan> readPlanSource(const Flags &flags) {
+  const std::string &path = *llvm::find_if(flags.import.models, isPlan);
+  if (flags.import.models.size() > 1)
+    return usageError(path, "a plan cannot be chained with other files",
+                      "give one plan, or model files only");
+  if (!flags.compileFlagsGiven.empty())
+    return usageError(flags.compileFlagsGiven.front(), "this was settled when " + path + " was compiled",
+                      "leave the flag out, or give the model files in place of the plan");
+  ALLOT_ASSIGN(plan::Plan plan, plan::readPlan(path));
+  if (flags.batch > plan.maxBatch)
+    return usageError("--batch", llvm::formatv("{0} runs batches of at most {1}", path, plan.maxBatch),
+                      llvm::formatv("compile the model again with --batch {0}", *flags.batch));
+  return plan;
+}
+
+static bool isSameFile(llvm::StringRef a, llvm::StringRef b) {
+  auto resolved = [](llvm::StringRef path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path.str(), ignored), ignored);
+  };
+  return llvm::sys::fs::exists(a) ? llvm::sys::fs::is_regular_file(a) && llvm::sys::fs::equivalent(a, b)
+                                  : !b.empty() && resolved(a) == resolved(b);
+}
+
+bool isPlanSource(const Flags &flags) { return llvm::any_of(flags.import.models, isPlan); }
+
+llvm::Error refusePlan(const Flags &flags, llvm::StringRef user) {
+  if (!isPlanSource(flags))
+    return llvm::Error::success();
+  return usageError(*llvm::find_if(flags.import.models, isPlan),
+                    user + " takes model files, and this is a plan",
+                    "give the files that it was compiled from");
+}
+
+llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
+  CompileOptions options = flags.compile;
+  if (options.optimizer.kind != OptimizerOptions::Sgd && options.optimizer.momentum != 0)
+    return usageError("--momentum", "only sgd has this setting", "leave it out, or use --optimizer sgd");
+  ALLOT_ASSIGN(options.cluster, findCluster(flags.cluster));
+  options.batch = flags.batch.value_or(defaultBatch);
+  options.optimizer.learningRate = flags.learningRate.value_or(options.optimizer.learningRate);
+  return options;
+}
+
+llvm::Expected<plan::Plan> loadPlan(const Flags &flags) {
+  if (isPlanSource(flags))
+    return readPlanSource(flags);
+  ALLOT_TRY(compileOptionsOf(flags).takeError());
+  ALLOT_ASSIGN(Module module, importModels(flags.import));
+  return compileModule(module, flags);
+}
+
+llvm::Expected<plan::Plan> compileModule(const Module &module, const Flags &flags) {
+  ALLOT_ASSIGN(CompileOptions options, compileOptionsOf(flags));
+  ALLOT_ASSIGN(plan::Plan plan, compile(module, options));
+  if (options.loss) {
+    ALLOT_ASSIGN(auto report, llvm::json::parse(plan.report));
+    (*report.getAsObject())["loss"] = flags.loss;
+    plan.report = llvm::formatv("{0}", report);
+  }
+  return plan;
+}
+
+llvm::Expected<const plan::Program *> programOf(const plan::Plan &plan, llvm::StringRef name,
+                                                const Flags &flags) {
+  if (const plan::Program *program = plan.findProgram(name))
+    return program;
+  return userError(flags.import.models.front(), "the plan has no '" + name + "' program",
+                   name == trainProgram ? "compile the model again with --loss" : "compile the model again");
+}
+
+llvm::Expected<Report> reportOf(const plan::Plan &plan, const Flags &flags) {
+  if (batchOf(flags, plan) != plan.maxBatch)
+    warn(llvm::formatv("--batch: predictions are for the plan's own batch of {0}", plan.maxBatch));
+  return parseReport(plan.report, flags.import.models.front());
+}
+
+llvm::Expected<LossOptions> lossOf(const plan::Plan &plan, llvm::StringRef file) {
+  std::optional<llvm::json::Value> report = llvm::expectedToOptional(llvm::json::parse(plan.report));
+  if (report && report->getAsObject())
+    if (std::optional<llvm::StringRef> loss = report->getAsObject()->getString("loss"))
+      return parseLoss(*loss);
+  return userError(file, "the plan does not say which loss it has", "compile it again with `allot compile`");
+}
+
+int64_t batchOf(const Flags &flags, const plan::Plan &plan) { return flags.batch.value_or(plan.maxBatch); }
+
+llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flags &flags) {
+  if (!flags.weightsPath.empty())
+    ALLOT_TRY(loadWeights(plan, flags.weightsPath));
+  plan.learningRate = flags.learningRate.value_or(plan.learningRate);
+  return Session::open(std::make_shared<const plan::Plan>(std::move(plan)),
+                       {.backend = flags.backend, .seed = static_cast<int64_t>(flags.import.seed)});
+}
+
+llvm::Error checkOutput(const Flags &flags, llvm::StringRef flag, llvm::StringRef path,
+                        llvm::ArrayRef<llvm::StringRef> alsoKept) {
+  if (path.empty())
+    return llvm::Error::success();
+  ALLOT_TRY(checkWritable(path));
+  std::vector<llvm::StringRef> kept = alsoKept;
+  kept.insert(kept.end(), {flags.dataPath, flags.validationPath});
+  for (llvm::StringRef model : flags.import.models)
+    kept.insert(kept.end(), {model, model.split('=').second});
+  for (llvm::StringRef other : kept)
+    if (isSameFile(path, other))
+      return usageError(flag, "writing here would replace " + other + ", which the command also uses",
+                        "name another file");
+  return llvm::Error::success();
+}
+
+} // namespace allot

@@ -1,0 +1,48 @@
+#include "tools/Stream.h"
+
+#include "tools/Diagnostics.h"
+
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/Support/FormatVariadic.h>
+
+namespace allot {
+
+llvm::Error streamRuns(Session &session, llvm::StringRef program, int64_t count,
+                       llvm::function_ref<const TensorMap &(int64_t)> inputsOf,
+                       llvm::function_ref<llvm::Error(int64_t, const TensorMap &)> take,
+                       llvm::function_ref<std::string(int64_t)> placeOf) {
+  int64_t started = 0, finished = 0;
+  llvm::scope_exit drain([&] {
+    for (; finished < started; ++finished)
+      llvm::consumeError(session.finish().takeError());
+  });
+  while (finished < count) {
+    for (; started < count && started - finished < Session::maxStartedRuns; ++started)
+      if (llvm::Error failure = session.start(program, inputsOf(started)))
+        return withPlace(placeOf(started), std::move(failure));
+    int64_t index = finished++;
+    llvm::Expected<const TensorMap &> outputs = session.finish();
+    if (!outputs)
+      return withPlace(placeOf(index), outputs.takeError());
+    ALLOT_TRY(take(index, *outputs));
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error inferInBatches(Session &session, const Dataset &data, int64_t batch,
+                           llvm::function_ref<llvm::Error(llvm::ArrayRef<int64_t>, const TensorMap &)> take) {
+  Epoch order(data.rowCount(), batch);
+  TensorMap inputs;
+  return streamRuns(
+      session, inferProgram, order.batchCount(),
+      [&](int64_t index) -> const TensorMap & { return inputs = data.batch(order.rowsOf(index)); },
+      [&](int64_t index, const TensorMap &outputs) { return take(order.rowsOf(index), outputs); },
+      [&](int64_t index) -> std::string {
+        if (order.batchCount() == 1)
+          return data.path();
+        llvm::ArrayRef<int64_t> rows = order.rowsOf(index);
+        return llvm::formatv("{0}, rows {1} to {2}", data.path(), rows.front(), rows.back());
+      });
+}
+
+} // namespace allot
