@@ -1,3 +1,11 @@
-allot_library(allot_runtime HostTensor.cpp LINK allot_plan Threads::Threads)
+# What the executor and the backends both link.
+allot_library(allot_backend CacheFolder.cpp Signal.cpp LINK allot_plan Threads::Threads)
 
+allot_library(allot_runtime
+  BackendLoader.cpp DeviceRunner.cpp DeviceSet.cpp DeviceThreads.cpp Executor.cpp HostLink.cpp HostTensor.cpp
+  InputChecks.cpp Schedule.cpp Session.cpp StridedCopy.cpp Waits.cpp
+  LINK allot_backend ${CMAKE_DL_LIBS})
+set_source_files_properties(StridedCopy.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+add_subdirectory(cpu)
 add_subdirectory(data)

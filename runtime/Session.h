@@ -11,8 +11,9 @@ struct SessionOptions {
   std::string backend;
   /// The seed of random ops.
   int64_t seed = 0;
-  /// A run fails once no device has finished any step for this long.
-  double deadlineSeconds = 600;
+  /// A run fails once its devices have done nothing but wait for each other for this long. A step that needs
+  /// no other device may take 50 times as long.
+  double deadlineSeconds = 120;
 };
 
 /// A plan loaded on its devices, with the current value of each variable. Use it from one thread at a time.

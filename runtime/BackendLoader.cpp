@@ -1,0 +1,52 @@
+#include "runtime/BackendLoader.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Path.h>
+
+namespace allot::runtime {
+
+static std::string ownFolder() {
+  static const char anchor = 0;
+  Dl_info info;
+  link_map *object = nullptr;
+  bool found = dladdr1(&anchor, &info, reinterpret_cast<void **>(&object), RTLD_DL_LINKMAP) != 0;
+  // The main program is the one object with no name.
+  llvm::SmallString<256> path;
+  if (llvm::sys::fs::real_path(found && *object->l_name != '\0' ? object->l_name : "/proc/self/exe", path))
+    return ".";
+  return llvm::sys::path::parent_path(path).str();
+}
+
+static llvm::Expected<std::string> findPlugIn(llvm::StringRef name) {
+  std::string folder = ownFolder(), file = "liballot-" + name.str() + ".so";
+  for (const char *relative : {"/", "/../lib/", "/../lib64/"})
+    if (std::string path = (folder + llvm::Twine(relative) + file).str(); llvm::sys::fs::exists(path))
+      return path;
+  return userError(
+      "backend '" + name + "'", "cannot find " + file + " in " + folder + " or the lib folder beside it",
+      name == "cpu" ? "build or install Allot again"
+                    : "use a build of Allot that has this backend, or run the plan with --backend cpu");
+}
+
+llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const plan::Plan &plan) {
+  if (name != "cpu" && name != "cuda")
+    return userError("backend '" + name + "'", "there is no such backend", "choose cpu or cuda");
+  ALLOT_ASSIGN(std::string path, findPlugIn(name));
+  void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void *entry = library ? dlsym(library, backendEntryName) : nullptr;
+  if (!entry)
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread.
+    return userError(path, llvm::Twine("cannot load the backend: ") + dlerror(),
+                     "install the libraries that it needs, and take all of Allot from one build");
+
+  std::unique_ptr<Backend> backend;
+  Status status;
+  reinterpret_cast<BackendEntry *>(entry)(plan, backend, status);
+  if (!status.ok())
+    return userError("backend '" + name + "'", status.problem, status.remedy);
+  return backend;
+}
+
+} // namespace allot::runtime

@@ -1,0 +1,151 @@
+#include "runtime/DeviceRunner.h"
+
+#include "ir/plan/Views.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/Support/MathExtras.h>
+
+namespace allot::runtime {
+
+static int64_t padded(int64_t sizeBytes) {
+  return static_cast<int64_t>(llvm::alignTo(sizeBytes, plan::bufferAlignment));
+}
+
+using PlaceVisitor = llvm::function_ref<void(size_t position, const plan::Distributed &place)>;
+
+/// Visits what fills `RunRequest::inputs`.
+static void forEachInput(const plan::Program &program, PlaceVisitor visit) {
+  for (auto [position, input] : llvm::enumerate(program.inputs))
+    for (const plan::Distributed &copy : input.copies)
+      visit(position, copy);
+}
+
+/// Visits what fills `RunRequest::results`.
+static void forEachResult(const plan::Program &program, PlaceVisitor visit) {
+  size_t position = 0;
+  for (const plan::Output &output : program.outputs)
+    visit(position++, output.value);
+  for (const plan::Check &check : program.checks)
+    for (int device : check.devices)
+      visit(position++, {.buffer = check.buffer, .group = DeviceGroup::single(device)});
+}
+
+Status DeviceRunner::allocate(MemoryKind kind, int64_t sizeBytes, std::unique_ptr<Memory> &memory) {
+  return device->allocate(kind, padded(std::max<int64_t>(sizeBytes, 1)), memory);
+}
+
+Status DeviceRunner::reserve(Staging &staging, int64_t sizeBytes) {
+  if (isHost() || sizeBytes <= staging.sizeBytes)
+    return {};
+  staging = {.sizeBytes = sizeBytes};
+  return allocate(MemoryKind::Staging, sizeBytes, staging.memory);
+}
+
+Status DeviceRunner::open(Backend &backend, uint8_t *&storeAddress) {
+  activity.begin("opening the device", Activity::WithOthers);
+  ALLOT_CHECK(backend.open(index, device));
+  if (!isHost()) {
+    ALLOT_CHECK(device->createEvent(drained));
+    for (std::unique_ptr<Event> &event : runFinished)
+      ALLOT_CHECK(device->createEvent(event));
+  }
+  activity.begin("allocating its variables", Activity::Alone);
+  ALLOT_CHECK(allocate(MemoryKind::Store, plan.store.sizeBytes[index], store));
+  storeAddress = store->address();
+  return {};
+}
+
+void DeviceRunner::close() {
+  activity.begin("closing the device", Activity::WithOthers);
+  if (device)
+    device->close();
+}
+
+Status DeviceRunner::allocateStaging(const plan::Program &program, ProgramMemory &memory) {
+  auto reserveFor = [&](auto forEachPlace, PerSlot<Staging> &slots) -> Status {
+    int64_t sizeBytes = 0;
+    forEachPlace(program, [&](size_t /*position*/, const plan::Distributed &place) {
+      if (place.group.contains(index))
+        sizeBytes += padded(plan.buffer(program, place.buffer).onDevice[index].sizeBytes);
+    });
+    for (Staging &staging : slots)
+      ALLOT_CHECK(reserve(staging, sizeBytes));
+    return {};
+  };
+  ALLOT_CHECK(reserveFor(forEachInput, memory.inputs));
+  return reserveFor(forEachResult, memory.results);
+}
+
+Status DeviceRunner::allocateArena(const plan::Program &program, uint8_t *&arenaAddress) {
+  activity.begin("allocating a program's memory", Activity::Alone);
+  ProgramMemory &memory = programs[&program];
+  ALLOT_CHECK(allocate(MemoryKind::Arena, program.arena.sizeBytes[index], memory.arena));
+  arenaAddress = memory.arena->address();
+  return allocateStaging(program, memory);
+}
+
+Status DeviceRunner::prepare(const Addresses &addresses, int64_t batch) {
+  const plan::Program &program = addresses.program;
+  Prepared &entry =
+      prepared.try_emplace({&program, batch}, *device, index, programs.at(&program)).first->second;
+  forEachInput(program, [&](size_t position, const plan::Distributed &place) {
+    entry.inputs.add(position, plan::atBatch(place, batch), addresses);
+  });
+  forEachResult(program, [&](size_t position, const plan::Distributed &place) {
+    entry.results.add(position, plan::atBatch(place, batch), addresses);
+  });
+  return entry.schedule.prepare(addresses, batch, activity);
+}
+
+Status DeviceRunner::submit(const RunRequest &run) {
+  Prepared &entry = prepared.at({run.program, run.batch});
+  Activity::Kind kind = isHost() ? Activity::Alone : Activity::WithOthers;
+  activity.begin("loading the inputs", kind);
+  ALLOT_CHECK(entry.inputs.upload(run.inputs, entry.memory.inputs[run.slot].address()));
+  ALLOT_CHECK(entry.schedule.submit(run.slot, activity));
+  activity.begin("fetching the outputs", kind);
+  ALLOT_CHECK(entry.results.startDownload(run.results, entry.memory.results[run.slot].address()));
+  return isHost() ? Status{} : device->record(Queue::Compute, *runFinished[run.slot]);
+}
+
+Status DeviceRunner::collect(const RunRequest &run) {
+  Prepared &entry = prepared.at({run.program, run.batch});
+  ALLOT_CHECK(entry.schedule.await(run.slot, activity));
+  activity.begin("fetching the outputs", Activity::Alone);
+  ALLOT_CHECK(awaitOnHost(*device, *runFinished[run.slot], activity));
+  entry.results.finishDownload(run.results, entry.memory.results[run.slot].address());
+  return {};
+}
+
+Status DeviceRunner::drain() {
+  ALLOT_CHECK(device->record(Queue::Compute, *drained));
+  return awaitOnHost(*device, *drained, activity);
+}
+
+Status DeviceRunner::writeVariable(const plan::Variable &variable, const Addresses &addresses,
+                                   const Blob &value) {
+  if (!variable.home.group.contains(index))
+    return {};
+  activity.begin("writing a variable", Activity::Alone);
+  HostLink link(*device, index, CopyDirection::ToDevice);
+  link.add(0, variable.home, addresses);
+  ALLOT_CHECK(reserve(variableStaging, link.stagingBytes()));
+  ALLOT_CHECK(link.upload({value.bytes().data()}, variableStaging.address()));
+  return isHost() ? Status{} : drain();
+}
+
+Status DeviceRunner::readVariable(const plan::Variable &variable, const Addresses &addresses,
+                                  uint8_t *value) {
+  activity.begin("reading a variable", Activity::Alone);
+  HostLink link(*device, index, CopyDirection::ToHost);
+  link.add(0, variable.home, addresses);
+  ALLOT_CHECK(reserve(variableStaging, link.stagingBytes()));
+  ALLOT_CHECK(link.startDownload({value}, variableStaging.address()));
+  if (isHost())
+    return {};
+  ALLOT_CHECK(drain());
+  link.finishDownload({value}, variableStaging.address());
+  return {};
+}
+
+} // namespace allot::runtime

@@ -1,0 +1,120 @@
+#include "runtime/DeviceSet.h"
+
+#include "ir/plan/Views.h"
+
+#include <set>
+
+namespace allot::runtime {
+
+static std::vector<int> usedDevices(const plan::Plan &plan) {
+  std::set<int> used;
+  auto add = [&](llvm::ArrayRef<int> devices) { used.insert(devices.begin(), devices.end()); };
+  for (const plan::Variable &variable : plan.variables)
+    add(variable.home.group.devices);
+  for (const plan::Program &program : plan.programs) {
+    for (const plan::Input &input : program.inputs)
+      for (const plan::Distributed &copy : input.copies)
+        add(copy.group.devices);
+    for (const plan::Output &output : program.outputs)
+      add(output.value.group.devices);
+    for (const plan::Check &check : program.checks)
+      add(check.devices);
+    for (const plan::Step &step : program.steps)
+      add(step.devices);
+  }
+  return {used.begin(), used.end()};
+}
+
+DeviceSet::DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend,
+                     double deadlineSeconds)
+    : plan(std::move(plan)), backend(std::move(backend)), runners(this->plan->deviceCount()),
+      stores(runners.size()), threads(*this->backend, deadlineSeconds) {}
+
+llvm::Error DeviceSet::open() {
+  std::vector<int> used = usedDevices(*plan);
+  threads.start(used);
+  ALLOT_TRY(onAll([this](int device, Activity &activity) -> Status {
+    runners[device] = std::make_unique<DeviceRunner>(*plan, device, activity);
+    ALLOT_CHECK(runners[device]->open(*backend, stores[device]));
+    for (const plan::Variable &variable : plan->variables) {
+      ALLOT_CHECK(activity.checkRunning());
+      if (!variable.initial.empty())
+        ALLOT_CHECK(runners[device]->writeVariable(variable, variableAddresses(), variable.initial));
+    }
+    return {};
+  }));
+  onHost = used.empty() || runners[used.front()]->isHost();
+  return llvm::Error::success();
+}
+
+bool DeviceSet::close() {
+  auto closeDevice = [this](int device, Activity & /*activity*/) {
+    if (runners[device])
+      runners[device]->close();
+    return Status{};
+  };
+  auto freeDevice = [this](int device, Activity & /*activity*/) {
+    runners[device].reset();
+    return Status{};
+  };
+  if (!closedCleanly)
+    closedCleanly = threads.stop({closeDevice, freeDevice});
+  return *closedCleanly;
+}
+
+llvm::Error DeviceSet::status() {
+  if (threads.hasFailed())
+    close();
+  return threads.failure();
+}
+
+llvm::Error DeviceSet::onAll(DeviceThreads::Task task) {
+  ALLOT_TRY(status());
+  threads.wait(threads.post(std::move(task)));
+  return status();
+}
+
+llvm::Error DeviceSet::prepare(const plan::Program &program, int64_t batch) {
+  auto [entry, isNew] = arenas.try_emplace(&program, runners.size());
+  std::vector<uint8_t *> &addresses = entry->second;
+  // Collectives are prepared with the addresses of all their members.
+  if (isNew)
+    ALLOT_TRY(onAll([this, &program, &addresses](int device, Activity & /*activity*/) {
+      return runners[device]->allocateArena(program, addresses[device]);
+    }));
+  return onAll([this, &program, &addresses, batch](int device, Activity & /*activity*/) {
+    return runners[device]->prepare({*plan, program, stores, addresses}, batch);
+  });
+}
+
+// The tasks of a run hold two pointers, which std::function stores without allocating.
+void DeviceSet::start(const RunRequest &run) {
+  submitted[run.slot] = threads.post(
+      [this, &run](int device, Activity & /*activity*/) { return runners[device]->submit(run); });
+}
+
+llvm::Error DeviceSet::finish(const RunRequest &run) {
+  if (!onHost)
+    return onAll([this, &run](int device, Activity & /*activity*/) { return runners[device]->collect(run); });
+  ALLOT_TRY(status());
+  threads.wait(submitted[run.slot]);
+  return status();
+}
+
+llvm::Error DeviceSet::writeVariable(const plan::Variable &variable, Blob value) {
+  return onAll([this, &variable, value = std::move(value)](int device, Activity & /*activity*/) {
+    return runners[device]->writeVariable(variable, variableAddresses(), value);
+  });
+}
+
+llvm::Expected<Blob> DeviceSet::readVariable(const plan::Variable &variable) {
+  const plan::Signature &signature = variable.signature;
+  auto bytes = std::make_shared<std::vector<uint8_t>>(plan::elementCount(signature.shape) *
+                                                      sizeInBytes(signature.type));
+  ALLOT_TRY(onAll([this, &variable, bytes](int device, Activity & /*activity*/) {
+    return runners[device]->readVariable(variable, variableAddresses(), bytes->data());
+  }));
+  return Blob::borrow(*bytes, bytes);
+}
+
+} // namespace allot::runtime

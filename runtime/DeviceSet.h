@@ -1,0 +1,49 @@
+#pragma once
+
+#include "runtime/DeviceRunner.h"
+
+namespace allot::runtime {
+
+/// The devices that a plan uses, driven as one from the caller's thread. The first failure closes them all,
+/// and every later call repeats it.
+class DeviceSet {
+public:
+  DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend, double deadlineSeconds);
+  DeviceSet(const DeviceSet &) = delete;
+  DeviceSet &operator=(const DeviceSet &) = delete;
+
+  /// Opens the devices, and gives the variables their initial values.
+  llvm::Error open();
+  /// Call it before destruction. Returns false if a device is stuck: its thread may yet wake, so this object
+  /// and the memory of its runs must never be freed.
+  bool close();
+  llvm::Error status();
+
+  /// Once for each program and batch, which must have been verified.
+  llvm::Error prepare(const plan::Program &program, int64_t batch);
+  /// `run`, and all that it points to, must stay as they are until it is finished.
+  void start(const RunRequest &run);
+  llvm::Error finish(const RunRequest &run);
+
+  llvm::Error writeVariable(const plan::Variable &variable, Blob value);
+  llvm::Expected<Blob> readVariable(const plan::Variable &variable);
+
+private:
+  /// Runs a task on every device, and waits. The task may outlive the call, so it borrows nothing from it.
+  llvm::Error onAll(DeviceThreads::Task task);
+  Addresses variableAddresses() const { return {*plan, noProgram, stores, {}}; }
+
+  std::shared_ptr<const plan::Plan> plan;
+  std::unique_ptr<Backend> backend;
+  const plan::Program noProgram;
+  /// These three have an entry for each device of the plan, used or not.
+  std::vector<std::unique_ptr<DeviceRunner>> runners;
+  std::vector<uint8_t *> stores;
+  std::map<const plan::Program *, std::vector<uint8_t *>> arenas;
+  DeviceThreads threads;
+  PerSlot<DeviceThreads::Ticket> submitted{};
+  bool onHost = true;
+  std::optional<bool> closedCleanly;
+};
+
+} // namespace allot::runtime

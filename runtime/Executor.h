@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/Backend.h"
+#include "runtime/Session.h"
+
+namespace allot::runtime {
+
+/// `Session::open` for a verified plan, on a backend that was made for it.
+llvm::Expected<std::unique_ptr<Session>> openSession(std::shared_ptr<const plan::Plan> plan,
+                                                     const SessionOptions &options,
+                                                     std::unique_ptr<Backend> backend);
+
+} // namespace allot::runtime

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/DeviceThreads.h"
+#include "runtime/Session.h"
+
+namespace allot::runtime {
+
+/// Runs that are under way at once use different slots, and so different events and staging.
+inline constexpr int slotCount = Session::maxStartedRuns;
+template <class T> using PerSlot = std::array<T, slotCount>;
+
+/// Polls until the event is complete, or any device fails.
+Status awaitOnHost(Device &device, Event &event, const Activity &activity);
+
+/// One device's share of a program at one batch, ready to run. It starts after all earlier work on the
+/// compute queue, and later work on that queue follows all of it.
+class Schedule {
+public:
+  Schedule(Device &device, int index) : device(device), deviceIndex(index), onHost(device.isHost()) {}
+
+  Status prepare(const Addresses &addresses, int64_t batch, Activity &activity);
+  Status submit(int slot, Activity &activity);
+  /// Follows the progress of a submitted run to its end. Not for a host device.
+  Status await(int slot, Activity &activity);
+
+private:
+  struct Operation {
+    std::string description;
+    Queue queue = Queue::Compute;
+    /// Null for the start and the end of the run.
+    std::unique_ptr<Launch> launch;
+    /// The position of an operation on the other queue.
+    std::optional<size_t> waitsFor;
+    /// Recorded after the launch; null where nothing needs it.
+    PerSlot<std::unique_ptr<Event>> events;
+    /// Replays this launch and the following ones, `combinedCount` in all.
+    std::unique_ptr<Launch> combined;
+    size_t combinedCount = 1;
+
+    Activity::Kind kind() const { return queue == Queue::Compute ? Activity::Alone : Activity::WithOthers; }
+  };
+
+  Status createEvents();
+  Status combineLaunches();
+
+  Device &device;
+  int deviceIndex;
+  bool onHost;
+  /// Activities refer to their descriptions, so they never move.
+  std::deque<Operation> operations;
+};
+
+} // namespace allot::runtime

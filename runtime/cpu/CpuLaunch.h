@@ -1,0 +1,51 @@
+#pragma once
+
+#include "runtime/Backend.h"
+#include "runtime/cpu/Team.h"
+
+#include <llvm/Support/MathExtras.h>
+
+namespace allot::cpu {
+
+using runtime::Status;
+
+/// Shares out the device's scratch memory among the temporaries of one launch.
+class ScratchLayout {
+public:
+  /// Returns the offset of a new temporary.
+  int64_t reserve(int64_t sizeBytes) {
+    return std::exchange(totalBytes,
+                         totalBytes + static_cast<int64_t>(llvm::alignTo(sizeBytes, plan::bufferAlignment)));
+  }
+  int64_t reserveFloats(int64_t count) { return reserve(count * static_cast<int64_t>(sizeof(float))); }
+  int64_t sizeBytes() const { return totalBytes; }
+
+private:
+  int64_t totalBytes = 0;
+};
+
+/// A step that runs on the device's own thread and team.
+class CpuLaunch : public runtime::Launch {
+public:
+  /// `scratch` has the size of `scratchLayout`. It may move between calls, and keeps nothing.
+  virtual Status run(uint8_t *scratch) = 0;
+
+  ScratchLayout scratchLayout;
+};
+
+/// The device that a step is being prepared for. Launches may keep the team, but not the addresses.
+struct Site {
+  int device;
+  const Team &team;
+  const runtime::Addresses &addresses;
+
+  float *floatsOf(const plan::View &view) const {
+    return reinterpret_cast<float *>(addresses.of(view.buffer, device)) + view.offset.value();
+  }
+};
+
+inline float *floatsAt(uint8_t *scratch, int64_t offsetBytes) {
+  return reinterpret_cast<float *>(scratch + offsetBytes);
+}
+
+} // namespace allot::cpu

@@ -1,0 +1,58 @@
+#include "runtime/cpu/Primitives.h"
+
+#include <oneapi/dnnl/dnnl_debug.h>
+
+namespace allot::cpu {
+
+Status statusOf(dnnl_status_t result) {
+  if (result == dnnl_success)
+    return {};
+  if (result == dnnl_out_of_memory)
+    return {.problem = "oneDNN is out of memory", .remedy = "use a smaller --batch, or free some memory"};
+  return {.problem = std::string("oneDNN failed: ") + dnnl_status2str(result),
+          .remedy = "run again with ONEDNN_VERBOSE=all to see why"};
+}
+
+dnnl::primitive_attr Primitives::attributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  attributes.set_deterministic(true);
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+Primitives::Tensor Primitives::temporary(const dnnl::memory::desc &layout) {
+  return {.layout = layout, .scratchOffset = scratchLayout.reserve(static_cast<int64_t>(layout.get_size()))};
+}
+
+void Primitives::add(const dnnl::primitive_desc_base &description, llvm::ArrayRef<Argument> arguments) {
+  Call &call = calls.emplace_back(Call{.primitive = dnnl::primitive(description.get())});
+  auto pass = [&](int role, const Tensor &tensor) {
+    dnnl_memory_t memory = call.memories.emplace_back(tensor.layout, cpuEngine, tensor.address).get();
+    call.arguments.push_back({role, memory});
+    if (!tensor.address)
+      inScratch.emplace_back(memory, tensor.scratchOffset);
+  };
+  for (const auto &[role, tensor] : arguments)
+    pass(role, tensor);
+  if (description.scratchpad_desc().get_size() > 0)
+    pass(DNNL_ARG_SCRATCHPAD, temporary(description.scratchpad_desc()));
+}
+
+void Primitives::addReorder(const Tensor &from, const Tensor &to) {
+  add(dnnl::reorder::primitive_desc(cpuEngine, from.layout, cpuEngine, to.layout, attributes()),
+      {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+}
+
+Status Primitives::run(uint8_t *scratch) {
+  if (std::exchange(boundScratch, scratch) != scratch)
+    for (auto [memory, offset] : inScratch)
+      ALLOT_CHECK(statusOf(dnnl_memory_set_data_handle(memory, scratch + offset)));
+  // The C interface, since the C++ one builds its list of arguments on each call.
+  for (const Call &call : calls)
+    ALLOT_CHECK(statusOf(dnnl_primitive_execute(
+        call.primitive.get(), stream.get(), static_cast<int>(call.arguments.size()), call.arguments.data())));
+  return statusOf(dnnl_stream_wait(stream.get()));
+}
+
+} // namespace allot::cpu
