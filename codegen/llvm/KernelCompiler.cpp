@@ -3,19 +3,16 @@
 #include "codegen/kernel/KernelKey.h"
 #include "codegen/kernel/KernelSimplify.h"
 #include "codegen/llvm/KernelEmitter.h"
+#include "codegen/llvm/Lowering.h"
 #include "codegen/llvm/ObjectCache.h"
 #include "codegen/llvm/VectorMath.h"
 
 #include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
-#include <llvm/Pass.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
-#include <llvm/Transforms/Scalar.h>
-#include <llvm/Transforms/Utils.h>
 
 #include <mutex>
 
@@ -112,23 +109,9 @@ private:
       return internalError("the code for a kernel is malformed: " + problems);
 
     ALLOT_ASSIGN(std::unique_ptr<llvm::TargetMachine> machine, takeMachine());
-    ALLOT_ASSIGN(std::string object, lower(module, *machine));
+    ALLOT_ASSIGN(std::string object, lowerToObject(*function, *machine));
     returnMachine(std::move(machine));
     return object;
-  }
-
-  /// The emitter has done the work of LLVM's slow passes, so only these few run before instruction selection.
-  static llvm::Expected<std::string> lower(llvm::Module &module, llvm::TargetMachine &machine) {
-    llvm::SmallString<0> object;
-    llvm::raw_svector_ostream out(object);
-    llvm::legacy::PassManager passes;
-    passes.add(llvm::createPromoteMemoryToRegisterPass());
-    passes.add(llvm::createEarlyCSEPass());
-    passes.add(llvm::createLICMPass());
-    if (machine.addPassesToEmitFile(passes, out, nullptr, llvm::CodeGenFileType::ObjectFile))
-      return internalError("LLVM cannot write object code for this processor");
-    passes.run(module);
-    return std::string(object);
   }
 
   orc::JITTargetMachineBuilder host;

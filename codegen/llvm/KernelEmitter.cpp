@@ -15,29 +15,32 @@ using llvm::Value;
 /// A partial result that changes from one iteration to the next.
 class Accumulator {
 public:
-  Accumulator(Builder &builder, Partial initial) : builder(builder) {
-    llvm::BasicBlock &entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
-    Builder atEntry(&entry, entry.begin());
-    value = atEntry.CreateAlloca(initial.value->getType());
-    if (initial.position != nullptr)
-      position = atEntry.CreateAlloca(initial.position->getType());
+  Accumulator(Builder &builder, Partial initial) : builder(builder), laneCount(laneCountOf(initial.value)) {
     set(initial);
   }
 
   Partial get() const { return {read(value), position != nullptr ? read(position) : nullptr}; }
 
-  void set(Partial partial) const {
-    builder.CreateStore(partial.value, value);
-    if (position != nullptr)
-      builder.CreateStore(partial.position, position);
+  void set(Partial partial) {
+    write(value, partial.value);
+    if (partial.position != nullptr)
+      write(position, partial.position);
   }
 
 private:
   Value *read(llvm::AllocaInst *variable) const {
-    return builder.CreateLoad(variable->getAllocatedType(), variable);
+    return sliceLanes(builder, builder.CreateLoad(variable->getAllocatedType(), variable), 0, laneCount);
+  }
+
+  void write(llvm::AllocaInst *&variable, Value *contents) const {
+    contents = widenToPowerOfTwo(builder, contents);
+    if (variable == nullptr)
+      variable = addVariable(builder, contents->getType());
+    builder.CreateStore(contents, variable);
   }
 
   Builder &builder;
+  int laneCount;
   llvm::AllocaInst *value = nullptr;
   llvm::AllocaInst *position = nullptr;
 };
@@ -209,7 +212,7 @@ private:
     }
     emitLevels(stageSchedule.levels, 0, nullptr, block, builder.getFalse(), [&](const Tile &tile, Value *) {
       TileEvaluator evaluator(builder, memory, kernel, operands, tile, reductions);
-      evaluator.run(stage);
+      evaluator.run(stage, stageSchedule.lookahead);
       for (auto [id, reducer, accumulator] : llvm::zip_equal(stage.reductions, reducers, accumulators)) {
         TileValue value = evaluator.valueOf(kernel.instructions[id].arguments[0]);
         value.value = emitCast(builder, value.value, termType(id), reducer.type());

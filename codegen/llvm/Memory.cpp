@@ -1,5 +1,7 @@
 #include "codegen/llvm/Memory.h"
 
+#include "codegen/llvm/Schedule.h"
+
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 
@@ -59,13 +61,18 @@ Memory::Layout Memory::layOut(const Tile &tile, const Address &address, LoopSet 
   // A check that varies along one run of elements, as at the edge of a padded row, becomes a mask.
   if (address.inRange.shape != 0 && address.computed.shape == 0) {
     Layout layout = cut(llvm::SmallVector<int>(offsets.size()));
-    llvm::SmallVector<int> lanes = layout.runs[0].lanes;
-    int laneCount = static_cast<int>(offsets.size());
-    if (std::ssize(lanes) - llvm::count(lanes, -1) == laneCount) {
-      llvm::replace(lanes, -1, laneCount);
-      llvm::Value *inRange = tile.broadcast(builder, address.inRange, shape);
-      layout.mask =
-          builder.CreateShuffleVector(inRange, llvm::Constant::getNullValue(inRange->getType()), lanes);
+    llvm::SmallVector<int> &lanes = layout.runs[0].lanes;
+    if (std::ssize(lanes) - llvm::count(lanes, -1) == std::ssize(offsets)) {
+      lanes.resize(llvm::PowerOf2Ceil(lanes.size()), -1);
+      llvm::SmallVector<int> checks = tile.projectLanes(shape, address.inRange.shape);
+      llvm::SmallVector<int> sources;
+      llvm::SmallVector<llvm::Constant *> used;
+      for (int lane : lanes) {
+        sources.push_back(checks[std::max(lane, 0)]);
+        used.push_back(builder.getInt1(lane >= 0));
+      }
+      layout.mask = builder.CreateAnd(pickLanes(builder, address.inRange.value, sources),
+                                      llvm::ConstantVector::get(used));
       return layout;
     }
   }
@@ -106,8 +113,7 @@ llvm::Value *Memory::join(llvm::ArrayRef<llvm::Value *> parts, int partLength) {
   }
   llvm::SmallVector<llvm::Value *> padded;
   for (llvm::Value *part : parts)
-    padded.push_back(pickLanes(
-        builder, part, llvm::createSequentialMask(0, laneCountOf(part), partLength - laneCountOf(part))));
+    padded.push_back(widenLanes(builder, part, partLength));
   return llvm::concatenateVectors(builder, padded);
 }
 
@@ -124,12 +130,39 @@ llvm::Value *Memory::zeros() {
 }
 
 llvm::Value *Memory::sink() {
-  if (sinkArray == nullptr) {
-    llvm::BasicBlock &entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
-    sinkArray =
-        Builder(&entry, entry.begin()).CreateAlloca(llvm::ArrayType::get(builder.getInt64Ty(), maxRunLength));
-  }
+  if (sinkArray == nullptr)
+    sinkArray = addVariable(builder, llvm::ArrayType::get(builder.getInt64Ty(), maxRunLength));
   return sinkArray;
+}
+
+llvm::Value *Memory::loadRun(const Address &address, llvm::Value *pointer, int length) {
+  // Two loads that overlap are better than the three or more that such a length is split into.
+  if (llvm::popcount(static_cast<unsigned>(length)) > 2) {
+    auto half = static_cast<int>(llvm::PowerOf2Ceil(length) / 2);
+    llvm::Value *head = loadRun(address, pointer, half);
+    llvm::Value *tail =
+        loadRun(address, builder.CreateConstGEP1_64(address.type, pointer, length - half), half);
+    llvm::SmallVector<int> lanes;
+    for (int lane = 0; lane < length; ++lane)
+      lanes.push_back(lane < half ? lane : lane + (2 * half) - length);
+    return builder.CreateShuffleVector(head, tail, lanes);
+  }
+  llvm::LoadInst *run =
+      builder.CreateAlignedLoad(typeWithLanes(address.type, length), pointer, alignmentOf(address));
+  if (address.readOnly)
+    run->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(builder.getContext(), {}));
+  return run;
+}
+
+void Memory::prefetch(const Address &address, llvm::Value *pointer, int length) {
+  if (address.lookahead == 0)
+    return;
+  auto perLine = static_cast<int>(cacheLineBytes / alignmentOf(address).value());
+  for (int element = 0; element < length; element += perLine)
+    builder.CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {builder.getPtrTy()},
+        {builder.CreateGEP(address.type, pointer, builder.getInt64(address.lookahead + element)),
+         /*toWrite=*/builder.getInt32(0), /*locality=*/builder.getInt32(3), /*isData=*/builder.getInt32(1)});
 }
 
 TileValue Memory::load(const Tile &tile, const Address &address) {
@@ -149,10 +182,8 @@ TileValue Memory::load(const Tile &tile, const Address &address) {
     }
     llvm::Value *pointer =
         pointerTo(run, address, first, address.inRange.value != nullptr ? zeros() : nullptr);
-    llvm::LoadInst *part = builder.CreateAlignedLoad(type, pointer, alignmentOf(address));
-    if (address.readOnly)
-      part->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(builder.getContext(), {}));
-    parts.push_back(part);
+    prefetch(address, pointer, run.length());
+    parts.push_back(loadRun(address, pointer, run.length()));
   }
   llvm::SmallVector<int> lanes;
   for (auto [run, place] : layout.places)
@@ -175,6 +206,7 @@ void Memory::store(const Tile &tile, const Address &address, TileValue value) {
     done += run.length();
     bool diverts = address.inRange.value != nullptr && layout.mask == nullptr;
     llvm::Value *pointer = pointerTo(run, address, first, diverts ? sink() : nullptr);
+
     if (layout.mask != nullptr)
       builder.CreateMaskedStore(part, pointer, alignmentOf(address), layout.mask);
     else

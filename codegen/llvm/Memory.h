@@ -17,6 +17,8 @@ struct Address {
   TileValue inRange;
   /// Nothing in the kernel writes these elements.
   bool readOnly = false;
+  /// If not 0, the elements this much further on are prefetched. They need not exist.
+  int64_t lookahead = 0;
 };
 
 /// Emits the loads and stores of one function. They use vectors wherever elements are adjacent, have no
@@ -38,6 +40,8 @@ private:
   llvm::Value *firstElement(const Tile &tile, const Address &address);
   llvm::Value *pointerTo(const Run &run, const Address &address, llvm::Value *first, llvm::Value *fallback);
   llvm::Value *join(llvm::ArrayRef<llvm::Value *> parts, int partLength);
+  llvm::Value *loadRun(const Address &address, llvm::Value *pointer, int length);
+  void prefetch(const Address &address, llvm::Value *pointer, int length);
   llvm::Value *zeros();
   llvm::Value *sink();
 

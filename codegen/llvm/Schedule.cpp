@@ -11,13 +11,15 @@ namespace {
 
 /// Less work than this does not pay for waking a thread.
 constexpr double minWorkPerThread = 1 << 16;
-/// A body with more work than this keeps the processor busy with one vector, and is slow to compile twice.
+/// The work of a body whose length, more than memory, sets its speed.
 constexpr int heavyWork = 20;
-/// The rows that are walked side by side. Prefetchers follow this many streams.
+/// The rows that are walked side by side. A stage with several large streams takes half as many.
 constexpr int64_t rowsPerBlock = 8;
 /// The most parallel points, times copies, that a reduction may keep in scratch.
 constexpr int64_t maxSlotElements = 1 << 18;
-constexpr int64_t cacheLineBytes = 64;
+/// A stage with this many iterations is likely to miss the caches, and repays a longer compilation.
+constexpr double manyIterations = 1 << 18;
+constexpr int64_t lookaheadElements = 1024;
 
 /// The lanes that each loop has in a vector.
 using Lanes = llvm::SmallVector<int64_t, 6>;
@@ -88,25 +90,31 @@ private:
     for (const Stream &stream : profile.streams) {
       if (!stream.isRegularAlong(first) || !stream.isRegularAlong(second))
         return false;
-      transposes |= stream.strides[first] > 1 && stream.strides[second] == 1 &&
+      // A load with small gaps is cheaper than folding the lanes of a stage's own loop.
+      double nearStride = isParallel(second) || stream.isStore ? 1 : 4;
+      transposes |= stream.strides[first] > nearStride && stream.strides[second] == 1 &&
                     4 * stream.elements >= profile.iterations;
       continues &= stream.strides[second] <= static_cast<double>(extent(first));
     }
     return transposes || continues;
   }
 
-  /// Several vectors at once hide the latency of a reduction and the cost of a loop.
-  int64_t unrolledWidth(int stage) const {
-    const plan::Stage &body = kernel.stages[stage];
-    if (profiles[stage].work > heavyWork)
+  /// Several vectors at once hide the latency of reductions and long bodies, but take longer to compile.
+  int64_t unrolledWidth(int stage, int loop) const {
+    const StageProfile &profile = profiles[stage];
+    int64_t accumulatorBytes = 0;
+    for (int id : kernel.stages[stage].reductions) {
+      const plan::Instruction &reduce = kernel.instructions[id];
+      accumulatorBytes +=
+          std::max<int64_t>(4, sizeInBytes(reduce.type)) * (isArgReduction(reduce.reduction) ? 3 : 1);
+    }
+    int work = profile.workAlong(only(loop));
+    if (profile.totalWork() < minWorkPerThread || work > 5 * heavyWork || accumulatorBytes > 16)
       return width;
-    int64_t bytesPerLane = 0;
-    for (int id : body.reductions)
-      bytesPerLane += std::max<int64_t>(4, sizeInBytes(kernel.instructions[id].type)) *
-                      (isArgReduction(kernel.instructions[id].reduction) ? 3 : 1);
-    if (bytesPerLane > 16)
-      return width;
-    return bytesPerLane == 4 && profiles[stage].terms > maxNarrowSumTerms ? 4 * width : 2 * width;
+    bool longChain = accumulatorBytes == 0 ? work > heavyWork : profile.terms > maxNarrowSumTerms;
+    return longChain && accumulatorBytes <= 4 && work <= 2 * heavyWork && profile.iterations >= manyIterations
+               ? 4 * width
+               : 2 * width;
   }
 
   Lanes chooseLanes(int stage, bool withParallelLoops) const {
@@ -132,20 +140,32 @@ private:
     bool gathers = llvm::any_of(profile.streams, [&](const Stream &stream) {
       return stream.strides[first] > 1 || contains(stream.computed, first);
     });
-    lanes[first] = std::min(extent(first), gathers ? width : unrolledWidth(stage));
+    lanes[first] = std::min(extent(first), gathers ? width : unrolledWidth(stage, first));
     return lanes;
   }
 
   //===--- Levels ---===//
 
+  /// The iterations of parallel loops that lie nearer in memory than all of the stage's own loops.
+  int64_t rowLength(int stage) const {
+    int64_t length = 1;
+    for (int loop : llvm::reverse(profiles[stage].loops)) {
+      if (!isParallel(loop))
+        break;
+      length *= extent(loop);
+    }
+    return length;
+  }
+
+  static int64_t blockRows(const StageProfile &profile) {
+    auto isLarge = [&](const Stream &stream) { return stream.elements == profile.iterations; };
+    return llvm::count_if(profile.streams, isLarge) > 1 ? rowsPerBlock / 2 : rowsPerBlock;
+  }
+
   /// Whether it pays to walk `outer` inside `inner`, a few rows at a time, and so to repeat less of the
   /// arithmetic that does not depend on it.
   static bool hoistsAcrossRows(const StageProfile &profile, int outer, int inner) {
-    int saved = 0;
-    for (auto [loops, work] : profile.arithmetic)
-      if (contains(loops, inner) && !contains(loops, outer))
-        saved += work;
-    return saved >= 8;
+    return profile.workAlong(only(outer) | only(inner)) - profile.workAlong(only(outer)) >= 8;
   }
 
   /// `levels`, with the last but one cut into blocks of `size` whose pieces are walked innermost.
@@ -179,7 +199,7 @@ private:
     if (outer.step > 1 && extent(outer.loop) >= 16 * outer.step)
       return blocked(levels, 2 * outer.step);
     if (outer.step == 1 && hoistsAcrossRows(profile, outer.loop, levels.back().loop))
-      return blocked(levels, evenBlock(outer.loop, 1, rowsPerBlock));
+      return blocked(levels, evenBlock(outer.loop, 1, blockRows(profile)));
     return levels;
   }
 
@@ -198,13 +218,23 @@ private:
     StageSchedule schedule{.stage = stage};
     for (int loop : orderedLoops(stage))
       schedule.levels.push_back({loop, lanes[loop]});
+    LoopSet vectorLoops = 0;
+    for (int loop : profiles[stage].loops)
+      vectorLoops |= lanes[loop] > 1 ? only(loop) : 0;
+    int work = vectorLoops != 0 ? profiles[stage].workAlong(vectorLoops) : profiles[stage].work;
     int64_t copies = 1;
     for (Level &level : llvm::reverse(schedule.levels)) {
       copies *= pieceCount(level);
-      if (level.step > 1 || copies > 9 || copies * profiles[stage].work > 160)
+      if (level.step > 1 || copies > 9 || copies * work > 160)
         break;
       level.unrolled = true;
     }
+    // One stream of loads does not keep memory busy by itself. With more streams, prefetching costs time.
+    const StageProfile &profile = profiles[stage];
+    if (kernel.stages[stage].stores.empty() && blockRows(profile) == rowsPerBlock &&
+        profile.iterations >= manyIterations && profile.terms > maxNarrowSumTerms)
+      schedule.lookahead = {schedule.levels.back().loop,
+                            std::max(rowsPerBlock, lookaheadElements / rowLength(stage))};
     return schedule;
   }
 
@@ -257,17 +287,6 @@ private:
     return nest;
   }
 
-  /// The iterations of parallel loops that lie nearer in memory than all of the stage's own loops.
-  int64_t rowLength(int stage) const {
-    int64_t length = 1;
-    for (int loop : llvm::reverse(profiles[stage].loops)) {
-      if (!isParallel(loop))
-        break;
-      length *= extent(loop);
-    }
-    return length;
-  }
-
   bool isBetterApart(const Nest &fused) const {
     const StageProfile &profile = profiles[heaviest];
     if (profile.terms <= 4 * rowsPerBlock || pointCount > maxSlotElements)
@@ -285,7 +304,7 @@ private:
 
     // A block of the stage's innermost iterations is reduced in registers. The rest move outside.
     bool sweepsRows = !profile.loops.empty() && rowLength(stage) > lanes[profile.loops.back()];
-    int64_t room = sweepsRows ? rowsPerBlock : maxNarrowSumTerms;
+    int64_t room = sweepsRows ? blockRows(profile) : maxNarrowSumTerms;
     Lanes steps = lanes;
     for (Level &level : llvm::reverse(nest.stages[0].levels)) {
       steps[level.loop] = evenBlock(level.loop, level.step, room * level.step);

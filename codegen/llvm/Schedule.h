@@ -15,10 +15,17 @@ struct Level {
 };
 using Levels = llvm::SmallVector<Level, 6>;
 
+/// What the stage will load `distance` iterations of `loop` later is prefetched, unless `distance` is 0.
+struct Lookahead {
+  int loop = 0;
+  int64_t distance = 0;
+};
+
 struct StageSchedule {
   int stage = 0;
   /// A level for each of the stage's loops. Reductions stay in registers while these run.
   Levels levels;
+  Lookahead lookahead;
 };
 
 /// One phase of a kernel: `levels`, around `stages`.
@@ -53,6 +60,7 @@ struct Schedule {
   int threadCount = 1;
 };
 
+inline constexpr int64_t cacheLineBytes = 64;
 /// A sum of more terms than this is not kept in F32, where its error would grow with their number.
 inline constexpr int64_t maxNarrowSumTerms = 64;
 

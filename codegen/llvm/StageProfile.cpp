@@ -122,6 +122,13 @@ private:
 
 } // namespace
 
+int StageProfile::workAlong(LoopSet varying) const {
+  int total = work;
+  for (auto [dependencies, part] : arithmetic)
+    total -= (dependencies & varying) == 0 ? part : 0;
+  return total;
+}
+
 std::vector<StageProfile> profileStages(const plan::Kernel &kernel) {
   Profiler profiler(kernel);
   std::vector<StageProfile> profiles;

@@ -35,6 +35,8 @@ struct StageProfile {
   bool accumulates = false;
 
   double totalWork() const { return iterations * work; }
+  /// The work of one iteration, less the arithmetic that depends on none of `varying`.
+  int workAlong(LoopSet varying) const;
 };
 
 /// `kernel` is simplified.

@@ -154,6 +154,11 @@ TileValue Tile::evaluate(Builder &builder, const Linear &linear, llvm::Type *typ
       moving};
 }
 
+llvm::AllocaInst *addVariable(Builder &builder, llvm::Type *type) {
+  llvm::BasicBlock &entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
+  return Builder(&entry, entry.begin()).CreateAlloca(type);
+}
+
 llvm::Type *typeWithLanes(llvm::Type *scalar, int laneCount) {
   return laneCount == 1 ? scalar : llvm::FixedVectorType::get(scalar, laneCount);
 }
@@ -167,6 +172,11 @@ llvm::Value *pickLanes(Builder &builder, llvm::Value *value, llvm::ArrayRef<int>
   int count = laneCountOf(value);
   if (llvm::equal(lanes, llvm::seq(count)))
     return value;
+  // LLVM moves the lanes of a mask as bytes, unless it is told their width.
+  if (value->getType()->isIntOrIntVectorTy(1) && lanes.size() > 1) {
+    llvm::Value *wide = builder.CreateSExt(value, typeWithLanes(builder.getInt32Ty(), count));
+    return builder.CreateIsNeg(pickLanes(builder, wide, lanes));
+  }
   if (count == 1)
     return builder.CreateVectorSplat(lanes.size(), value);
   if (lanes.size() == 1)
@@ -179,6 +189,15 @@ llvm::Value *pickLanes(Builder &builder, llvm::Value *value, llvm::ArrayRef<int>
 
 llvm::Value *sliceLanes(Builder &builder, llvm::Value *value, int first, int count) {
   return pickLanes(builder, value, llvm::createSequentialMask(first, count, 0));
+}
+
+llvm::Value *widenLanes(Builder &builder, llvm::Value *value, int count) {
+  return pickLanes(builder, value,
+                   llvm::createSequentialMask(0, laneCountOf(value), count - laneCountOf(value)));
+}
+
+llvm::Value *widenToPowerOfTwo(Builder &builder, llvm::Value *value) {
+  return widenLanes(builder, value, static_cast<int>(llvm::PowerOf2Ceil(laneCountOf(value))));
 }
 
 } // namespace allot::cpu

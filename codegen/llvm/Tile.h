@@ -65,6 +65,9 @@ private:
   llvm::SmallVector<int, 8> laneOrder;
 };
 
+/// Reserves stack space in the function that is being emitted.
+llvm::AllocaInst *addVariable(Builder &builder, llvm::Type *type);
+
 /// `scalar` itself for one lane.
 llvm::Type *typeWithLanes(llvm::Type *scalar, int laneCount);
 /// 1 for a scalar.
@@ -72,5 +75,9 @@ int laneCountOf(const llvm::Value *value);
 /// The given lanes of `value`, where -1 gives any value. One lane, in or out, is a scalar.
 llvm::Value *pickLanes(Builder &builder, llvm::Value *value, llvm::ArrayRef<int> lanes);
 llvm::Value *sliceLanes(Builder &builder, llvm::Value *value, int first, int count);
+/// `value` followed by lanes that hold anything.
+llvm::Value *widenLanes(Builder &builder, llvm::Value *value, int count);
+/// LLVM passes a long vector of any other length from block to block as scalars.
+llvm::Value *widenToPowerOfTwo(Builder &builder, llvm::Value *value);
 
 } // namespace allot::cpu

@@ -29,7 +29,8 @@ static bool isStored(int operand, const plan::Kernel &kernel) {
   });
 }
 
-void TileEvaluator::run(const plan::Stage &stage) {
+void TileEvaluator::run(const plan::Stage &stage, Lookahead ahead) {
+  lookahead = ahead;
   llvm::BitVector needed = plan::neededBy(stage, kernel);
   for (unsigned id : needed.set_bits())
     if (kernel.instructions[id].kind != Instruction::Reduce)
@@ -103,6 +104,8 @@ Address TileEvaluator::addressOf(const plan::Access &access) {
                     {values[checked.index], {builder.getInt64(checked.stride.value())}}));
   }
   address.linear = linearOf(affine);
+  if (lookahead.distance != 0)
+    address.lookahead = lookahead.distance * address.linear.strides[lookahead.loop];
   if (address.computed.shape != 0)
     address.computed = {tile.broadcast(builder, address.computed, address.inRange.shape),
                         address.inRange.shape};

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/llvm/Memory.h"
-#include "ir/plan/Kernel.h"
+#include "codegen/llvm/Schedule.h"
 
 namespace allot::cpu {
 
@@ -17,7 +17,7 @@ public:
         values(std::move(reductions)) {}
 
   /// Evaluates what the stage needs, and then does its stores.
-  void run(const plan::Stage &stage);
+  void run(const plan::Stage &stage, Lookahead ahead);
   TileValue valueOf(int instruction) const { return values[instruction]; }
 
 private:
@@ -33,6 +33,7 @@ private:
   llvm::ArrayRef<llvm::Value *> operands;
   const Tile &tile;
   std::vector<TileValue> values;
+  Lookahead lookahead;
 };
 
 } // namespace allot::cpu

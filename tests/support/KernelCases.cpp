@@ -76,6 +76,10 @@ std::vector<KernelCase> patternCases() {
     for (auto *make : {gatherCase, scatterAddCase})
       cases.push_back(make(sizes[0], sizes[1], sizes[2]));
   addReductionCases(cases);
+  // Large enough for an emitter to unroll further and to prefetch.
+  cases.push_back(geluCase(270001));
+  cases.push_back(softmaxCase(3, 90001, 1));
+  cases.push_back(batchNormStatisticsCase({2, 70, 45}));
   return cases;
 }
 
