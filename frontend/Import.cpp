@@ -1,0 +1,266 @@
+#include "frontend/Import.h"
+
+#include "frontend/Link.h"
+#include "ir/graph/Syntax.h"
+#include "ir/graph/Verifier.h"
+#include "ir/support/Files.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Path.h>
+
+namespace allot {
+namespace frontend {
+namespace {
+
+struct ModelArgument {
+  std::string path;
+  /// Empty unless given.
+  std::string name;
+
+  /// What connections and outputs call the model.
+  std::string label() const { return name.empty() ? llvm::sys::path::stem(path).str() : name; }
+};
+
+struct Connection {
+  std::string text;
+  size_t source = 0, target = 0;
+  std::string output, input;
+};
+
+ModelArgument parseModelArgument(llvm::StringRef text) {
+  auto [name, path] = text.split('=');
+  if (name.empty() || path.empty() || name.contains('/') || llvm::sys::fs::exists(text))
+    return {text.str(), ""};
+  return {path.str(), name.str()};
+}
+
+/// Whether the first word, after any comments, is one that textual IR starts with.
+bool looksLikeTextIr(llvm::StringRef text) {
+  text.consume_front("\xEF\xBB\xBF");
+  for (text = text.ltrim(); text.starts_with("//");)
+    text = text.split('\n').second.ltrim();
+  llvm::StringRef word = text.take_while(llvm::isAlpha);
+  return word == "graph" || word == "version" || llvm::is_contained(syntax::roleKeywords, word);
+}
+
+llvm::Expected<ImportedFile> importFile(const FileRequest &request) {
+  std::string extension = llvm::sys::path::extension(request.path).lower();
+  if (extension == ".pbtxt")
+    return importLayers(request);
+  if (!llvm::StringRef(extension).starts_with(".onnx")) {
+    ALLOT_ASSIGN(Blob file, readFile(request.path, "model"));
+    if (extension == ".ir" || looksLikeTextIr(llvm::toStringRef(file.bytes()))) {
+      ALLOT_ASSIGN(std::string text, readTextFile(request.path, "model"));
+      return importTextIr(request, text);
+    }
+  }
+  return importOnnx(request);
+}
+
+/// Imports the files in order, and works out how they are wired and what the whole returns.
+class Chain {
+public:
+  explicit Chain(const ImportOptions &options) : options(options) {
+    for (const std::string &model : options.models)
+      models.push_back(parseModelArgument(model));
+  }
+
+  llvm::Expected<Module> import() {
+    if (models.empty())
+      return userError("", "no model was given", "name an ONNX file, a layer description or textual IR");
+    for (const std::string &text : options.connections)
+      ALLOT_TRY(parseConnection(text));
+    while (files.size() < models.size())
+      ALLOT_TRY(importNext());
+    ALLOT_TRY(checkDimsAreUsed());
+    separateEqualNames();
+    ALLOT_ASSIGN(std::vector<ChainOutput> outputs, options.outputs.empty() ? ownOutputs() : wantedOutputs());
+    return link(files, outputs);
+  }
+
+private:
+  llvm::ArrayRef<GraphOutput> outputsOf(size_t file) const {
+    return files[file].imported.module.graphs[0].outputs;
+  }
+
+  std::optional<Port> findOutput(size_t file, llvm::StringRef name) const {
+    for (auto [position, output] : llvm::enumerate(outputsOf(file)))
+      if (output.name == name)
+        return Port{file, position};
+    return std::nullopt;
+  }
+
+  std::string listOutputs(size_t file) const {
+    std::vector<std::string> names;
+    for (const GraphOutput &output : outputsOf(file).take_front(files[file].imported.outputCount))
+      names.push_back(output.name);
+    return quotedList(names);
+  }
+
+  /// Reads MODEL.VALUE. Of several models that fit, the last with the longest label is meant.
+  std::optional<std::pair<size_t, std::string>> splitQualified(llvm::StringRef text) const {
+    std::optional<std::pair<size_t, std::string>> best;
+    for (auto [position, model] : llvm::enumerate(models))
+      if (llvm::StringRef rest = text; rest.consume_front(model.label() + ".") && !rest.empty())
+        if (!best || rest.size() <= best->second.size())
+          best = {position, rest.str()};
+    return best;
+  }
+
+  llvm::Error parseConnection(const std::string &text) {
+    auto [from, to] = llvm::StringRef(text).split('=');
+    auto source = splitQualified(from), target = splitQualified(to);
+    if (!source || !target) {
+      std::vector<std::string> labels;
+      for (const ModelArgument &model : models)
+        labels.push_back(model.label());
+      return userError("--connect " + text, "this does not name two of the models",
+                       "write A.OUTPUT=B.INPUT, where A and B are among " + quotedList(labels));
+    }
+    if (source->first >= target->first)
+      return userError("--connect " + text, "a model can feed only those that come after it",
+                       "list the models in the order they run");
+    for (const Connection &other : connections)
+      if (other.target == target->first && other.input == target->second)
+        return userError("--connect " + text, "'" + other.text + "' already feeds this input",
+                         "connect each input once");
+    connections.push_back({text, source->first, target->first, source->second, target->second});
+    return llvm::Error::success();
+  }
+
+  std::vector<std::string> wantedFrom(size_t file) const {
+    std::vector<std::string> wanted = options.outputs;
+    for (const std::string &name : options.outputs)
+      if (auto qualified = splitQualified(name); qualified && qualified->first == file)
+        wanted.push_back(qualified->second);
+    for (const Connection &connection : connections)
+      if (connection.source == file)
+        wanted.push_back(connection.output);
+    llvm::sort(wanted);
+    wanted.erase(llvm::unique(wanted), wanted.end());
+    return wanted;
+  }
+
+  llvm::Error importNext() {
+    size_t index = files.size();
+    ChainedFile file{.prefix = models[index].name};
+    for (const Connection &connection : connections) {
+      if (connection.target != index)
+        continue;
+      std::optional<Port> port = findOutput(connection.source, connection.output);
+      if (!port)
+        return userError("--connect " + connection.text,
+                         models[connection.source].path + " has no value '" + connection.output + "'",
+                         "its outputs are " + listOutputs(connection.source));
+      file.feeds[connection.input] = *port;
+    }
+
+    bool inOrder = index > 0 && file.feeds.empty();
+    auto fedType = [&](size_t position, llvm::StringRef input) -> std::optional<TensorType> {
+      if (inOrder && position < files.back().imported.outputCount)
+        file.feeds[input.str()] = {index - 1, position};
+      auto feed = file.feeds.find(input);
+      if (feed == file.feeds.end())
+        return std::nullopt;
+      return outputsOf(feed->second.file)[feed->second.output].value->type;
+    };
+    FileRequest request{options, models[index].path, models[index].name, fedType, wantedFrom(index), symbols};
+    ALLOT_ASSIGN(file.imported, importFile(request));
+
+    std::vector<std::string> inputs;
+    for (Value input : dataInputs(file.imported.module.graphs[0]))
+      inputs.push_back(input->symbol().str());
+    for (const Connection &connection : connections)
+      if (connection.target == index && !llvm::is_contained(inputs, connection.input))
+        return userError("--connect " + connection.text,
+                         request.path + " has no input '" + connection.input + "'",
+                         "its inputs are " + quotedList(inputs));
+    files.push_back(std::move(file));
+    return llvm::Error::success();
+  }
+
+  llvm::Error checkDimsAreUsed() const {
+    for (const auto &[name, size] : options.dims)
+      if (!symbols.contains(name))
+        return userError("--dim " + name, "no input has such a dimension",
+                         "set the batch with --batch; the other symbolic dimensions are: " +
+                             quotedList(std::vector(symbols.begin(), symbols.end())));
+    return llvm::Error::success();
+  }
+
+  /// Files without a name keep their variables' names, unless two of them share one.
+  void separateEqualNames() {
+    llvm::StringMap<int> owners;
+    for (const ChainedFile &file : files)
+      for (const Variable &variable : file.imported.module.variables())
+        ++owners[joinPath(file.prefix, variable.name)];
+    for (auto [file, model] : llvm::zip(files, models)) {
+      auto isShared = [&](const Variable &variable) { return owners[variable.name] > 1; };
+      if (!file.prefix.empty() || llvm::none_of(file.imported.module.variables(), isShared))
+        continue;
+      file.prefix = model.label();
+      if (options.warn)
+        options.warn(model.path +
+                     ": another model has variables of the same names, so these get the prefix '" +
+                     file.prefix + ".'; choose one with NAME=" + model.path);
+    }
+  }
+
+  bool isConsumed(Port port) const {
+    return llvm::any_of(files, [&](const ChainedFile &file) {
+      return llvm::is_contained(llvm::make_second_range(file.feeds), port);
+    });
+  }
+
+  /// The last file's outputs, then those of earlier files that feed nothing.
+  llvm::Expected<std::vector<ChainOutput>> ownOutputs() const {
+    std::vector<ChainOutput> outputs;
+    std::set<std::string> taken;
+    for (size_t file = files.size(); file-- > 0;)
+      for (size_t position = 0; position < files[file].imported.outputCount; ++position) {
+        if (isConsumed({file, position}))
+          continue;
+        std::string name = outputsOf(file)[position].name;
+        while (!taken.insert(name).second)
+          name = joinPath(models[file].label(), name);
+        outputs.push_back({name, {file, position}});
+      }
+    return outputs;
+  }
+
+  llvm::Expected<std::vector<ChainOutput>> wantedOutputs() const {
+    std::vector<ChainOutput> outputs;
+    for (const std::string &name : options.outputs) {
+      std::optional<Port> port;
+      if (auto qualified = splitQualified(name))
+        port = findOutput(qualified->first, qualified->second);
+      for (size_t file = files.size(); !port && file-- > 0;)
+        port = findOutput(file, name);
+      if (!port)
+        return userError("--output " + name, "no model has a value of this name",
+                         "name an output (" + listOutputs(files.size() - 1) +
+                             "), the result of an ONNX node, or a layer");
+      if (llvm::none_of(outputs, [&](const ChainOutput &other) { return other.name == name; }))
+        outputs.push_back({name, *port});
+    }
+    return outputs;
+  }
+
+  const ImportOptions &options;
+  std::vector<ModelArgument> models;
+  std::vector<Connection> connections;
+  llvm::SmallVector<ChainedFile, 0> files;
+  std::set<std::string> symbols;
+};
+
+} // namespace
+} // namespace frontend
+
+llvm::Expected<Module> importModels(const ImportOptions &options) {
+  ALLOT_ASSIGN(Module module, frontend::Chain(options).import());
+  ALLOT_TRY(verify(module));
+  return module;
+}
+
+} // namespace allot

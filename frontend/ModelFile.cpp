@@ -1,0 +1,112 @@
+#include "frontend/ModelFile.h"
+
+#include "ir/graph/Verifier.h"
+
+#include <llvm/Support/FormatVariadic.h>
+
+namespace allot::frontend {
+namespace {
+
+/// The sizes of one file's symbols. The batch is the symbol with no name.
+using Bindings = std::map<std::string, Extent>;
+
+std::string keyOf(const DeclaredDim &dim) { return dim.kind == DeclaredDim::Batch ? "" : dim.symbol; }
+
+std::string declaredText(const DeclaredInput &input) {
+  std::vector<std::string> dims;
+  for (const DeclaredDim &dim : input.shape)
+    dims.push_back(dim.kind == DeclaredDim::Fixed   ? std::to_string(dim.size)
+                   : dim.kind == DeclaredDim::Batch ? "B"
+                                                    : dim.symbol);
+  return llvm::formatv("{0}[{1:$[,]}]", nameOf(input.element), llvm::make_range(dims.begin(), dims.end()));
+}
+
+llvm::Error bindFed(const DeclaredInput &input, const TensorType &fed, Bindings &bound) {
+  bool fits = fed.element == input.element && fed.shape.size() == input.shape.size();
+  for (size_t axis = 0; fits && axis < input.shape.size(); ++axis) {
+    const DeclaredDim &dim = input.shape[axis];
+    Extent size = fed.shape[axis].size;
+    fits = size == (dim.kind == DeclaredDim::Fixed ? Extent(dim.size)
+                                                   : bound.try_emplace(keyOf(dim), size).first->second);
+  }
+  if (fits)
+    return llvm::Error::success();
+  return nodeError(input.origin, "takes " + declaredText(input) + ", but is fed " + fed.str(),
+                   "wire the models otherwise with --connect A.OUTPUT=B.INPUT, or export them with matching "
+                   "shapes and a symbolic batch");
+}
+
+void bindFromData(const DeclaredInput &input, const ImportOptions &options, Bindings &bound) {
+  auto data = options.dataShapes.find(input.name);
+  if (data == options.dataShapes.end() || data->second.size() != input.shape.size())
+    return;
+  for (auto [dim, size] : llvm::zip(input.shape, data->second))
+    if (dim.kind == DeclaredDim::Symbol)
+      bound.try_emplace(dim.symbol, size);
+}
+
+llvm::Expected<TensorType> typeOf(const DeclaredInput &input, const Bindings &bound) {
+  TensorType type{input.element, {}};
+  for (const DeclaredDim &dim : input.shape) {
+    auto found = bound.find(keyOf(dim));
+    if (dim.kind != DeclaredDim::Fixed && found == bound.end())
+      return nodeError(input.origin, "dimension '" + dim.symbol + "' has no size",
+                       "set it with --dim " + dim.symbol + "=<size>");
+    type.shape.emplace_back(dim.kind == DeclaredDim::Fixed ? Extent(dim.size) : found->second);
+  }
+  ALLOT_TRY(checkType(input.origin, type));
+  return type;
+}
+
+} // namespace
+
+void FileRequest::warn(const llvm::Twine &message) const {
+  if (options.warn)
+    options.warn((path + ": " + message).str());
+}
+
+llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request,
+                                                      llvm::ArrayRef<DeclaredInput> inputs) {
+  Bindings bound;
+  for (auto [position, input] : llvm::enumerate(inputs)) {
+    if (input.name.empty() || isControlInput(input.name))
+      return nodeError(input.origin, "an input cannot have this name", "rename it");
+    if (std::optional<TensorType> fed = request.fedType(position, input.name))
+      ALLOT_TRY(bindFed(input, *fed, bound));
+    for (const DeclaredDim &dim : input.shape)
+      if (dim.kind == DeclaredDim::Symbol)
+        request.symbols.insert(dim.symbol);
+  }
+  bound.try_emplace("", Extent::batch());
+  bound.insert(request.options.dims.begin(), request.options.dims.end());
+  for (const DeclaredInput &input : inputs)
+    bindFromData(input, request.options, bound);
+
+  std::vector<TensorType> types;
+  for (const DeclaredInput &input : inputs) {
+    ALLOT_ASSIGN(types.emplace_back(), typeOf(input, bound));
+  }
+  return types;
+}
+
+std::vector<Value> dataInputs(const Graph &graph) {
+  std::vector<Value> inputs = graph.inputs();
+  std::erase_if(inputs, [](Value input) { return isControlInput(input->symbol()); });
+  return inputs;
+}
+
+std::string joinPath(llvm::StringRef a, llvm::StringRef b) {
+  return (a + (a.empty() || b.empty() ? "" : ".") + b).str();
+}
+
+std::string quotedList(llvm::ArrayRef<std::string> names) {
+  constexpr size_t mostShown = 12;
+  std::string text;
+  for (const std::string &name : names.take_front(mostShown))
+    text += (text.empty() ? "'" : ", '") + name + "'";
+  if (names.size() > mostShown)
+    text += " and " + std::to_string(names.size() - mostShown) + " more";
+  return names.empty() ? "none" : text;
+}
+
+} // namespace allot::frontend

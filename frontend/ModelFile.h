@@ -1,0 +1,64 @@
+#pragma once
+
+#include "frontend/Import.h"
+
+#include <set>
+
+// What the importer asks of the reader of each format.
+namespace allot::frontend {
+
+struct FileRequest {
+  const ImportOptions &options;
+  std::string path;
+  /// The NAME of NAME=PATH. Readers do not apply it; linking does.
+  std::string name;
+  /// The type of the value that an earlier file feeds to an input, if one does.
+  std::function<std::optional<TensorType>(size_t position, llvm::StringRef input)> fedType;
+  /// Values to return as well, of those that this file has.
+  std::vector<std::string> wanted;
+  /// Collects the names of the symbolic dimensions that `ImportOptions::dims` may bind.
+  std::set<std::string> &symbols;
+
+  void warn(const llvm::Twine &message) const;
+};
+
+struct ImportedFile {
+  /// Its graphs are `trainProgram` and `inferProgram`, in that order.
+  Module module;
+  /// The graphs' outputs are this many of the model's own, then the wanted values that the file has.
+  size_t outputCount = 0;
+};
+
+llvm::Expected<ImportedFile> importOnnx(const FileRequest &request);
+llvm::Expected<ImportedFile> importLayers(const FileRequest &request);
+llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, llvm::StringRef text);
+
+/// A dimension of an input, as a file declares it.
+struct DeclaredDim {
+  enum Kind : uint8_t { Fixed, Symbol, Batch };
+  Kind kind = Fixed;
+  int64_t size = 0;
+  std::string symbol;
+};
+
+struct DeclaredInput {
+  std::string name;
+  Origin origin;
+  ElementType element = ElementType::F32;
+  std::vector<DeclaredDim> shape;
+};
+
+/// Binds symbols from the values fed by earlier files, then from `dims`, then from the data's shapes.
+llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request,
+                                                      llvm::ArrayRef<DeclaredInput> inputs);
+
+/// The inputs other than the control scalars.
+std::vector<Value> dataInputs(const Graph &graph);
+
+/// "a.b", or whichever of the two is not empty.
+std::string joinPath(llvm::StringRef a, llvm::StringRef b);
+
+/// "'a', 'b', 'c'" for a message, cut short if there are many.
+std::string quotedList(llvm::ArrayRef<std::string> names);
+
+} // namespace allot::frontend

@@ -1,0 +1,45 @@
+#include "frontend/ModelFile.h"
+#include "ir/graph/Text.h"
+
+namespace allot::frontend {
+
+static bool haveOneSignature(const Graph &a, const Graph &b) {
+  auto sameOutput = [](const GraphOutput &x, const GraphOutput &y) {
+    return x.name == y.name && x.value->type == y.value->type;
+  };
+  auto sameInput = [](Value x, Value y) { return x->symbol() == y->symbol() && x->type == y->type; };
+  return llvm::equal(a.outputs, b.outputs, sameOutput) &&
+         llvm::equal(dataInputs(a), dataInputs(b), sameInput);
+}
+
+llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, llvm::StringRef text) {
+  ALLOT_ASSIGN(Module module, parseModule(text, request.path));
+  if (module.graphs.size() == 1) {
+    module.graphs.push_back(std::move(module.clone().graphs[0]));
+    module.graphs[0].name = trainProgram;
+    module.graphs[1].name = inferProgram;
+  }
+  Graph *train = module.findGraph(trainProgram), *infer = module.findGraph(inferProgram);
+  if (!train || !infer)
+    return userError(request.path, "the file has " + llvm::Twine(module.graphs.size()) + " graphs",
+                     "keep exactly one graph, or name two of them @train and @infer");
+  if (!haveOneSignature(*train, *infer))
+    return userError(request.path, "@train and @infer differ in their inputs or outputs",
+                     "give both the same inputs and outputs, in the same order");
+  std::vector<Graph> graphs;
+  graphs.push_back(std::move(*train));
+  graphs.push_back(std::move(*infer));
+  module.graphs = std::move(graphs);
+
+  for (auto [position, input] : llvm::enumerate(dataInputs(module.graphs[0])))
+    if (std::optional<TensorType> fed = request.fedType(position, input->symbol());
+        fed && *fed != input->type)
+      return userError(request.path,
+                       "input '" + input->symbol() + "' takes " + input->type.str() + ", but is fed " +
+                           fed->str(),
+                       "change its type, or wire the models otherwise with --connect A.OUTPUT=B.INPUT");
+  size_t outputCount = module.graphs[0].outputs.size();
+  return ImportedFile{std::move(module), outputCount};
+}
+
+} // namespace allot::frontend

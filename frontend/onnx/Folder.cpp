@@ -1,0 +1,153 @@
+#include "frontend/onnx/Folder.h"
+
+#include "ir/graph/Ops.h"
+
+namespace allot::frontend {
+namespace {
+
+/// Room for any list of sizes, axes or split lengths.
+constexpr int64_t maxFoldedElements = 1024;
+
+int64_t lengthOf(Value value, int64_t axis) { return value->type.dim(axis).size.scale; }
+
+Ints indexAt(Value value, int64_t position) {
+  Ints index(value->type.rank());
+  for (int axis = value->type.rank() - 1; axis >= 0; --axis) {
+    index[axis] = position % lengthOf(value, axis);
+    position /= lengthOf(value, axis);
+  }
+  return index;
+}
+
+std::optional<ScalarOp> scalarOpOf(const Node &node) {
+  for (int op = 0; op < scalarOpCount; ++op)
+    if (node.is(ops::elementwise(static_cast<ScalarOp>(op))))
+      return static_cast<ScalarOp>(op);
+  return std::nullopt;
+}
+
+} // namespace
+
+const std::vector<Number> *Folder::elementsOf(Value value) {
+  while (results.size() < graph.nodes.size())
+    results.push_back(fold(*graph.nodes[results.size()]));
+  auto id = static_cast<size_t>(value->id);
+  if (id >= results.size() || graph.nodes[id].get() != value)
+    return nullptr; // A failed builder's stand-in.
+  const Elements &elements = results[id];
+  return elements ? &*elements : nullptr;
+}
+
+Value Folder::simplify(Builder &b, Value value) {
+  const std::vector<Number> *elements = elementsOf(value);
+  if (!elements || value->is(ops::constant) || !llvm::all_of(*elements, std::mem_fn(&Number::isStatic)))
+    return value;
+  size_t width = sizeInBytes(value->type.element);
+  std::vector<uint8_t> bytes(elements->size() * width);
+  for (auto [position, number] : llvm::enumerate(*elements))
+    number.scale.store(&bytes[position * width]);
+  llvm::ArrayRef<uint8_t> all = bytes;
+  if (!all.empty() && all.drop_front(width) == all.drop_back(width))
+    return b.splat(elements->front().scale, value->type.shape);
+  return b.constant(value->type, Blob::copyOf(bytes));
+}
+
+Folder::Elements Folder::fold(const Node &node) const {
+  Extent count = node.type.elementCount();
+  if (!count.isStatic() || count.scale > maxFoldedElements ||
+      llvm::any_of(node.inputs, [&](Value input) { return !results[input->id]; }))
+    return std::nullopt;
+  std::vector<Number> elements;
+  for (int64_t position = 0; position < count.scale; ++position) {
+    std::optional<Number> number = element(node, position, indexAt(&node, position));
+    if (!number)
+      return std::nullopt;
+    elements.push_back(*number);
+  }
+  return elements;
+}
+
+llvm::ArrayRef<Number> Folder::known(Value value) const {
+  const Elements &elements = results[value->id];
+  return elements ? llvm::ArrayRef(*elements) : llvm::ArrayRef<Number>();
+}
+
+/// Zero outside the tensor.
+Number Folder::at(Value value, llvm::ArrayRef<int64_t> index) const {
+  int64_t position = 0;
+  for (int axis = 0; axis < value->type.rank(); ++axis) {
+    if (index[axis] < 0 || index[axis] >= lengthOf(value, axis))
+      return Number::of(0, value->type.element);
+    position = position * lengthOf(value, axis) + index[axis];
+  }
+  return known(value)[position];
+}
+
+std::optional<Number> Folder::element(const Node &node, int64_t position, Ints index) const {
+  const Attributes &attributes = node.attributes;
+  ElementType type = node.type.element;
+  int64_t axis = attributes.integer("axis");
+  if (node.is(ops::constant)) {
+    const Literal &literal = attributes.literal("value");
+    return Number{literal.at(literal.count() == 1 ? 0 : position)};
+  }
+  if (node.is(ops::size))
+    return Number::of(attributes.extent("of"), type);
+  if (node.is(ops::iota))
+    return Number::of(index[axis], type);
+  if (node.is(ops::reshape))
+    return known(node.inputs[0])[position];
+  if (node.is(ops::reduce))
+    return reduced(node, index);
+  if (std::optional<ScalarOp> op = scalarOpOf(node)) {
+    llvm::SmallVector<Number, 3> operands;
+    for (Value input : node.inputs)
+      operands.push_back(known(input)[position]);
+    return evaluate(*op, operands, type);
+  }
+
+  // The rest move elements: each turns the result's index into an operand's.
+  const Value *source = node.inputs.begin();
+  Ints from = index;
+  if (node.is(ops::broadcast)) {
+    from.clear();
+    for (int64_t kept : attributes.ints("axes"))
+      from.push_back(index[kept]);
+  } else if (node.is(ops::transpose)) {
+    for (auto [own, theirs] : llvm::enumerate(attributes.ints("perm")))
+      from[theirs] = index[own];
+  } else if (node.is(ops::slice)) {
+    from[axis] = attributes.integer("start") + index[axis] * attributes.integer("step");
+  } else if (node.is(ops::pad)) {
+    int64_t offset = index[axis] - attributes.integer("start"), step = attributes.integer("step");
+    from[axis] = offset % step == 0 ? offset / step : -1;
+  } else if (node.is(ops::concat)) {
+    for (; from[axis] >= lengthOf(*source, axis); ++source)
+      from[axis] -= lengthOf(*source, axis);
+  } else if (node.is(ops::gather) && known(node.inputs[1])[position].isStatic()) {
+    int64_t *first = from.begin() + axis;
+    from.insert(from.erase(first, first + node.type.rank() - (*source)->type.rank() + 1),
+                known(node.inputs[1])[position].scale.integer);
+  } else {
+    return std::nullopt;
+  }
+  return at(*source, from);
+}
+
+std::optional<Number> Folder::reduced(const Node &node, llvm::ArrayRef<int64_t> index) const {
+  std::optional<ReduceKind> kind = parseReduceKind(node.attributes.text("kind"));
+  if (!kind || isArgReduction(*kind))
+    return std::nullopt;
+  constexpr std::array combiners = {ScalarOp::Add, ScalarOp::Mul, ScalarOp::Max, ScalarOp::Min};
+  Value input = node.inputs[0];
+  Ints kept = axesOf(input->type.rank(), node.attributes.ints("axes"));
+  std::optional<Number> total = Number{Scalar::identity(*kind, node.type.element)};
+  for (auto [position, number] : llvm::enumerate(known(input))) {
+    Ints from = indexAt(input, static_cast<int64_t>(position));
+    if (total && llvm::equal(kept, index, [&](int64_t axis, int64_t place) { return from[axis] == place; }))
+      total = evaluate(combiners[static_cast<size_t>(*kind)], {*total, number}, node.type.element);
+  }
+  return total;
+}
+
+} // namespace allot::frontend

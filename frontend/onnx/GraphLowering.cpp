@@ -1,0 +1,96 @@
+#include "frontend/onnx/GraphLowering.h"
+
+namespace allot::frontend {
+
+llvm::Error GraphLowering::lowerAll() {
+  for (const onnx::NodeProto &node : onnxFile.graph().node())
+    ALLOT_TRY(lowerNode(node));
+  for (auto [variable, value] : updates) {
+    b.deriveFrom(*value);
+    b.assign(*variable, value);
+  }
+  return b.takeError();
+}
+
+llvm::Expected<std::vector<Binding>> GraphLowering::inlineSubgraph(const onnx::GraphProto &subgraph) {
+  Origin holder = b.origin();
+  for (const onnx::TensorProto &initializer : subgraph.initializer()) {
+    ALLOT_ASSIGN(Value value, constant(initializer));
+    bind(initializer.name(), {value});
+  }
+  for (const onnx::NodeProto &node : subgraph.node())
+    ALLOT_TRY(lowerNode(node));
+  b.setOrigin(std::move(holder));
+  std::vector<Binding> outputs;
+  for (const onnx::ValueInfoProto &output : subgraph.output()) {
+    ALLOT_ASSIGN(outputs.emplace_back(), use(output.name()));
+  }
+  return outputs;
+}
+
+llvm::Error GraphLowering::lowerNode(const onnx::NodeProto &proto) {
+  if (proto.op_type() == "Identity" && initializers.contains(initializers.resolve(proto.output(0))))
+    return llvm::Error::success();
+  b.setOrigin({onnxFile.path(), placeOf(proto), modules.lookup(&proto)});
+  const OnnxOperator &op = *findOperator(proto.op_type());
+  std::vector<Binding> inputs(proto.input_size());
+  for (auto [position, name] : llvm::enumerate(proto.input())) {
+    if (name.empty())
+      continue;
+    ALLOT_ASSIGN(inputs[position], use(name));
+    if (bool isSequence = !inputs[position].tensor; isSequence != (op.takesSequence && position == 0))
+      return nodeError(b.origin(), "input '" + name + "' is a " + (isSequence ? "sequence" : "tensor"),
+                       isSequence ? "give it a tensor" : "give it a sequence");
+  }
+  ALLOT_TRY(b.takeError());
+
+  OnnxNode node(*this, proto, std::move(inputs));
+  ALLOT_ASSIGN(Value result, op.lower(node, b));
+  if (result)
+    node.setOutput(0, {result});
+  return b.takeError();
+}
+
+llvm::Expected<Binding> GraphLowering::use(llvm::StringRef name) {
+  if (const Binding *binding = find(name))
+    return *binding;
+  return nodeError(b.origin(),
+                   "uses '" + name +
+                       "', which is no input, initializer or supported output of an earlier node",
+                   "export the model again; docs/onnx.md has the recipes and the limits");
+}
+
+void GraphLowering::bind(llvm::StringRef name, Binding binding) {
+  if (binding.tensor && !b.failed())
+    binding.tensor = constants.simplify(b, binding.tensor);
+  bindings[name] = std::move(binding);
+}
+
+const Binding *GraphLowering::find(llvm::StringRef name) {
+  name = initializers.resolve(name);
+  if (!bindings.contains(name)) {
+    if (const Variable *variable = initializers.findVariable(name))
+      bindings[name] = {b.read(*variable)};
+    else if (const StoredTensor *tensor = initializers.findConstant(name))
+      bindings[name] = {b.constant(tensor->type, tensor->data)};
+    else
+      return nullptr;
+  }
+  return &bindings[name];
+}
+
+llvm::Expected<Value> GraphLowering::constant(const onnx::TensorProto &proto) {
+  ALLOT_ASSIGN(StoredTensor tensor, onnxFile.tensor(proto, b.origin()));
+  return b.constant(tensor.type, tensor.data);
+}
+
+void GraphLowering::updateStatistic(llvm::StringRef name, Value value) {
+  name = initializers.resolve(name);
+  // Statistics that are no variables, as with track_running_stats=False, have nowhere to go.
+  if (const Variable *variable = initializers.findVariable(name)) {
+    updates[variable] = value;
+    bindings[name] = {value};
+  }
+}
+
+} // namespace allot::frontend

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "frontend/onnx/Folder.h"
+#include "frontend/onnx/ModulePaths.h"
+#include "frontend/onnx/OnnxNode.h"
+
+#include <llvm/ADT/MapVector.h>
+
+namespace allot::frontend {
+
+/// Lowers an ONNX graph's nodes, in order, into the training or the inference graph.
+class GraphLowering {
+public:
+  GraphLowering(OnnxFile &file, const Initializers &initializers, const ModulePaths &modules, Graph &graph)
+      : onnxFile(file), initializers(initializers), modules(modules), graph(graph), b(graph),
+        constants(graph) {}
+
+  const OnnxFile &file() const { return onnxFile; }
+  bool training() const { return graph.name == trainProgram; }
+  Builder &builder() { return b; }
+  Folder &folder() { return constants; }
+
+  /// Lowers the main graph, whose inputs must have been bound.
+  llvm::Error lowerAll();
+  llvm::Expected<std::vector<Binding>> inlineSubgraph(const onnx::GraphProto &subgraph);
+
+  void bind(llvm::StringRef name, Binding binding);
+  /// Null if nothing has that name. An initializer is read at its first use, so that it has that origin.
+  const Binding *find(llvm::StringRef name);
+
+  llvm::Expected<Value> constant(const onnx::TensorProto &proto);
+  int64_t newRandomStream() { return nextStream++; }
+  /// Later nodes see the new value, and the last one is assigned.
+  void updateStatistic(llvm::StringRef name, Value value);
+
+private:
+  llvm::Error lowerNode(const onnx::NodeProto &proto);
+  llvm::Expected<Binding> use(llvm::StringRef name);
+
+  OnnxFile &onnxFile;
+  const Initializers &initializers;
+  const ModulePaths &modules;
+  Graph &graph;
+  Builder b;
+  Folder constants;
+  llvm::StringMap<Binding> bindings;
+  llvm::MapVector<const Variable *, Value> updates;
+  int64_t nextStream = 0;
+};
+
+} // namespace allot::frontend

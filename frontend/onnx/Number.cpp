@@ -1,0 +1,166 @@
+#include "frontend/onnx/Number.h"
+
+#include <cmath>
+
+namespace allot::frontend {
+namespace {
+
+/// No tensor has this many rows, so `min(B, INT_MAX)` is B.
+constexpr long double largestBatch = 1 << 30;
+
+/// Exact for every 64-bit integer.
+long double valueAt(const Number &number, long double batch) {
+  long double scale = isFloat(number.scale.type) ? static_cast<long double>(number.scale.real)
+                                                 : static_cast<long double>(number.scale.integer);
+  return scale * std::pow(batch, number.batchPower);
+}
+
+/// The ratio of two numbers is monotonic in the batch, so an order that holds at both ends holds between.
+template <class Order> bool always(const Number &a, const Number &b, Order order) {
+  return order(valueAt(a, 1), valueAt(b, 1)) && order(valueAt(a, largestBatch), valueAt(b, largestBatch));
+}
+
+std::optional<bool> compare(ScalarOp op, const Number &a, const Number &b) {
+  if (std::isnan(a.scale.real) || std::isnan(b.scale.real))
+    return false;
+  bool below = always(a, b, std::less{}), above = always(a, b, std::greater{});
+  bool atMost = always(a, b, std::less_equal{}), atLeast = always(a, b, std::greater_equal{});
+  auto [holds, fails] = op == ScalarOp::Equal  ? std::pair(atMost && atLeast, below || above)
+                        : op == ScalarOp::Less ? std::pair(below, atLeast)
+                                               : std::pair(atMost, above);
+  return holds || fails ? std::optional(holds) : std::nullopt;
+}
+
+std::optional<double> realResult(ScalarOp op, double a, double b) {
+  switch (op) {
+  case ScalarOp::Neg:
+    return -a;
+  case ScalarOp::Abs:
+    return std::abs(a);
+  case ScalarOp::Sqrt:
+    return std::sqrt(a);
+  case ScalarOp::Floor:
+    return std::floor(a);
+  case ScalarOp::Ceil:
+    return std::ceil(a);
+  case ScalarOp::Round:
+    return std::nearbyint(a);
+  case ScalarOp::Add:
+    return a + b;
+  case ScalarOp::Sub:
+    return a - b;
+  case ScalarOp::Mul:
+    return a * b;
+  case ScalarOp::Div:
+    return a / b;
+  case ScalarOp::Rem:
+    return std::fmod(a, b);
+  case ScalarOp::Pow:
+    return std::pow(a, b);
+  default:
+    return std::nullopt;
+  }
+}
+
+/// Unsigned, so that it wraps.
+std::optional<uint64_t> integerResult(ScalarOp op, int64_t a, int64_t b) {
+  auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
+  switch (op) {
+  case ScalarOp::Neg:
+    return -x;
+  case ScalarOp::Abs:
+    return a < 0 ? -x : x;
+  case ScalarOp::Add:
+    return x + y;
+  case ScalarOp::Sub:
+    return x - y;
+  case ScalarOp::Mul:
+    return x * y;
+  case ScalarOp::Div:
+    return b == 0 || b == -1 ? x * y : static_cast<uint64_t>(a / b);
+  case ScalarOp::Rem:
+    return b == 0 || b == -1 ? 0 : a % b;
+  case ScalarOp::Not:
+    return ~x;
+  case ScalarOp::And:
+    return x & y;
+  case ScalarOp::Or:
+    return x | y;
+  case ScalarOp::Xor:
+    return x ^ y;
+  default:
+    return std::nullopt;
+  }
+}
+
+bool isWhole(const Number &number) {
+  return number.batchPower >= 0 && number.scale.real == std::trunc(number.scale.real);
+}
+
+/// The power of the batch in the result, where the op can work on the scales alone.
+std::optional<int> resultPower(ScalarOp op, const Number &a, const Number &b, ElementType result) {
+  auto when = [](bool holds, int power) { return holds ? std::optional(power) : std::nullopt; };
+  if (a.isStatic() && b.isStatic())
+    return 0;
+  bool exact = isFloat(result) || b.extent().divides(a.extent());
+  switch (op) {
+  case ScalarOp::Neg:
+  case ScalarOp::Abs:
+    return a.batchPower;
+  case ScalarOp::Floor:
+  case ScalarOp::Ceil:
+  case ScalarOp::Round:
+    return when(isWhole(a), a.batchPower);
+  case ScalarOp::Cast:
+    return when(isFloat(result) || (isWhole(a) && sizeInBytes(result) > 1), a.batchPower);
+  case ScalarOp::Add:
+  case ScalarOp::Sub:
+    return when(a.batchPower == b.batchPower || a.scale.toReal() == 0 || b.scale.toReal() == 0,
+                a.isStatic() ? b.batchPower : a.batchPower);
+  case ScalarOp::Mul:
+    return a.batchPower + b.batchPower;
+  case ScalarOp::Div:
+    return when(exact, a.batchPower - b.batchPower);
+  case ScalarOp::Rem:
+    return when(exact && !isFloat(result), 0);
+  default:
+    return std::nullopt;
+  }
+}
+
+std::optional<Scalar> scaleResult(ScalarOp op, const Scalar &a, const Scalar &b, ElementType result) {
+  if (op == ScalarOp::Cast)
+    return isFloat(a.type) ? Scalar::fromReal(result, a.real) : Scalar::fromInteger(result, a.integer);
+  if (op == ScalarOp::Not && result == ElementType::Bool)
+    return Scalar::fromInteger(result, a.integer == 0);
+  if (isFloat(result)) {
+    std::optional<double> real = realResult(op, a.real, b.real);
+    return real ? std::optional(Scalar::fromReal(result, *real)) : std::nullopt;
+  }
+  std::optional<uint64_t> bits = integerResult(op, a.integer, b.integer);
+  return bits ? std::optional(Scalar::fromInteger(result, static_cast<int64_t>(*bits))) : std::nullopt;
+}
+
+} // namespace
+
+std::optional<Number> evaluate(ScalarOp op, llvm::ArrayRef<Number> operands, ElementType result) {
+  const Number &a = operands.front(), &b = operands.back();
+  if (op == ScalarOp::Select)
+    return a.scale.integer != 0 ? operands[1] : b;
+  if (isComparison(op)) {
+    std::optional<bool> holds = compare(op, a, b);
+    return holds ? std::optional(Number::of(*holds, result)) : std::nullopt;
+  }
+  if (op == ScalarOp::Max || op == ScalarOp::Min) {
+    if (always(a, b, std::less_equal{}))
+      return op == ScalarOp::Min ? a : b;
+    return always(b, a, std::less_equal{}) ? std::optional(op == ScalarOp::Min ? b : a) : std::nullopt;
+  }
+  std::optional<int> power = resultPower(op, a, b, result);
+  std::optional<Scalar> scale = scaleResult(op, a.scale, b.scale, result);
+  if (!power || !scale || std::abs(*power) > maxBatchPower)
+    return std::nullopt;
+  return Number{*scale, scale->toReal() == 0 ? 0 : *power};
+}
+
+} // namespace allot::frontend

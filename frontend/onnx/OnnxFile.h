@@ -1,0 +1,51 @@
+#pragma once
+
+#include "ir/graph/Graph.h"
+
+#include <onnx/onnx_pb.h>
+
+namespace allot::frontend {
+
+struct StoredTensor {
+  TensorType type;
+  Blob data;
+};
+
+/// A parsed ONNX model with its local functions inlined, whose operators are all supported and whose nodes
+/// are in order and fit their schemas.
+class OnnxFile {
+public:
+  /// A path that ends in ".onnxtxt" holds ONNX's text syntax.
+  static llvm::Expected<OnnxFile> load(llvm::StringRef path);
+
+  const std::string &path() const { return filePath; }
+  const onnx::ModelProto &model() const { return *parsed; }
+  const onnx::GraphProto &graph() const { return parsed->graph(); }
+  int opset() const { return opsetVersion; }
+
+  /// Borrows from the parsed model or from the mapped external file wherever the type allows.
+  llvm::Expected<StoredTensor> tensor(const onnx::TensorProto &proto, const Origin &origin);
+
+private:
+  llvm::Expected<Blob> externalBytes(const onnx::TensorProto &proto, const Origin &origin, size_t sizeBytes);
+  llvm::Error checkOpset();
+  llvm::Error checkOperators() const;
+  llvm::Error checkNodes() const;
+  std::string folder() const;
+
+  std::string filePath;
+  std::shared_ptr<onnx::ModelProto> parsed;
+  int opsetVersion = 0;
+  llvm::StringMap<Blob> externalFiles;
+};
+
+/// Half-precision types become F32.
+llvm::Expected<ElementType> elementTypeOf(int64_t onnxType, const Origin &origin);
+
+/// Such as "node '/fc/Gemm' (Gemm)". A node without a name goes by its first output.
+std::string placeOf(const onnx::NodeProto &node);
+
+/// Visits the nodes in order, those of a subgraph before the node that holds it.
+void forEachNode(const onnx::GraphProto &graph, llvm::function_ref<void(const onnx::NodeProto &)> visit);
+
+} // namespace allot::frontend

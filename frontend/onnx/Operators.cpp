@@ -1,0 +1,22 @@
+#include "frontend/onnx/Operators.h"
+
+namespace allot::frontend {
+
+const OperatorTable &onnxOperators() {
+  static const OperatorTable table = [] {
+    OperatorTable all;
+    for (auto add : {addAttentionOperators, addElementwiseOperators, addIndexingOperators, addLinearOperators,
+                     addNormalizationOperators, addReductionOperators, addResizeOperators, addShapeOperators,
+                     addSliceOperators, addSourceOperators, addWindowOperators})
+      add(all);
+    return all;
+  }();
+  return table;
+}
+
+const OnnxOperator *findOperator(llvm::StringRef name) {
+  auto found = onnxOperators().find(name);
+  return found == onnxOperators().end() ? nullptr : &found->second;
+}
+
+} // namespace allot::frontend

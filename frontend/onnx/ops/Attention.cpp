@@ -1,0 +1,108 @@
+#include "frontend/lower/Layers.h"
+#include "frontend/lower/Tensors.h"
+#include "frontend/onnx/OnnxNode.h"
+
+#include <cmath>
+
+namespace allot::frontend {
+namespace {
+
+/// [batch, heads, length, width], from that or from [batch, length, heads · width].
+Value splitHeads(Builder &b, Value x, int64_t heads) {
+  if (x->type.rank() == 4)
+    return x;
+  if (x->type.rank() != 3 || !Extent(heads).divides(x->type.dim(2).size))
+    return b.fail("cannot divide " + x->type.str() + " among " + llvm::Twine(heads) + " heads",
+                  "give 4 dimensions, or 3 with q_num_heads and kv_num_heads");
+  return b.transpose(b.reshape(x, {x->type.dim(0), x->type.dim(1), heads, x->type.dim(2).size / heads}),
+                     {0, 2, 1, 3});
+}
+
+/// Gives each of the query's `heads` its group's keys or values.
+Value repeatHeads(Builder &b, Value x, Extent heads) {
+  Extent own = x->type.dim(1).size;
+  if (!own.divides(heads))
+    return b.fail("cannot share " + own.str() + " heads of keys among " + heads.str() + " of queries",
+                  "make the queries' heads a multiple of the keys'");
+  Shape grouped = x->type.shape;
+  grouped.insert(grouped.begin() + 2, heads / own);
+  return own == heads ? x : b.reshape(b.broadcastOver(x, grouped, {2}), x->type.withDim(1, heads).shape);
+}
+
+Value keepOnly(Builder &b, Value allowed, Value scores) {
+  return b.select(allowed, scores, b.splatLike(scores, -INFINITY));
+}
+
+Value applyMasks(OnnxNode &node, Builder &b, Value scores, Extent pastLength) {
+  if (b.failed())
+    return scores;
+  Shape shape = scores->type.shape;
+  if (Value mask = node.input(3)) {
+    bool isBool = mask->type.element == ElementType::Bool;
+    // Keys beyond the end of a short mask are left out.
+    if (mask->type.rank() > 0 && mask->type.dim(-1).size.scale < shape[3].size.scale &&
+        !mask->type.dim(-1).isOne())
+      mask = padWith(b, mask, mask->type.rank() - 1, 0, shape[3].size.scale - mask->type.dim(-1).size.scale,
+                     b.splat(Scalar::fromReal(mask->type.element, isBool ? 0 : -INFINITY)));
+    mask = b.broadcastTo(mask, shape);
+    scores = isBool ? keepOnly(b, mask, scores) : b.add(scores, mask);
+  }
+  if (node.flag("is_causal")) {
+    Value last = b.add(b.iota(shape, 2), b.size(pastLength, ElementType::I64));
+    scores = keepOnly(b, b.apply(ScalarOp::LessEqual, {b.iota(shape, 3), last}), scores);
+  }
+  if (Value lengths = node.input(6)) {
+    Value limit = b.broadcast(lengths, shape, {0});
+    scores = keepOnly(b, b.less(b.iota(shape, 3), limit), scores);
+  }
+  return scores;
+}
+
+/// As in PyTorch, a query with no key to attend to gives zeros.
+Value maskedSoftmax(Builder &b, Value scores) {
+  if (b.failed())
+    return scores;
+  Value largest = b.reduce(ReduceKind::Max, b.stopGradient(scores), {3});
+  Value empty = b.broadcastOver(b.apply(ScalarOp::Equal, largest, -INFINITY), scores->type.shape, {3});
+  Value any = b.apply(ScalarOp::Not, {empty});
+  return b.mask(any, b.softmax(b.mask(any, scores), 3));
+}
+
+llvm::Expected<Value> lowerAttention(OnnxNode &node, Builder &b) {
+  Value query = splitHeads(b, node.input(0), node.integer("q_num_heads"));
+  std::array<Value, 2> cached{};
+  for (auto [position, value] : llvm::enumerate(cached)) {
+    value = splitHeads(b, node.input(1 + position), node.integer("kv_num_heads"));
+    if (Value past = node.input(4 + position))
+      value = b.concat({past, value}, 2);
+    node.setOutput(1 + position, {value});
+  }
+  ALLOT_TRY(b.takeError());
+  Extent heads = query->type.dim(1).size;
+  Value key = repeatHeads(b, cached[0], heads), value = repeatHeads(b, cached[1], heads);
+  double scale = node.real("scale", 1 / std::sqrt(query->type.dim(3).size.scale));
+
+  Value keyColumns = b.swapLastTwo(key);
+  Value product = matmul(b, b.scale(query, scale), keyColumns), capped = product;
+  if (double cap = node.real("softcap"); cap > 0)
+    capped = b.scale(b.apply(ScalarOp::Tanh, {b.apply(ScalarOp::Div, product, cap)}), cap);
+  Value masked = applyMasks(node, b, capped, node.input(4) ? node.input(4)->type.dim(2).size : 0);
+  Value weights = node.input(3) || node.input(6) ? maskedSoftmax(b, masked) : b.softmax(masked, 3);
+  std::array stages = {product, capped, masked, weights};
+  auto stage = static_cast<size_t>(node.integer("qk_matmul_output_mode"));
+  if (stage >= stages.size())
+    return node.fail("qk_matmul_output_mode is out of range", "use a mode from 0 to 3");
+  node.setOutput(3, {stages[stage]});
+
+  Value result = matmul(b, weights, value);
+  if (node.input(0)->type.rank() == 4 || b.failed())
+    return result;
+  const TensorType &type = result->type;
+  return b.reshape(b.transpose(result, {0, 2, 1, 3}), {type.dim(0), type.dim(2), heads * type.dim(3).size});
+}
+
+} // namespace
+
+void addAttentionOperators(OperatorTable &table) { table["Attention"] = {lowerAttention}; }
+
+} // namespace allot::frontend

@@ -1,0 +1,91 @@
+#include "frontend/lower/Layers.h"
+#include "frontend/lower/Resampling.h"
+#include "frontend/lower/Tensors.h"
+#include "frontend/onnx/OnnxNode.h"
+
+namespace allot::frontend {
+namespace {
+
+double epsilonOf(const OnnxNode &node) { return node.real("epsilon", 1e-5); }
+
+llvm::Expected<Value> lowerBatchNormalization(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  Statistics running{node.input(3), node.input(4)};
+  // Before opset 14, a node is in training mode when it has the outputs of that mode.
+  bool trains = node.opset() >= 14 ? node.flag("training_mode") : node.hasOutput(1);
+  if (trains && node.training()) {
+    x = batchNormForTraining(b, x, running, 1 - node.real("momentum", 0.9), epsilonOf(node));
+    node.updateStatistic(3, running.mean);
+    node.updateStatistic(4, running.variance);
+  } else {
+    x = batchNormForInference(b, x, running, epsilonOf(node));
+  }
+  node.setOutput(1, {running.mean});
+  node.setOutput(2, {running.variance});
+  return channelAffine(b, x, node.input(1), node.input(2));
+}
+
+llvm::Expected<Value> lowerInstanceNormalization(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  requireChannels(b, x, 1);
+  return channelAffine(b, standardize(b, x, axisRange(2, x->type.rank()), epsilonOf(node)), node.input(1),
+                       node.input(2));
+}
+
+llvm::Expected<Value> lowerGroupNormalization(OnnxNode &node, Builder &b) {
+  Value y = groupNormalize(b, node.input(0), node.integer("num_groups"), epsilonOf(node));
+  return channelAffine(b, y, node.input(1), node.input(2));
+}
+
+llvm::Expected<Value> lowerLayerNormalization(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t first, node.axisAttribute(-1));
+  Ints axes = axisRange(first, x->type.rank());
+  Statistics own = moments(b, x, axes);
+  if (node.hasOutput(1))
+    node.setOutput(1, {unsqueeze(b, own.mean, axes)});
+  if (node.hasOutput(2)) {
+    Value deviation = b.apply(ScalarOp::Sqrt, {b.apply(ScalarOp::Add, own.variance, epsilonOf(node))});
+    node.setOutput(2, {unsqueeze(b, b.div(b.splatLike(deviation, 1), deviation), axes)});
+  }
+  Value y = b.mul(b.normalize(x, own.mean, own.variance, axes, epsilonOf(node)), node.input(1));
+  return node.input(2) ? b.add(y, node.input(2)) : y;
+}
+
+llvm::Expected<Value> lowerRmsNormalization(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t first, node.axisAttribute(-1));
+  Ints axes = axisRange(first, x->type.rank());
+  Value root = b.apply(ScalarOp::Sqrt, {b.apply(ScalarOp::Add, b.mean(b.mul(x, x), axes), epsilonOf(node))});
+  return b.mul(b.div(x, b.broadcastOver(root, x->type.shape, axes)), node.input(1));
+}
+
+llvm::Expected<Value> lowerLocalResponse(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  int64_t size = node.integer("size");
+  if (!requireChannels(b, x) || size < 1)
+    return node.fail("its size is " + llvm::Twine(size), "make it at least 1");
+  int64_t channels = x->type.dim(1).size.scale;
+  double weight = node.real("alpha", 1e-4) / static_cast<double>(size);
+  auto neighbours = [=](int64_t channel, TapList &taps) {
+    for (int64_t other : axisRange(std::max<int64_t>(channel - (size - 1) / 2, 0),
+                                   std::min(channel + size / 2 + 1, channels)))
+      taps.push_back({other, weight});
+  };
+  Value energy = applyAxisMaps(b, b.mul(x, x), {{1, channels, size, neighbours}});
+  return b.mul(x, b.apply(ScalarOp::Pow, b.apply(ScalarOp::Add, energy, node.real("bias", 1)),
+                          -node.real("beta", 0.75)));
+}
+
+} // namespace
+
+void addNormalizationOperators(OperatorTable &table) {
+  table["BatchNormalization"] = {lowerBatchNormalization};
+  table["InstanceNormalization"] = {lowerInstanceNormalization};
+  table["GroupNormalization"] = {lowerGroupNormalization};
+  table["LayerNormalization"] = {lowerLayerNormalization};
+  table["RMSNormalization"] = {lowerRmsNormalization};
+  table["LRN"] = {lowerLocalResponse};
+}
+
+} // namespace allot::frontend

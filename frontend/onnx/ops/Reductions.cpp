@@ -1,0 +1,138 @@
+#include "frontend/lower/Activations.h"
+#include "frontend/lower/Tensors.h"
+#include "frontend/onnx/OnnxNode.h"
+#include "ir/graph/Losses.h"
+
+#include <cmath>
+
+namespace allot::frontend {
+namespace {
+
+using Axes = llvm::ArrayRef<int64_t>;
+using Reduction = Value (*)(Builder &, Value, Axes);
+
+OnnxOperator reduction(Reduction reduce) {
+  auto lower = [reduce](OnnxNode &node, Builder &b) -> llvm::Expected<Value> {
+    Value x = node.input(0);
+    ALLOT_ASSIGN(Ints listed, node.integers(1, "axes"));
+    ALLOT_ASSIGN(Ints axes, node.axes(listed, x->type.rank()));
+    if (axes.empty() && !node.flag("noop_with_empty_axes"))
+      axes = axesOf(x->type.rank());
+    llvm::sort(axes);
+    Value result = reduce(b, x, axes);
+    return node.flag("keepdims", true) ? unsqueeze(b, result, axes) : result;
+  };
+  return {lower, {1}};
+}
+
+template <ReduceKind Kind> Value plain(Builder &b, Value x, Axes axes) {
+  if (x->type.element != ElementType::Bool)
+    return b.reduce(Kind, x, axes);
+  return b.cast(b.reduce(Kind, b.cast(x, ElementType::U8), axes), ElementType::Bool);
+}
+
+Value sumOfSquares(Builder &b, Value x, Axes axes) { return b.sum(b.mul(x, x), axes); }
+
+Value logSumExp(Builder &b, Value x, Axes axes) {
+  Value largest = b.stopGradient(b.reduce(ReduceKind::Max, x, axes));
+  Value shift = b.mask(b.apply(ScalarOp::Less, b.apply(ScalarOp::Abs, {largest}), INFINITY), largest);
+  Value terms = b.apply(ScalarOp::Exp, {b.sub(x, b.broadcastOver(shift, x->type.shape, axes))});
+  return b.add(b.apply(ScalarOp::Log, {b.sum(terms, axes)}), shift);
+}
+
+Value reversed(Builder &b, Value x, int64_t axis, int64_t size) {
+  return size < 2 ? x : b.slice(x, axis, size - 1, size, -1);
+}
+
+llvm::Expected<Value> lowerArgReduction(OnnxNode &node, Builder &b, ReduceKind kind) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
+  Extent size = x->type.dim(axis).size;
+  bool last = node.flag("select_last_index");
+  if (last && !size.isStatic())
+    return node.fail("select_last_index is not supported along the batch", "take the first index");
+  Value index = b.cast(b.reduce(kind, last ? reversed(b, x, axis, size.scale) : x, {axis}), ElementType::I64);
+  if (last)
+    index = b.sub(b.splatLike(index, static_cast<double>(size.scale - 1)), index);
+  return node.flag("keepdims", true) ? unsqueeze(b, index, {axis}) : index;
+}
+
+/// Each round adds the tensor to itself, shifted twice as far as before.
+llvm::Expected<Value> lowerCumSum(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(Scalar given, node.scalar(1));
+  ALLOT_ASSIGN(int64_t axis, node.axis(given.integer, x->type.rank()));
+  Extent size = x->type.dim(axis).size;
+  if (!size.isStatic())
+    return node.fail("a running sum along the batch is not supported", "sum along another axis");
+  Value zero = b.splat(Scalar::fromInteger(x->type.element, 0));
+  int64_t direction = node.flag("reverse") ? -1 : 1;
+  auto shifted = [&](int64_t by) { return padWith(b, x, axis, direction * by, -direction * by, zero); };
+  if (node.flag("exclusive") && size != 0)
+    x = shifted(1);
+  for (int64_t by = 1; by < size.scale; by *= 2)
+    x = b.add(x, shifted(by));
+  return x;
+}
+
+llvm::Expected<Value> lowerSoftmax(OnnxNode &node, Builder &b, bool logarithm) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(node.opset() < 13 ? 1 : -1));
+  if (node.opset() >= 13)
+    return b.softmax(x, axis, logarithm);
+  // Before opset 13 it spans every dimension from the axis on.
+  llvm::ArrayRef<Dim> shape = x->type.shape;
+  Shape merged(shape.take_front(axis));
+  merged.emplace_back(elementCount(shape.drop_front(axis)));
+  return b.reshape(b.softmax(b.reshape(x, merged), axis, logarithm), shape);
+}
+
+llvm::Expected<Value> lowerClassLoss(OnnxNode &node, Builder &b, Value logProbabilities) {
+  constexpr std::array reductions = {LossReduction::Mean, LossReduction::Sum, LossReduction::None};
+  ALLOT_ASSIGN(int chosen, node.choice("reduction", {"mean", "sum", "none"}));
+  ClassLossOptions options{.classWeights = node.input(2), .reduction = reductions[chosen]};
+  // Class weights are often initializers, but PyTorch never trains them.
+  if (options.classWeights)
+    options.classWeights = b.stopGradient(options.classWeights);
+  if (node.has("ignore_index"))
+    options.ignoredLabel = node.integer("ignore_index");
+  return negativeLogLikelihood(b, logProbabilities, node.input(1), options);
+}
+
+llvm::Expected<Value> lowerCrossEntropy(OnnxNode &node, Builder &b) {
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(1));
+  Value logProbabilities = b.softmax(node.input(0), axis, /*logarithm=*/true);
+  node.setOutput(1, {logProbabilities});
+  return lowerClassLoss(node, b, logProbabilities);
+}
+
+} // namespace
+
+void addReductionOperators(OperatorTable &table) {
+  table["ReduceSum"] = reduction(plain<ReduceKind::Sum>);
+  table["ReduceProd"] = reduction(plain<ReduceKind::Product>);
+  table["ReduceMax"] = reduction(plain<ReduceKind::Max>);
+  table["ReduceMin"] = reduction(plain<ReduceKind::Min>);
+  table["ReduceMean"] = reduction([](Builder &b, Value x, Axes axes) { return b.mean(x, axes); });
+  table["ReduceSumSquare"] = reduction(sumOfSquares);
+  table["ReduceL1"] =
+      reduction([](Builder &b, Value x, Axes axes) { return b.sum(b.apply(ScalarOp::Abs, {x}), axes); });
+  table["ReduceL2"] =
+      reduction([](Builder &b, Value x, Axes axes) { return rootOfSum(b, sumOfSquares(b, x, axes)); });
+  table["ReduceLogSum"] =
+      reduction([](Builder &b, Value x, Axes axes) { return b.apply(ScalarOp::Log, {b.sum(x, axes)}); });
+  table["ReduceLogSumExp"] = reduction(logSumExp);
+  table["ArgMax"] = {
+      [](OnnxNode &node, Builder &b) { return lowerArgReduction(node, b, ReduceKind::ArgMax); }};
+  table["ArgMin"] = {
+      [](OnnxNode &node, Builder &b) { return lowerArgReduction(node, b, ReduceKind::ArgMin); }};
+  table["CumSum"] = {lowerCumSum, {1}};
+  table["Softmax"] = {[](OnnxNode &node, Builder &b) { return lowerSoftmax(node, b, /*logarithm=*/false); }};
+  table["LogSoftmax"] = {
+      [](OnnxNode &node, Builder &b) { return lowerSoftmax(node, b, /*logarithm=*/true); }};
+  table["NegativeLogLikelihoodLoss"] = {
+      [](OnnxNode &node, Builder &b) { return lowerClassLoss(node, b, node.input(0)); }};
+  table["SoftmaxCrossEntropyLoss"] = {lowerCrossEntropy};
+}
+
+} // namespace allot::frontend

@@ -1,0 +1,202 @@
+#include "frontend/lower/Tensors.h"
+#include "frontend/onnx/OnnxNode.h"
+
+// Operators that cut tensors into parts and join them, and sequences of such parts.
+namespace allot::frontend {
+namespace {
+
+constexpr int64_t maxParts = 1 << 16;
+
+/// Clamps a bound as ONNX does. Nothing if the result is no extent, as B - 1 is not.
+std::optional<Extent> resolveBound(Extent bound, Extent size, bool backwards) {
+  if (size.isStatic() && bound.isStatic())
+    return std::clamp<int64_t>(bound.scale < 0 ? bound.scale + size.scale : bound.scale, backwards ? -1 : 0,
+                               size.scale - (backwards ? 1 : 0));
+  if (backwards)
+    return std::nullopt;
+  if (bound.isStatic() && bound.scale <= -INT32_MAX)
+    return 0;
+  std::optional<Extent> position = bound.scale < 0 ? addExtents(bound, size) : bound;
+  if (!position)
+    return std::nullopt;
+  auto number = [](Extent extent) { return Number::of(extent, ElementType::I64); };
+  std::optional<Number> clamped =
+      evaluate(ScalarOp::Min, {number(*position), number(size)}, ElementType::I64);
+  if (!clamped)
+    return std::nullopt;
+  return clamped->scale.integer < 0 ? Extent(0) : clamped->extent();
+}
+
+Value sliceAxis(Builder &b, Value x, int64_t axis, Extent from, Extent to, int64_t step) {
+  if (step == 0)
+    return b.fail("a step is 0", "use a positive or a negative step");
+  Extent size = x->type.dim(axis).size;
+  std::optional<Extent> start = resolveBound(from, size, step < 0), end = resolveBound(to, size, step < 0);
+  if (start && start->scale < 0 && size != 0)
+    start = 0;
+  std::optional<Extent> length = start && end ? addExtents(*end, *start * -1) : std::nullopt;
+  if (!length || (!length->isStatic() && !Extent(step).divides(*length)))
+    return b.fail("cannot take " + from.str() + ":" + to.str() + " of axis " + llvm::Twine(axis) + " of " +
+                      x->type.str() + " at every batch",
+                  "slice the batch only at multiples of its size");
+  step = std::clamp(step, -maxElementScale, maxElementScale);
+  Extent count(std::max<int64_t>(llvm::divideCeilSigned(length->scale, step), 0), length->batchPower);
+  return b.slice(x, axis, count == 0 ? 0 : *start, count, count == 0 || count == 1 ? 1 : step);
+}
+
+llvm::Expected<Value> lowerSlice(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(std::vector<Extent> starts, node.extents(1, "starts"));
+  ALLOT_ASSIGN(std::vector<Extent> ends, node.extents(2, "ends"));
+  ALLOT_ASSIGN(Ints listed, node.integers(3, "axes"));
+  ALLOT_ASSIGN(Ints axes,
+               node.axes(listed.empty() ? axisRange(0, std::ssize(starts)) : listed, x->type.rank()));
+  ALLOT_ASSIGN(Ints steps, node.integers(4));
+  if (steps.empty())
+    steps.assign(starts.size(), 1);
+  if (!llvm::all_equal({starts.size(), ends.size(), axes.size(), steps.size()}))
+    return node.fail("its starts, ends, axes and steps differ in length", "give one of each for every axis");
+  for (size_t i = 0; i < axes.size() && !b.failed(); ++i)
+    x = sliceAxis(b, x, axes[i], starts[i], ends[i], steps[i]);
+  return x;
+}
+
+/// Parts of `length` each, but for a shorter last one.
+llvm::Expected<std::vector<Extent>> equalParts(OnnxNode &node, Extent size, Extent length) {
+  if (length.scale < 1 || length.batchPower != size.batchPower || size.scale / length.scale > maxParts)
+    return node.fail("cannot split " + size.str() + " into parts of " + length.str(),
+                     "split into a fixed number of parts, at most " + llvm::Twine(maxParts));
+  std::vector<Extent> lengths;
+  for (int64_t left = size.scale; left > 0; left -= length.scale)
+    lengths.emplace_back(std::min(left, length.scale), size.batchPower);
+  return lengths;
+}
+
+llvm::Expected<std::vector<Value>> split(OnnxNode &node, Builder &b, int64_t axis,
+                                         llvm::ArrayRef<Extent> lengths) {
+  Value x = node.input(0);
+  std::vector<Value> parts;
+  std::optional<Extent> start = 0;
+  for (Extent length : lengths)
+    if (start) {
+      parts.push_back(b.slice(x, axis, *start, length));
+      start = addExtents(*start, length);
+    }
+  if (start != x->type.dim(axis).size) {
+    llvm::consumeError(b.takeError());
+    return node.fail("the parts " + shapeText(Shape(lengths.begin(), lengths.end())) +
+                         " do not add up to axis " + llvm::Twine(axis) + " of " + x->type.str(),
+                     "correct their lengths");
+  }
+  return parts;
+}
+
+llvm::Expected<Value> lowerSplit(OnnxNode &node, Builder &b) {
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
+  ALLOT_ASSIGN(std::vector<Extent> lengths, node.extents(1, "split"));
+  auto count = static_cast<int64_t>(node.outputCount());
+  if (Extent size = node.input(0)->type.dim(axis).size; lengths.empty()) {
+    Extent length(std::max<int64_t>(llvm::divideCeilSigned(size.scale, count), 1), size.batchPower);
+    if (!size.isStatic() && size.scale % count != 0)
+      return node.fail("cannot split " + size.str() + " into " + llvm::Twine(count) +
+                           " equal parts at every batch",
+                       "split another axis");
+    ALLOT_ASSIGN(lengths, equalParts(node, size, length));
+    lengths.resize(count, 0);
+  }
+  if (std::ssize(lengths) != count)
+    return node.fail("has " + llvm::Twine(lengths.size()) + " lengths for " + llvm::Twine(count) + " outputs",
+                     "give one length for each output");
+  ALLOT_ASSIGN(std::vector<Value> parts, split(node, b, axis, lengths));
+  for (auto [position, part] : llvm::enumerate(parts))
+    node.setOutput(position, {part});
+  return nullptr;
+}
+
+llvm::Expected<Value> lowerSplitToSequence(OnnxNode &node, Builder &b) {
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
+  ALLOT_ASSIGN(std::vector<Extent> lengths, node.extents(1));
+  if (!node.input(1) || node.input(1)->type.rank() == 0) {
+    ALLOT_ASSIGN(lengths,
+                 equalParts(node, node.input(0)->type.dim(axis).size, lengths.empty() ? 1 : lengths[0]));
+  }
+  ALLOT_ASSIGN(std::vector<Value> parts, split(node, b, axis, lengths));
+  if (!node.input(1) && !node.flag("keepdims", true))
+    for (Value &part : parts)
+      part = pick(b, part, axis, 0);
+  node.setOutput(0, {.sequence = parts});
+  return nullptr;
+}
+
+llvm::Expected<Value> join(OnnxNode &node, Builder &b, std::vector<Value> parts) {
+  if (parts.empty())
+    return node.fail("the sequence is empty", "give it at least one tensor");
+  bool stacks = node.flag("new_axis");
+  int rank = parts[0]->type.rank();
+  ALLOT_ASSIGN(int64_t axis, node.axis(node.integer("axis", 1), rank + (stacks ? 1 : 0)));
+  for (Value &part : parts)
+    if (stacks && part->type.rank() == rank)
+      part = unsqueeze(b, part, {axis});
+  return b.concat(parts, axis);
+}
+
+llvm::Expected<Value> lowerConcat(OnnxNode &node, Builder &b) {
+  ALLOT_ASSIGN(std::vector<Value> parts, node.inputs());
+  return join(node, b, std::move(parts));
+}
+
+/// A position from 0 to the sequence's length - 1 + `extra`.
+llvm::Expected<int64_t> sequencePosition(OnnxNode &node, size_t input, int64_t extra) {
+  ALLOT_ASSIGN(Scalar given, node.scalar(input));
+  int64_t length = std::ssize(node.inputSequence());
+  if (given.integer < -length || given.integer >= length + extra)
+    return node.fail("position " + llvm::Twine(given.integer) + " is outside a sequence of " +
+                         llvm::Twine(length),
+                     "correct the position");
+  return given.integer < 0 ? given.integer + length : given.integer;
+}
+
+llvm::Expected<Value> lowerSequenceAt(OnnxNode &node, Builder &) {
+  ALLOT_ASSIGN(int64_t position, sequencePosition(node, 1, 0));
+  return node.inputSequence()[position];
+}
+
+llvm::Expected<Value> lowerSequenceInsert(OnnxNode &node, Builder &) {
+  std::vector<Value> parts = node.inputSequence();
+  int64_t position = std::ssize(parts);
+  if (node.input(2)) {
+    ALLOT_ASSIGN(position, sequencePosition(node, 2, 1));
+  }
+  parts.insert(parts.begin() + position, node.input(1));
+  node.setOutput(0, {.sequence = parts});
+  return nullptr;
+}
+
+llvm::Expected<Value> lowerSequenceConstruct(OnnxNode &node, Builder &) {
+  ALLOT_ASSIGN(std::vector<Value> parts, node.inputs());
+  node.setOutput(0, {.sequence = parts});
+  return nullptr;
+}
+
+} // namespace
+
+void addSliceOperators(OperatorTable &table) {
+  table["Slice"] = {lowerSlice, {1, 2, 3, 4}};
+  table["Split"] = {lowerSplit, {1}};
+  table["Concat"] = {lowerConcat};
+  table["SplitToSequence"] = {lowerSplitToSequence, {1}};
+  table["SequenceConstruct"] = table["SequenceEmpty"] = {lowerSequenceConstruct};
+  table["SequenceAt"] = {lowerSequenceAt, {1}, /*takesSequence=*/true};
+  table["SequenceInsert"] = {lowerSequenceInsert, {2}, /*takesSequence=*/true};
+  table["SequenceLength"] = {
+      .lower =
+          [](OnnxNode &node, Builder &b) {
+            return b.splat(Scalar::fromInteger(ElementType::I64, std::ssize(node.inputSequence())));
+          },
+      .takesSequence = true};
+  table["ConcatFromSequence"] = {
+      .lower = [](OnnxNode &node, Builder &b) { return join(node, b, node.inputSequence()); },
+      .takesSequence = true};
+}
+
+} // namespace allot::frontend

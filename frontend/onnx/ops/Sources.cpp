@@ -1,0 +1,102 @@
+#include "frontend/lower/Tensors.h"
+#include "frontend/onnx/OnnxNode.h"
+
+#include <cmath>
+
+// Operators that make tensors from constants and shapes, and the choice between subgraphs that those allow.
+namespace allot::frontend {
+namespace {
+
+Value sizeOf(Builder &b, Extent extent) {
+  return extent.isStatic() ? b.splat(Scalar::fromInteger(ElementType::I64, extent.scale))
+                           : b.size(extent, ElementType::I64);
+}
+
+llvm::Expected<Value> lowerConstant(OnnxNode &node, Builder &b) {
+  if (node.has("value"))
+    return node.tensor("value");
+  if (node.has("value_int"))
+    return sizeOf(b, node.integer("value_int"));
+  if (node.has("value_ints"))
+    return integerVector(b, node.ints("value_ints"));
+  if (node.has("value_float"))
+    return b.splat(Scalar::fromReal(ElementType::F32, node.real("value_float")));
+  if (!node.has("value_floats"))
+    return node.fail("has no dense, numeric value", "give the constant as a dense tensor of numbers");
+  std::vector<float> values = node.reals("value_floats");
+  return b.constant({ElementType::F32, {Dim(static_cast<int64_t>(values.size()))}}, Blob::copyOf(values));
+}
+
+llvm::Expected<Value> lowerConstantOfShape(OnnxNode &node, Builder &b) {
+  ALLOT_ASSIGN(std::vector<Extent> sizes, node.extents(0));
+  Scalar fill;
+  if (node.has("value")) {
+    ALLOT_ASSIGN(Value value, node.tensor("value"));
+    const std::vector<Number> *elements = node.known(value);
+    if (!elements || elements->size() != 1)
+      return node.fail("its value is " + value->type.str(), "give it exactly one element");
+    fill = elements->front().scale;
+  }
+  return b.splat(fill, Shape(sizes.begin(), sizes.end()));
+}
+
+llvm::Expected<Value> lowerShape(OnnxNode &node, Builder &b) {
+  const TensorType &type = node.input(0)->type;
+  auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + type.rank() : axis, 0, type.rank());
+  };
+  std::vector<Value> sizes;
+  for (int64_t axis : axisRange(bound(node.integer("start")), bound(node.integer("end", type.rank()))))
+    sizes.push_back(b.reshape(sizeOf(b, type.dim(axis).size), {Dim(1)}));
+  return sizes.empty() ? integerVector(b, {}) : b.concat(sizes, 0);
+}
+
+llvm::Expected<Value> lowerRange(OnnxNode &node, Builder &b) {
+  std::array<Number, 3> given;
+  for (auto [position, number] : llvm::enumerate(given)) {
+    ALLOT_ASSIGN(std::vector<Number> elements, node.numbers(position));
+    if (elements.size() != 1)
+      return node.fail("takes scalars, not " + node.input(position)->type.str(),
+                       "give it one number for each");
+    number = {Scalar::fromReal(ElementType::F64, elements[0].scale.toReal()), elements[0].batchPower};
+  }
+  std::optional<Number> steps = evaluate(ScalarOp::Sub, {given[1], given[0]}, ElementType::F64);
+  if (steps)
+    steps = evaluate(ScalarOp::Div, {*steps, given[2]}, ElementType::F64);
+  if (steps)
+    steps = evaluate(ScalarOp::Ceil, {*steps}, ElementType::F64);
+  if (!steps || !std::isfinite(steps->scale.real))
+    return node.fail("its length is neither fixed nor a multiple of the batch",
+                     "use a step other than 0, and start a range over the batch at 0");
+  Extent count(Scalar::fromReal(ElementType::I64, std::max(steps->scale.real, 0.0)).integer,
+               steps->batchPower);
+  Value values = b.cast(b.iota({count}, 0), node.input(0)->type.element);
+  if (node.knownScalar(node.input(2)) != 1)
+    values = b.mul(values, b.reshape(node.input(2), {}));
+  return node.knownScalar(node.input(0)) == 0 ? values : b.add(values, b.reshape(node.input(0), {}));
+}
+
+llvm::Expected<Value> lowerIf(OnnxNode &node, Builder &) {
+  ALLOT_ASSIGN(Scalar condition, node.scalar(0));
+  ALLOT_ASSIGN(std::vector<Binding> results,
+               node.inlineSubgraph(condition.integer ? "then_branch" : "else_branch"));
+  if (results.size() != node.outputCount())
+    return node.fail("its branch has " + llvm::Twine(results.size()) + " outputs",
+                     "give each branch as many outputs as the node has");
+  for (auto [position, result] : llvm::enumerate(results))
+    node.setOutput(position, result);
+  return nullptr;
+}
+
+} // namespace
+
+void addSourceOperators(OperatorTable &table) {
+  table["Constant"] = {lowerConstant};
+  table["ConstantOfShape"] = {lowerConstantOfShape, {0}};
+  table["Shape"] = {lowerShape};
+  table["Size"] = {[](OnnxNode &node, Builder &b) { return sizeOf(b, node.input(0)->type.elementCount()); }};
+  table["Range"] = {lowerRange, {0, 1, 2}};
+  table["If"] = {lowerIf, {0}};
+}
+
+} // namespace allot::frontend
