@@ -41,11 +41,7 @@ public:
 
   llvm::Expected<CompiledKernel> compile(const plan::Kernel &original, int threadCount) override {
     plan::Kernel kernel = plan::simplifyKernel(original);
-    if (kernel.loops.size() > maxLoopCount)
-      return userError("",
-                       "a kernel has " + llvm::Twine(kernel.loops.size()) +
-                           " loops, and the CPU backend runs at most " + llvm::Twine(maxLoopCount),
-                       "use tensors with fewer dimensions");
+    assert(kernel.loops.size() <= maxLoopCount && "verify the kernel first");
     std::string name = ObjectCache::nameFor(
         llvm::join_items('\n', targetKey, std::to_string(threadCount), plan::keyOf(kernel)));
 

@@ -3,7 +3,6 @@
 #include "tests/support/KernelInterpreter.h"
 #include "tests/support/KernelPatterns.h"
 
-#include <gmock/gmock.h>
 #include <llvm/Support/FileSystem.h>
 
 #include <fstream>
@@ -108,18 +107,6 @@ TEST(KernelCompiler, SharesCodeBetweenThreadsAndBuffers) {
   EXPECT_EQ(entries[0], entries[2]);
   EXPECT_EQ(entries[1], entries[3]);
   EXPECT_NE(entries[0], entries[1]);
-}
-
-TEST(KernelCompiler, RefusesTooManyLoops) {
-  KernelBuilder b({}, Numbers(65, 2));
-  for (int loop = 0; loop < 65; ++loop) {
-    Numbers strides(65);
-    strides[loop] = 1;
-    b.stage(loop);
-    b.output(strides, b.real(1));
-  }
-  EXPECT_THAT(toString(makeCompiler()->compile(b.finish("deep").kernel, 1).takeError()),
-              testing::HasSubstr("a kernel has 65 loops"));
 }
 
 } // namespace
