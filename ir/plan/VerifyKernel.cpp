@@ -129,6 +129,10 @@ private:
     switch (instruction.kind) {
     case Instruction::Constant:
       ALLOT_TRY(checkResult(instruction, instruction.constant.type));
+      ALLOT_TRY(require(isFloat(instruction.type) ||
+                            Scalar::fromInteger(instruction.type, instruction.constant.integer).integer ==
+                                instruction.constant.integer,
+                        "{0} does not fit in {1}", instruction.constant.integer, nameOf(instruction.type)));
       break;
     case Instruction::Index:
       ALLOT_TRY(checkResult(instruction, ElementType::I64));
