@@ -136,6 +136,7 @@ uint8_t *convertElements(StoredType from, llvm::ArrayRef<uint8_t> bytes, Element
   withReader(from, [&]<class Reader>(Reader) {
     withNativeType(to, [&]<class To>(To) {
       for (size_t offset = 0; offset < bytes.size(); offset += sizeof(typename Reader::Bits)) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): an I8 is a number.
         auto value = static_cast<To>(load<Reader>(&bytes[offset]));
         std::memcpy(result, &value, sizeof(value));
         result += sizeof(value);

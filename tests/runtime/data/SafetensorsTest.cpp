@@ -36,7 +36,7 @@ protected:
 };
 
 TEST_F(Safetensors, RoundTripsEveryTypeAndScalarsAndEmptyTensors) {
-  TensorMap tensors = {{"a \"quoted\" [[name]]\\", floats({2, 2}, {1, -2, 3.5, 4})},
+  TensorMap tensors = {{R"(a "quoted" [[name]]\)", floats({2, 2}, {1, -2, 3.5, 4})},
                        {"scalar", tensor<double>(ElementType::F64, {}, {0.1})},
                        {"empty", floats({3, 0}, {})},
                        {"i32", tensor<int32_t>(ElementType::I32, {1}, {-7})},

@@ -1,0 +1,170 @@
+import math
+import os
+import pty
+from statistics import fmean
+
+from formats import Tensor, node, onnx, port
+from harness import LABELS, NODES, ROWS, WEIGHTS, CommandTest, X, cross_entropy, forward, model, noise
+
+TRAIN = "allot train m.onnx --data d.st --loss cross-entropy --log log -o w.st"
+
+
+def row_losses(weights):
+    return [
+        cross_entropy(forward(weights, row), label)
+        for row, label in zip(X.rows(), LABELS.values, strict=True)
+    ]
+
+
+class Training(CommandTest):
+    def losses(self):
+        return [row["loss"] for row in self.log() if "loss" in row]
+
+    def test_steps_follow_the_rows_and_keep_a_short_last_batch(self):
+        done = self.succeed(f"{TRAIN} --batch 4 --lr 0 --no-shuffle --epochs 2")
+        expected = [fmean(row_losses(WEIGHTS)[start : start + 4]) for start in (0, 4, 8)]
+        self.assert_close(self.losses(), expected * 2)
+        counters = [(row["step"], row["epoch"], row["rows"]) for row in self.log()]
+        self.assertEqual(counters, [(1, 1, 4), (2, 1, 4), (3, 1, 3), (4, 2, 4), (5, 2, 4), (6, 2, 3)])
+        self.assertEqual(self.load("w.st"), WEIGHTS)
+        self.assertRegex(done.stdout, rf"\ATrained 6 steps in .*: {fmean(row_losses(WEIGHTS)):#.4g}\.\n\Z")
+        self.assertRegex(done.stderr, r"\Aepoch 1/2  loss .*\nepoch 2/2  loss .*\nWrote w.st.\n\Z")
+
+    def test_one_step_descends_the_gradient(self):
+        self.succeed(f"{TRAIN} --batch {ROWS} --lr 0.5 --freeze body.*")
+        trained, bias = self.load("w.st"), WEIGHTS["head.bias"]
+        for index, value in enumerate(bias.values):
+            nudged = Tensor([3], [old + 1e-7 * (index == at) for at, old in enumerate(bias.values)])
+            slope = (fmean(row_losses({**WEIGHTS, "head.bias": nudged})) - fmean(row_losses(WEIGHTS))) / 1e-7
+            self.assert_close([trained["head.bias"].values[index]], [value - 0.5 * slope])
+        self.assertEqual(trained["body.weight"], WEIGHTS["body.weight"])
+
+    def test_stops_at_whichever_limit_comes_first(self):
+        for limits, count in (
+            ("", 3),
+            ("--steps 7", 7),
+            ("--steps 7 --epochs 2", 6),
+            ("--steps 2 --epochs 2", 2),
+        ):
+            self.succeed(f"{TRAIN} --batch 4 {limits}")
+            self.assertEqual(len(self.losses()), count, limits)
+
+    def test_shuffling_depends_on_the_seed_and_not_on_the_placement(self):
+        def losses(flags):
+            self.succeed(f"{TRAIN} --batch 1 --lr 0 --epochs 2 {flags}")
+            return self.losses()
+
+        first = losses("--seed 1")
+        self.assert_close(sorted(first[:ROWS]), sorted(row_losses(WEIGHTS)))
+        self.assertNotEqual(first[:ROWS], first[ROWS:])
+        self.assert_close(losses("--seed 1 --cluster cpu:3 --strategy ddp"), first)
+        self.assertNotEqual(losses("--seed 2"), first)
+
+    def test_a_plan_trains_as_its_model_does_and_takes_a_new_rate_and_batch(self):
+        flags = "--loss cross-entropy --optimizer adamw --cluster cpu:2 --strategy ddp"
+        self.succeed(f"allot compile m.onnx -o m.allot {flags} --batch 8 --lr 0.5")
+        self.succeed("allot train m.allot --data d.st --log log --batch 4 --lr 0.01")
+        from_plan = self.losses()
+        self.succeed(f"{TRAIN} {flags} --batch 4 --lr 0.01")
+        self.assert_close(from_plan, self.losses())
+
+    def test_carries_on_from_weights_and_may_replace_them(self):
+        flags = "--batch 4 --lr 0.1 --no-shuffle"
+        self.succeed(f"{TRAIN} {flags} --epochs 2")
+        expected = self.read("w.st")
+        self.succeed(f"{TRAIN} {flags}")
+        self.save("w.st", {f"module.{name}": tensor for name, tensor in self.load("w.st").items()})
+        self.succeed(f"{TRAIN} {flags} --weights w.st")
+        self.assertEqual(self.read("w.st"), expected)
+
+    def test_data_of_other_types_gives_the_same_losses(self):
+        self.succeed(TRAIN)
+        expected = self.losses()
+        self.save("d.st", x=X._replace(type="F16"), target=Tensor([ROWS, 1], LABELS.values, "U8"))
+        self.succeed(TRAIN)
+        self.assertEqual(self.losses(), expected)
+
+    def test_warns_when_the_weights_would_be_lost(self):
+        self.assertIn(
+            "warning: without -o", self.succeed("allot train m.onnx --data d.st --loss cross-entropy").stderr
+        )
+
+    def test_a_terminal_gets_one_changing_line(self):
+        screen, terminal = pty.openpty()
+        self.save("d.st", x=noise(20000, 4), target=Tensor([20000], [0] * 20000, "I64"))
+        self.succeed(f"{TRAIN} --batch 1 --epochs 2", stderr=terminal, env={**os.environ, "TERM": "xterm"})
+        shown = os.read(screen, 1 << 16).decode()
+        os.close(screen)
+        os.close(terminal)
+        self.assertRegex(shown, r"\repoch \d/2  step \d+/40000  loss [^\n]*\x1b\[K\r\x1b\[Kepoch \d/2  loss")
+
+    def test_a_loss_that_is_not_finite_stops_training_at_its_step(self):
+        self.write("w.st", b"earlier weights")
+        self.save("d.st", x=Tensor([ROWS, 4], [*X.values[:-1], math.nan]), target=LABELS)
+        done = self.attempt(f"{TRAIN} --batch 4 --no-shuffle --epochs 3")
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("d.st, step 3: the loss is NaN", done.stderr)
+        self.assertEqual(self.read("w.st"), b"earlier weights")
+        self.assertEqual(len(self.losses()), 2)
+
+    def test_weights_that_the_last_step_spoils_are_not_written(self):
+        nodes = [node("scale", "Mul", ["x", "w"], "scaled"), node("root", "Sqrt", ["scaled"], "y")]
+        self.write("m.onnx", model(nodes, {"w": Tensor([4], [1, 2, 3, 4])}, [port("y", ["batch", 4])]))
+        self.save("d.st", x=Tensor([1, 4], [0] * 4), target=noise(1, 4))
+        self.refuse("allot train m.onnx --data d.st --loss mse -o w.st", "training left NaN in 'w'")
+
+
+class Validation(CommandTest):
+    def test_reports_the_loss_and_accuracy_of_the_trained_weights(self):
+        labels = [-100, *LABELS.values[1:]]
+        self.save("v.st", x=X, target=LABELS._replace(values=labels))
+        self.succeed("allot compile m.onnx -o m.allot --loss cross-entropy --batch 4 --lr 0.3")
+        done = self.succeed("allot train m.allot --data d.st --validate v.st --epochs 2 --log log -o w.st")
+
+        weights = self.load("w.st")
+        outputs = [forward(weights, row) for row in X.rows()]
+        correct = sum(row.index(max(row)) == label for row, label in zip(outputs, labels, strict=True))
+        first, last = (row for row in self.log() if "loss" not in row)
+        self.assertEqual((first["epoch"], last["epoch"], last["step"]), (1, 2, 6))
+        self.assert_close(
+            [last["validation_loss"], last["validation_accuracy"]],
+            [fmean(row_losses(weights)[1:]), correct / 10],
+        )
+        self.assertIn(f"Validation accuracy: {correct * 10}.0% ({correct} of 10)", done.stdout)
+
+    def assert_agrees_with_training(self, loss):
+        self.succeed(f"{TRAIN} --loss {loss} --validate d.st --lr 0 --batch 4")
+        *steps, validation = self.log()
+        trained = fmean([row["loss"] for row in steps], [row["rows"] for row in steps])
+        self.assert_close([validation["validation_loss"]], [trained])
+        self.assertEqual("validation_accuracy" in validation, loss == "cross-entropy")
+
+    def test_every_loss_agrees_with_the_one_that_trains(self):
+        self.save("d.st", x=X, target=Tensor([ROWS, 3], list(map(abs, noise(ROWS, 3).values))))
+        nodes = [
+            *NODES,
+            node("squash", "Sigmoid", ["y"], "p"),
+            node("mean", "ReduceMean", ["p"], "m", keepdims=0),
+        ]
+        self.write("m.onnx", model(nodes, outputs=[port("p", ["batch", 3]), port("m", [])]))
+        for loss in ("mse", "l1", "bce", "bce-logits", "output:m"):
+            with self.subTest(loss):
+                self.assert_agrees_with_training(loss)
+
+    def test_classes_are_on_axis_1_of_any_rank(self):
+        ports = [port("x", ["batch", 3, 2])], [port("y", ["batch", 3, 2])]
+        self.write("m.onnx", onnx([node("scale", "Mul", ["x", "w"], "y")], *ports, {"w": noise(3, 2)}))
+        self.save("d.st", x=noise(ROWS, 3, 2, seed=1), target=Tensor([ROWS, 2], LABELS.values * 2, "I64"))
+        self.assert_agrees_with_training("cross-entropy")
+
+    def test_bad_data_is_refused_before_any_training(self):
+        command = f"{TRAIN} --validate v.st"
+        self.refuse(command, "v.st: cannot read")
+        self.save("v.st", x=X)
+        self.refuse(command, "v.st: there is no tensor 'target'")
+        self.save("v.st", x=X, target=Tensor([2], [0, 0], "I64"))
+        self.refuse(command, "v.st: tensor", "rows")
+        self.save("v.st", x=X, target=LABELS._replace(values=[3] * ROWS))
+        self.refuse(command, "v.st: tensor 'target': label 3 is outside 0 to 2")
+        self.save("v.st", x=X, target=LABELS._replace(values=[-100] * ROWS))
+        self.refuse(command, "v.st: tensor 'target': every label is -100")
