@@ -1,0 +1,10 @@
+# Fails if any of FILES holds, needs or loads code of protobuf or ONNX, which can crash a process that has its own.
+foreach(file IN LISTS FILES)
+  execute_process(COMMAND ${READELF} --wide --dynamic --syms ${file} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT listing MATCHES "5allot7runtime")
+    message(FATAL_ERROR "${file} lists none of the runtime's symbols, so it cannot be checked")
+  endif()
+  if(listing MATCHES "6google8protobuf|N4onnx|\\[lib(protobuf|onnx)")
+    message(FATAL_ERROR "${file} refers to ${CMAKE_MATCH_0}")
+  endif()
+endforeach()

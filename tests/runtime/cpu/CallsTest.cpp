@@ -1,0 +1,236 @@
+#include "ir/plan/Views.h"
+#include "tests/plan/PlanBuilder.h"
+#include "tests/runtime/Tensors.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+
+// The values are small whole numbers, so every route must equal the plain loops exactly.
+namespace allot::test {
+namespace {
+using namespace plan;
+
+const DeviceGroup first = DeviceGroup::single(0);
+
+/// Runs the one program with the whole machine as its device, and with a single thread.
+std::vector<std::vector<double>> resultsOf(const std::function<void(PlanBuilder &)> &build,
+                                           const TensorMap &inputs) {
+  std::vector<std::vector<double>> results;
+  for (int deviceCount : {1, 1024}) {
+    PlanBuilder builder(deviceCount, 1);
+    builder.beginProgram("call");
+    build(builder);
+    auto session = open(builder.plan);
+    for (int run = 0; run < 2; ++run)
+      results.push_back(valuesOf(valueOf(session->run("call", inputs))["result"]));
+  }
+  return results;
+}
+
+void expectResults(const std::function<void(PlanBuilder &)> &build, const TensorMap &inputs,
+                   const std::vector<double> &expected) {
+  for (const std::vector<double> &result : resultsOf(build, inputs)) {
+    ASSERT_EQ(result.size(), expected.size());
+    for (size_t i = 0; i < result.size(); ++i)
+      ASSERT_TRUE(result[i] == expected[i] || (std::isnan(result[i]) && std::isnan(expected[i])))
+          << "element " << i << " is " << result[i] << ", not " << expected[i];
+  }
+}
+
+/// A bias whose first element is NaN, which ReLU must keep.
+HostTensor biasOf(int64_t count) {
+  std::vector<double> values = valuesOf(randomTensor({count}, 3));
+  values[0] = NAN;
+  return tensorOf({count}, values);
+}
+
+Epilogue addEpilogue(PlanBuilder &builder, int64_t count) {
+  return {builder.viewOf(builder.input("bias", {.extents = {count}, .group = first})), /*relu=*/true};
+}
+
+double withEpilogue(double value, double bias) { return value + bias < 0 ? 0 : value + bias; }
+
+struct MatmulCase {
+  int64_t batch, m, n, k;
+  bool lhsTransposed = false, rhsTransposed = false, sharedRhs = false, epilogue = false;
+  /// Unused elements before the first row and after each.
+  int64_t gap = 0;
+};
+
+void expectMatmul(const MatmulCase &test) {
+  SCOPED_TRACE(testing::PrintToString(
+      std::tuple(test.batch, test.m, test.n, test.k, test.lhsTransposed, test.rhsTransposed, test.gap)));
+  auto viewOf = [&](int64_t rows, int64_t columns, bool transposed) {
+    int64_t leading = (transposed ? rows : columns) + test.gap;
+    return View{
+        {},
+        test.gap,
+        {test.batch, rows, columns},
+        {leading * (transposed ? columns : rows), transposed ? 1 : leading, transposed ? leading : 1}};
+  };
+  View lhs = viewOf(test.m, test.k, test.lhsTransposed), rhs = viewOf(test.k, test.n, test.rhsTransposed);
+  TensorMap inputs = {{"lhs", randomTensor({test.batch * lhs.strides[0].value() + test.gap}, 1)},
+                      {"rhs", randomTensor({test.batch * rhs.strides[0].value() + test.gap}, 2)},
+                      {"bias", biasOf(test.n)}};
+  if (test.sharedRhs)
+    rhs.strides[0] = 0;
+
+  std::vector<double> a = valuesOf(inputs["lhs"]), b = valuesOf(inputs["rhs"]),
+                      bias = valuesOf(inputs["bias"]), expected;
+  auto aStrides = plan::valuesOf(lhs.strides), bStrides = plan::valuesOf(rhs.strides);
+  for (int64_t index = 0; index < test.batch; ++index)
+    for (int64_t m = 0; m < test.m; ++m)
+      for (int64_t n = 0; n < test.n; ++n) {
+        double sum = 0;
+        for (int64_t k = 0; k < test.k; ++k)
+          sum += a[test.gap + index * aStrides[0] + m * aStrides[1] + k * aStrides[2]] *
+                 b[test.gap + index * bStrides[0] + k * bStrides[1] + n * bStrides[2]];
+        expected.push_back(test.epilogue ? withEpilogue(sum, bias[n]) : sum);
+      }
+
+  auto build = [&](PlanBuilder &builder) {
+    lhs.buffer = builder.input("lhs", {.extents = {inputs["lhs"].shape[0]}, .group = first}).buffer;
+    rhs.buffer = builder.input("rhs", {.extents = {inputs["rhs"].shape[0]}, .group = first}).buffer;
+    Distributed result = builder.allocate({.extents = {test.batch, test.m, test.n}, .group = first});
+    builder.add(
+        "matmul", first,
+        Matmul{lhs, rhs, builder.viewOf(result), test.epilogue ? addEpilogue(builder, test.n) : Epilogue{}});
+    builder.output("result", result);
+  };
+  expectResults(build, inputs, expected);
+}
+
+TEST(Matmul, TakesEveryLayout) {
+  for (bool lhs : {false, true})
+    for (bool rhs : {false, true}) {
+      expectMatmul({1, 7, 19, 5, lhs, rhs});
+      expectMatmul({3, 7, 19, 5, lhs, rhs, /*sharedRhs=*/true, /*epilogue=*/true, /*gap=*/3});
+      expectMatmul({5, 40, 50, 60, lhs, rhs, /*sharedRhs=*/false, /*epilogue=*/true});
+      for (auto [m, n, k] : {std::array{1, 9, 4}, {9, 1, 4}, {9, 4, 1}, {1, 1, 1}, {3, 4, 0}, {0, 4, 3}})
+        expectMatmul({2, m, n, k, lhs, rhs, /*sharedRhs=*/false, /*epilogue=*/false, /*gap=*/2});
+    }
+}
+
+TEST(Matmul, TakesFewRowsAgainstLargeWeights) {
+  for (bool transposed : {false, true})
+    expectMatmul({1, 5, 2051, 261, false, transposed, /*sharedRhs=*/false, /*epilogue=*/true, /*gap=*/1});
+}
+
+struct ConvolutionCase {
+  int64_t batch, channels, filters, groups;
+  Shape size, window, strides, dilations, padBegin, padEnd;
+};
+
+int64_t productOf(const Shape &shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+/// The row-major position in the input that a tap reads for an output, or -1 in the padding.
+int64_t inputPosition(const ConvolutionCase &test, const Shape &outputSize, int64_t output, int64_t tap) {
+  int64_t position = 0, stride = 1;
+  for (size_t axis = test.size.size(); axis-- > 0; output /= outputSize[axis], tap /= test.window[axis]) {
+    int64_t coordinate = output % outputSize[axis] * test.strides[axis] +
+                         tap % test.window[axis] * test.dilations[axis] - test.padBegin[axis];
+    if (coordinate < 0 || coordinate >= test.size[axis])
+      return -1;
+    position += coordinate * std::exchange(stride, stride * test.size[axis]);
+  }
+  return position;
+}
+
+/// Computes one of input, filter and output from the other two.
+void convolve(const ConvolutionCase &test, const Shape &outputSize,
+              std::array<std::vector<double>, 3> &tensors, int result) {
+  int64_t inputCount = productOf(test.size), outputCount = productOf(outputSize),
+          tapCount = productOf(test.window);
+  int64_t depth = test.channels / test.groups;
+  llvm::fill(tensors[result], 0);
+  for (int64_t output = 0; output < outputCount; ++output)
+    for (int64_t tap = 0; tap < tapCount; ++tap) {
+      int64_t input = inputPosition(test, outputSize, output, tap);
+      for (int64_t n = 0; n < test.batch && input >= 0; ++n)
+        for (int64_t k = 0; k < test.filters; ++k)
+          for (int64_t c = 0; c < depth; ++c) {
+            int64_t channel = k / (test.filters / test.groups) * depth + c;
+            std::array at = {&tensors[0][(n * test.channels + channel) * inputCount + input],
+                             &tensors[1][(k * depth + c) * tapCount + tap],
+                             &tensors[2][(n * test.filters + k) * outputCount + output]};
+            *at[result] += *at[(result + 1) % 3] * *at[(result + 2) % 3];
+          }
+    }
+}
+
+void expectConvolution(const ConvolutionCase &test, Convolution::Direction direction, bool epilogue) {
+  SCOPED_TRACE(testing::PrintToString(
+      std::tuple(test.channels, test.filters, test.groups, test.window, int{direction}, epilogue)));
+  Shape outputSize;
+  for (size_t axis = 0; axis < test.size.size(); ++axis) {
+    int64_t span = test.dilations[axis] * (test.window[axis] - 1) + 1;
+    outputSize.push_back(
+        (test.size[axis] + test.padBegin[axis] + test.padEnd[axis] - span) / test.strides[axis] + 1);
+  }
+  std::array<Shape, 3> shapes = {
+      {{test.batch, test.channels}, {test.filters, test.channels / test.groups}, {test.batch, test.filters}}};
+  shapes[0].append(test.size);
+  shapes[1].append(test.window);
+  shapes[2].append(outputSize);
+  TensorMap inputs = {{"bias", biasOf(test.filters)}};
+  std::array<std::vector<double>, 3> tensors;
+  for (int i = 0; i < 3; ++i)
+    tensors[i] = valuesOf(inputs[std::to_string(i)] = randomTensor(shapes[i], i));
+  int result = (direction + 2) % 3;
+  convolve(test, outputSize, tensors, result);
+  if (epilogue)
+    for (auto [i, value] : llvm::enumerate(tensors[2]))
+      value = withEpilogue(value, inputs["bias"].at(i / productOf(outputSize) % test.filters).real);
+
+  auto build = [&](PlanBuilder &builder) {
+    std::array<View, 3> views;
+    for (int i = 0; i < 3; ++i) {
+      Distributed tensor{.extents = {shapes[i].begin(), shapes[i].end()}, .group = first};
+      tensor.order.resize(shapes[i].size());
+      std::iota(tensor.order.begin(), tensor.order.end(), 0);
+      std::rotate(tensor.order.begin() + 1, tensor.order.begin() + 2, tensor.order.end());
+      tensor = i == result ? builder.allocate(tensor) : builder.input(std::to_string(i), tensor);
+      if (i == result)
+        builder.output("result", tensor);
+      views[i] = builder.viewOf(tensor);
+    }
+    using List = decltype(Convolution::strides);
+    builder.add("convolution", first,
+                Convolution{direction, views[0], views[1], views[2], List(llvm::ArrayRef(test.strides)),
+                            List(llvm::ArrayRef(test.dilations)), List(llvm::ArrayRef(test.padBegin)),
+                            List(llvm::ArrayRef(test.padEnd)),
+                            epilogue ? addEpilogue(builder, test.filters) : Epilogue{}});
+  };
+  expectResults(build, inputs, tensors[result]);
+}
+
+TEST(Convolution, RunsInEveryDirection) {
+  const std::vector<ConvolutionCase> cases = {
+      {2, 3, 16, 1, {51, 47}, {11, 11}, {4, 4}, {1, 1}, {2, 2}, {2, 2}},
+      {3, 5, 20, 1, {12, 13}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+      {2, 250, 17, 1, {4, 5}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+      {2, 24, 32, 1, {8, 8}, {1, 1}, {2, 2}, {1, 1}, {0, 0}, {0, 0}},
+      {2, 3, 4, 1, {6, 6}, {3, 3}, {2, 2}, {1, 1}, {0, 0}, {1, 1}},
+      {2, 4, 16, 1, {9, 11}, {2, 3}, {1, 2}, {3, 2}, {4, 0}, {0, 5}},
+      {2, 4, 3, 1, {9, 11}, {2, 3}, {1, 2}, {3, 2}, {4, 0}, {0, 5}},
+      {2, 8, 12, 4, {7, 7}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+      {2, 20, 20, 20, {9, 9}, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
+      {1, 3, 6, 3, {9, 9}, {5, 5}, {1, 1}, {1, 1}, {2, 2}, {2, 2}},
+      {3, 16, 1, 1, {4, 4}, {4, 4}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
+      {2, 6, 18, 1, {17}, {4}, {3}, {1}, {2}, {1}},
+      {2, 2, 16, 1, {5, 6, 7}, {3, 2, 3}, {2, 1, 2}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
+      {0, 4, 16, 1, {5, 5}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+  };
+  for (const ConvolutionCase &test : cases) {
+    expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
+    for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
+      expectConvolution(test, direction, /*epilogue=*/false);
+  }
+}
+
+} // namespace
+} // namespace allot::test
