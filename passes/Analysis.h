@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ir/graph/Graph.h"
+
+// Facts about a graph that several passes need. Each vector is indexed by `Node::id`.
+namespace allot {
+
+/// The nodes that a gradient flows through, from the first output back to a trainable parameter.
+std::vector<bool> findActiveNodes(const Module &module, const Graph &graph);
+
+/// The nodes that are computed from variables, and from no data: a weight, its transpose, its broadcast.
+std::vector<bool> findWeightNodes(const Graph &graph);
+
+/// The node that computed `value`, before any conversions.
+Value beforeConversions(Value value);
+
+/// "FILE: `place`", with the files that the module came from, for an error that is about no one node.
+std::string placeInModel(const Module &module, const llvm::Twine &place);
+
+} // namespace allot

@@ -1,0 +1,71 @@
+#include "passes/Options.h"
+
+#include <array>
+
+namespace allot {
+namespace {
+
+// Each by its enumeration.
+constexpr std::array<llvm::StringLiteral, 5> lossNames = {"cross-entropy", "mse", "l1", "bce", "bce-logits"};
+constexpr std::array<llvm::StringLiteral, 3> optimizerNames = {"sgd", "adam", "adamw"};
+constexpr std::array<llvm::StringLiteral, 4> strategyNames = {"auto", "single", "ddp", "dataparallel"};
+constexpr std::array<llvm::StringLiteral, 4> pinNames = {"device", "data-parallel", "broadcast",
+                                                         "model-parallel"};
+
+template <class Kind>
+std::optional<Kind> findKind(llvm::ArrayRef<llvm::StringLiteral> names, llvm::StringRef text) {
+  const auto *found = llvm::find(names, text);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<Kind>(found - names.begin()));
+}
+
+} // namespace
+
+llvm::Expected<LossOptions> parseLoss(llvm::StringRef text) {
+  if (llvm::StringRef name = text; name.consume_front("output:") && !name.empty())
+    return LossOptions{LossOptions::Output, name.str()};
+  if (auto kind = findKind<LossOptions::Kind>(lossNames, text))
+    return LossOptions{*kind};
+  return userError("--loss " + text, "there is no such loss",
+                   "use cross-entropy, mse, l1, bce, bce-logits or output:NAME");
+}
+
+llvm::Expected<OptimizerOptions::Kind> parseOptimizer(llvm::StringRef text) {
+  if (auto kind = findKind<OptimizerOptions::Kind>(optimizerNames, text))
+    return *kind;
+  return userError("--optimizer " + text, "there is no such optimizer", "use sgd, adam or adamw");
+}
+
+llvm::Expected<Strategy> parseStrategy(llvm::StringRef text) {
+  Strategy random{Strategy::Random};
+  if (llvm::StringRef seed = text; seed.consume_front("random:") && !seed.getAsInteger(10, random.seed))
+    return random;
+  if (auto kind = findKind<Strategy::Kind>(strategyNames, text))
+    return Strategy{*kind};
+  return userError("--strategy " + text, "there is no such strategy",
+                   "use auto, single, ddp, dataparallel or random:SEED");
+}
+
+llvm::Expected<Pin> parsePin(llvm::StringRef text) {
+  auto [glob, placement] = text.rsplit('=');
+  Pin pin{.glob = glob.str()};
+  bool isValid = false;
+  if (placement.consume_front("device:")) {
+    isValid = !placement.getAsInteger(10, pin.device) && pin.device >= 0;
+  } else {
+    pin.kind = findKind<Pin::Kind>(pinNames, placement).value_or(Pin::Device);
+    isValid = pin.kind != Pin::Device;
+  }
+  if (!isValid || glob.empty())
+    return userError("--pin " + text, "this is no pin",
+                     "write GLOB=device:N, GLOB=data-parallel, GLOB=broadcast or GLOB=model-parallel");
+  return pin;
+}
+
+std::string nameOf(const Strategy &strategy) {
+  return strategy.kind == Strategy::Random ? "random:" + std::to_string(strategy.seed)
+                                           : strategyNames[strategy.kind].str();
+}
+
+llvm::StringRef nameOf(Pin::Kind kind) { return pinNames[kind]; }
+
+} // namespace allot

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ir/graph/Graph.h"
+#include "passes/Options.h"
+
+// The passes, each in a file of its name. Pipeline.cpp lists them in order, with what each does.
+namespace allot {
+
+llvm::Error freeze(Module &module, const CompileOptions &options);
+llvm::Error addLoss(Module &module, const CompileOptions &options);
+llvm::Error simplify(Module &module, const CompileOptions &options);
+llvm::Error place(Module &module, const CompileOptions &options);
+llvm::Error formRegions(Module &module, const CompileOptions &options);
+llvm::Error mergeRegions(Module &module, const CompileOptions &options);
+llvm::Error partition(Module &module, const CompileOptions &options);
+llvm::Error differentiate(Module &module, const CompileOptions &options);
+llvm::Error addOptimizer(Module &module, const CompileOptions &options);
+
+/// `differentiate` returns each gradient, in its parameter's home layout, under this prefix and the
+/// parameter's name.
+inline constexpr llvm::StringLiteral gradientPrefix = "gradient:";
+
+/// The graph that the training passes work on.
+llvm::Expected<Graph *> findTrainGraph(Module &module);
+
+} // namespace allot

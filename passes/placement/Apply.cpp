@@ -1,0 +1,100 @@
+#include "passes/placement/Apply.h"
+
+#include "ir/graph/Builder.h"
+#include "ir/graph/Ops.h"
+#include "passes/Analysis.h"
+
+namespace allot {
+namespace {
+
+class Applier {
+public:
+  Applier(Module &module, const Graph &graph, const Placement &placement)
+      : module(module), graph(graph), placement(placement), isWeight(findWeightNodes(graph)),
+        versions(graph.nodes.size()) {}
+
+  llvm::Expected<Graph> run() {
+    for (const auto &node : graph.nodes)
+      if (const Choice *choice = placement.choices[node->id])
+        placeNode(*node, *choice);
+    for (const GraphOutput &output : graph.outputs) {
+      const Choice *choice = placement.choices[output.value->id];
+      b.deriveFrom(*output.value);
+      Layout layout =
+          choice ? outputLayout(choice->result, placement) : Layout::replicated(placement.defaultGroup);
+      result.outputs.push_back({output.name, inLayout(output.value, layout)});
+    }
+    keepBatchKnown();
+    ALLOT_TRY(b.takeError());
+    return std::move(result);
+  }
+
+private:
+  void placeNode(const Node &node, const Choice &choice) {
+    b.deriveFrom(node);
+    llvm::SmallVector<Value, 4> operands;
+    for (auto [position, input] : llvm::enumerate(node.inputs))
+      operands.push_back(inLayout(input, node.is(ops::assign) ? choice.result : choice.operands[position]));
+    Value placed = copyInLayout(node, operands, choice.result);
+    if (node.op->kind == OpKind::Access) {
+      Variable &variable = *module.findVariable(node.symbol());
+      variable.type = placed->type;
+      variable.group = placed->group;
+    }
+  }
+
+  Value copyInLayout(const Node &node, llvm::ArrayRef<Value> operands, const Layout &layout) {
+    b.setGroup(layout.group);
+    Value copy = b.create(*node.op, operands, node.attributes, layout.localize(node.type));
+    return versions[node.id].emplace_back(layout, copy).second;
+  }
+
+  Value inLayout(Value value, const Layout &layout) {
+    for (const auto &[held, version] : versions[value->id])
+      if (held == layout)
+        return version;
+    if (value->op->kind == OpKind::Source)
+      return copyInLayout(*value, {}, layout);
+    const Layout *shared = placement.shared[value->id];
+    const Layout &from = shared && *shared != layout ? *shared : placement.choices[value->id]->result;
+    Attributes marks;
+    if (isWeight[value->id])
+      marks.setInteger("parameters", 1);
+    Value converted = convert(b, inLayout(value, from), from, layout, marks);
+    return versions[value->id].emplace_back(layout, converted).second;
+  }
+
+  /// Unused inputs are dropped, so callers need not supply them; but the runtime learns the batch from one.
+  void keepBatchKnown() {
+    auto hasBatch = [](Value input) { return !input->type.elementCount().isStatic(); };
+    std::vector<Value> inputs = graph.inputs();
+    auto carrier = llvm::find_if(inputs, hasBatch);
+    if (carrier != inputs.end() && llvm::none_of(result.inputs(), hasBatch))
+      inLayout(*carrier, Layout::replicated(placement.defaultGroup));
+  }
+
+  Module &module;
+  const Graph &graph;
+  const Placement &placement;
+  std::vector<bool> isWeight;
+  /// Each layout that a value of `graph` has in `result`.
+  std::vector<llvm::SmallVector<std::pair<Layout, Value>, 1>> versions;
+  Graph result{.name = graph.name};
+  Builder b{result};
+};
+
+} // namespace
+
+Layout outputLayout(const Layout &layout, const Placement &placement) {
+  if (placement.gathersOutputs)
+    return Layout::replicated(placement.defaultGroup);
+  return layout.isPartial() ? Layout::replicated(DeviceGroup::single(layout.group.devices.front())) : layout;
+}
+
+llvm::Error applyPlacement(Module &module, Graph &graph, const Placement &placement) {
+  ALLOT_ASSIGN(Graph placed, Applier(module, graph, placement).run());
+  graph = std::move(placed);
+  return llvm::Error::success();
+}
+
+} // namespace allot
