@@ -1,1 +1,7 @@
+add_subdirectory(kernel)
 add_subdirectory(llvm)
+
+allot_library(allot_codegen
+  AssignBuffers.cpp Assignments.cpp AssignStrides.cpp Compile.cpp Fusion.cpp KernelBuilder.cpp Lower.cpp NodeRoles.cpp
+  Report.cpp Schedule.cpp Scratch.cpp Segments.cpp Simulate.cpp SizeTable.cpp Store.cpp Strided.cpp
+  LINK allot_passes)

@@ -1,5 +1,3 @@
-add_subdirectory(../kernel ../kernel)
-
 set(sources Arithmetic.cpp KernelCompiler.cpp KernelEmitter.cpp Lowering.cpp Memory.cpp ObjectCache.cpp Reducer.cpp
             Schedule.cpp StageProfile.cpp Tile.cpp TileEvaluator.cpp VectorMath.cpp)
 llvm_map_components_to_libnames(llvm_libraries OrcJIT ScalarOpts nativecodegen)

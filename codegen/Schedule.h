@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ir/plan/Plan.h"
+
+namespace allot {
+
+/// A step before scheduling. Each arena buffer is written by one step, and the store by none yet.
+struct PendingStep {
+  /// An arena buffer that holds a variable's next value.
+  struct Assignment {
+    plan::BufferId next, variable;
+  };
+
+  plan::Step step;
+  /// Its place in the graph, which the schedule follows unless it has a reason not to.
+  int position = 0;
+  /// Collectives with equal packs become one step.
+  std::optional<int64_t> pack;
+  llvm::SmallVector<Assignment, 2> assignments;
+};
+
+/// Puts steps in one order for all devices, and joins packed collectives and all-reduces that are ready
+/// together.
+///
+/// A collective starts as soon as it can, and an update follows the last reader of the old value at once,
+/// which frees its gradient. With `overlaps`, an update that waits for a collective stays late, or it would
+/// stall the compute queue.
+std::vector<PendingStep> schedule(std::vector<PendingStep> steps, const plan::MemoryPlan &arena,
+                                  bool overlaps);
+
+} // namespace allot

@@ -1,0 +1,105 @@
+#include "codegen/Segments.h"
+
+#include "ir/graph/Ops.h"
+#include "passes/Analysis.h"
+#include "passes/Options.h"
+#include "passes/Regions.h"
+
+#include <set>
+
+namespace allot {
+namespace {
+
+class SegmentFinder {
+public:
+  SegmentFinder(const Module &module, const Graph &graph)
+      : graph(graph), styles(regionStyles(graph)), parametersAt(graph.nodes.size()) {
+    std::vector<Value> firstWork = findFirstWork(graph);
+    for (const auto &node : graph.nodes) {
+      const Variable *variable = node->is(ops::read) ? module.findVariable(node->symbol()) : nullptr;
+      if (!variable || variable->role != VariableRole::Parameter)
+        continue;
+      Value work = firstWork[node->id] ? firstWork[node->id] : node.get();
+      parametersAt[work->id].push_back(variable);
+      if (work->group.size() > 1)
+        batchKinds.try_emplace(work->region, batchKindOf(*variable));
+    }
+  }
+
+  std::vector<Report::Segment> run() {
+    std::vector<bool> isWeight = findWeightNodes(graph);
+    std::vector<std::pair<size_t, llvm::StringRef>> moduleUses;
+    for (const auto &node : graph.nodes) {
+      for (const Variable *parameter : parametersAt[node->id]) {
+        batchKinds[node->region] = batchKindOf(*parameter);
+        Report::Segment &segment = segments[segmentOf(*node)];
+        segment.parameters.push_back(parameter->name);
+        segment.parameterBytes += parameter->type.sizeBytes(1);
+      }
+      // Where a view or a check runs says nothing to the user.
+      if (isLayerWork(*node, isWeight) && node->op->kind != OpKind::View && !node->op->hasEffect)
+        moduleUses.emplace_back(segmentOf(*node), node->origin->module);
+    }
+    nameModules(moduleUses);
+    return std::move(segments);
+  }
+
+private:
+  static Pin::Kind batchKindOf(const Variable &parameter) {
+    return parameter.group.size() == 1 ? Pin::Broadcast : Pin::DataParallel;
+  }
+
+  size_t segmentOf(const Node &node) {
+    Pin::Kind kind = batchKinds.try_emplace(node.region, Pin::DataParallel).first->second;
+    if (node.group.size() == 1)
+      kind = Pin::Device;
+    else if (styles.lookup(node.region) == ParallelStyle::Model)
+      kind = Pin::ModelParallel;
+    auto [entry, isNew] = indices.try_emplace({node.region, node.group.str(), kind}, segments.size());
+    if (isNew)
+      segments.push_back({.placement = nameOf(kind).str(),
+                          .devices = {node.group.devices.begin(), node.group.devices.end()}});
+    return entry->second;
+  }
+
+  /// Lists each module under its outermost ancestor that lies wholly in the segment.
+  void nameModules(llvm::ArrayRef<std::pair<size_t, llvm::StringRef>> uses) {
+    auto ancestorsOf = [](llvm::StringRef path) {
+      llvm::SmallVector<llvm::StringRef> ancestors;
+      for (size_t dot = path.find('.'); dot != llvm::StringRef::npos; dot = path.find('.', dot + 1))
+        ancestors.push_back(path.take_front(dot));
+      ancestors.push_back(path);
+      return ancestors;
+    };
+    llvm::StringMap<std::set<size_t>> holders;
+    for (auto [segment, path] : uses)
+      for (llvm::StringRef ancestor : ancestorsOf(path))
+        holders[ancestor].insert(segment);
+    std::set<std::pair<size_t, llvm::StringRef>> listed;
+    for (auto [segment, path] : uses) {
+      llvm::SmallVector<llvm::StringRef> ancestors = ancestorsOf(path);
+      llvm::StringRef name =
+          *std::find_if(ancestors.begin(), ancestors.end() - 1,
+                        [&](llvm::StringRef ancestor) { return holders[ancestor].size() == 1; });
+      if (!name.empty() && listed.emplace(segment, name).second)
+        segments[segment].modules.push_back(name.str());
+    }
+  }
+
+  const Graph &graph;
+  llvm::StringMap<ParallelStyle> styles;
+  /// By the first node that works with them.
+  std::vector<llvm::SmallVector<const Variable *, 1>> parametersAt;
+  /// For each region, the kind of its latest parameter, which the nodes without parameters follow.
+  llvm::StringMap<Pin::Kind> batchKinds;
+  std::map<std::tuple<std::string, std::string, Pin::Kind>, size_t> indices;
+  std::vector<Report::Segment> segments;
+};
+
+} // namespace
+
+std::vector<Report::Segment> findSegments(const Module &module, const Graph &graph) {
+  return SegmentFinder(module, graph).run();
+}
+
+} // namespace allot
