@@ -1,7 +1,9 @@
 # The programs go to bin/ and the backends to lib/. The environment's libraries that they load are copied to
 # lib/allot/, so that an installation outlives the checkout and shadows nothing else under its prefix.
 set(installed allot allot-opt allot-cpu)
-set_target_properties(${installed} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/allot")
+# The compiler adds the environment's lib/ itself. CMake would pad a path that it had to change on installing with
+# empty entries, which make the loader search the current folder.
+set_target_properties(${installed} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/allot" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${installed} RUNTIME_DEPENDENCY_SET loaded RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(RUNTIME_DEPENDENCY_SET loaded DESTINATION lib/allot
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt)\\.so")

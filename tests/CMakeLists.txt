@@ -10,7 +10,5 @@ add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(tools)
 
-if(TARGET allot-opt)
-  add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
-                            --param build=${PROJECT_BINARY_DIR})
-endif()
+add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
+                          --param build=${PROJECT_BINARY_DIR})

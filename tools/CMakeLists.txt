@@ -3,16 +3,14 @@ find_package(CLI11 REQUIRED CONFIG)
 allot_library(allot_tools
   Bench.cpp CommandLine.cpp Diagnostics.cpp Explain.cpp Inspect.cpp Opt.cpp Progress.cpp Run.cpp Source.cpp
   Stream.cpp Text.cpp Train.cpp Validation.cpp
-  LINK allot_codegen allot_data allot_frontend allot_passes allot_graph CLI11::CLI11)
+  LINK allot_codegen allot_data allot_frontend allot_passes allot_plan_file CLI11::CLI11)
 set_source_files_properties(CommandLine.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_VERSION="${PROJECT_VERSION}")
 
-if(TARGET allot_codegen AND TARGET allot_frontend AND TARGET allot_passes AND TARGET allot-cpu)
-  add_executable(allot AllotMain.cpp)
-  target_link_libraries(allot PRIVATE allot_tools)
-  add_dependencies(allot allot-cpu)
+add_executable(allot AllotMain.cpp)
+target_link_libraries(allot PRIVATE allot_tools)
+add_dependencies(allot allot-cpu)
 
-  add_executable(allot-opt AllotOptMain.cpp)
-  target_link_libraries(allot-opt PRIVATE allot_tools)
+add_executable(allot-opt AllotOptMain.cpp)
+target_link_libraries(allot-opt PRIVATE allot_tools)
 
-  include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)
-endif()
+include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)

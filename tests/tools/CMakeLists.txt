@@ -1,7 +1,3 @@
-if(NOT TARGET allot)
-  return()
-endif()
-
 allot_test(tools_tests TextTest.cpp LINK allot_tools)
 
 file(GLOB scripts CONFIGURE_DEPENDS test_*.py)
