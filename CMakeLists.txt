@@ -3,6 +3,7 @@ project(Allot VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(ir)
 add_subdirectory(frontend)
