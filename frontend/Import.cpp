@@ -144,7 +144,7 @@ private:
 
   llvm::Error importNext() {
     size_t index = files.size();
-    ChainedFile file{.prefix = models[index].name};
+    ChainedFile file{.path = models[index].path, .prefix = models[index].name};
     for (const Connection &connection : connections) {
       if (connection.target != index)
         continue;

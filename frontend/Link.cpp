@@ -73,7 +73,7 @@ llvm::Expected<Module> link(llvm::ArrayRef<ChainedFile> files, llvm::ArrayRef<Ch
     for (Variable variable : file.imported.module.variables()) {
       variable.name = joinPath(file.prefix, variable.name);
       if (module.findVariable(variable.name))
-        return userError("", "two model files have a variable named '" + variable.name + "'",
+        return userError(file.path, "another model file also has a variable named '" + variable.name + "'",
                          "give each file a name of its own, as in NAME=FILE");
       module.addVariable(std::move(variable));
     }

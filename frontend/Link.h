@@ -12,6 +12,7 @@ struct Port {
 };
 
 struct ChainedFile {
+  std::string path;
   ImportedFile imported;
   /// Goes before the names of its variables and modules; may be empty.
   std::string prefix;

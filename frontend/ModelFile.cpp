@@ -60,11 +60,6 @@ llvm::Expected<TensorType> typeOf(const DeclaredInput &input, const Bindings &bo
 
 } // namespace
 
-void FileRequest::warn(const llvm::Twine &message) const {
-  if (options.warn)
-    options.warn((path + ": " + message).str());
-}
-
 llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request,
                                                       llvm::ArrayRef<DeclaredInput> inputs) {
   Bindings bound;

@@ -18,8 +18,6 @@ struct FileRequest {
   std::vector<std::string> wanted;
   /// Collects the names of the symbolic dimensions that `ImportOptions::dims` may bind.
   std::set<std::string> &symbols;
-
-  void warn(const llvm::Twine &message) const;
 };
 
 struct ImportedFile {

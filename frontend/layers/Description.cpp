@@ -50,7 +50,8 @@ void recordLines(const pb::Message &message, const pb::TextFormat::ParseInfoTree
     int line = outerLine;
     for (int index = 0; index < message.GetReflection()->FieldSize(message, field); ++index) {
       // The elements of a list in brackets share one location.
-      line = std::max(line, tree.GetLocation(field, index).line + 1);
+      if (auto location = tree.GetFieldLocation(field, index); location.ok())
+        line = location->full.start.line + 1;
       const pb::Message &part = message.GetReflection()->GetRepeatedMessage(message, field, index);
       lines[&part] = line;
       if (const pb::TextFormat::ParseInfoTree *nested = tree.GetTreeForNested(field, index))

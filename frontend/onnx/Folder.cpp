@@ -40,7 +40,7 @@ const std::vector<Number> *Folder::elementsOf(Value value) {
 
 Value Folder::simplify(Builder &b, Value value) {
   const std::vector<Number> *elements = elementsOf(value);
-  if (!elements || value->is(ops::constant) || !llvm::all_of(*elements, std::mem_fn(&Number::isStatic)))
+  if (!elements || ops::splatValue(value) || !llvm::all_of(*elements, std::mem_fn(&Number::isStatic)))
     return value;
   size_t width = sizeInBytes(value->type.element);
   std::vector<uint8_t> bytes(elements->size() * width);
@@ -49,7 +49,7 @@ Value Folder::simplify(Builder &b, Value value) {
   llvm::ArrayRef<uint8_t> all = bytes;
   if (!all.empty() && all.drop_front(width) == all.drop_back(width))
     return b.splat(elements->front().scale, value->type.shape);
-  return b.constant(value->type, Blob::copyOf(bytes));
+  return value->is(ops::constant) ? value : b.constant(value->type, Blob::copyOf(bytes));
 }
 
 Folder::Elements Folder::fold(const Node &node) const {

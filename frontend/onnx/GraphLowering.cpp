@@ -72,7 +72,7 @@ const Binding *GraphLowering::find(llvm::StringRef name) {
     if (const Variable *variable = initializers.findVariable(name))
       bindings[name] = {b.read(*variable)};
     else if (const StoredTensor *tensor = initializers.findConstant(name))
-      bindings[name] = {b.constant(tensor->type, tensor->data)};
+      bind(name, {b.constant(tensor->type, tensor->data)});
     else
       return nullptr;
   }

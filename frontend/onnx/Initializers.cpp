@@ -32,7 +32,7 @@ Uses findUses(const onnx::GraphProto &graph, const Initializers &initializers) {
       return !output.empty() && uses.configuration.contains(output);
     });
     const Ints &positions = findOperator(node->op_type())->configuration;
-    for (int position = 0; position < node->input_size(); ++position) {
+    for (int position = node->input_size() - 1; position >= 0; --position) {
       const std::string &input = node->input(position);
       if (llvm::is_contained(positions, position) || (configures && !readsOnlyType(*node, position)))
         uses.configuration.insert(input);

@@ -69,13 +69,13 @@ llvm::Expected<OnnxFile> OnnxFile::load(llvm::StringRef path) {
   file.parsed = std::make_shared<onnx::ModelProto>();
   onnx::ModelProto &model = *file.parsed;
   ALLOT_TRY(path.ends_with_insensitive(".onnxtxt") ? parseText(path, model) : parseBinary(path, model));
-  ALLOT_TRY(file.checkOpset());
   if (model.functions_size() > 0)
     ALLOT_TRY(guarded(path, [&] {
       onnx::checker::check_function_call_cycles(model);
       onnx::inliner::InlineLocalFunctions(model);
     }));
   ALLOT_TRY(file.checkOperators());
+  ALLOT_TRY(file.checkOpset());
   ALLOT_TRY(file.checkNodes());
   return file;
 }

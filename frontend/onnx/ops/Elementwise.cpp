@@ -115,17 +115,20 @@ Value isInfinite(OnnxNode &node, Builder &b, Value x) {
   return b.apply(ScalarOp::Or, {positive, detect("detect_negative", -1)});
 }
 
+/// 0 unless the node is in training mode, in the training graph.
+llvm::Expected<double> activeRatio(const OnnxNode &node) {
+  if (!node.input(2) || !node.training())
+    return 0;
+  ALLOT_ASSIGN(Scalar trainingMode, node.scalar(2));
+  if (trainingMode.toReal() == 0 || !node.input(1))
+    return trainingMode.toReal() == 0 ? 0 : 0.5;
+  ALLOT_ASSIGN(Scalar ratio, node.scalar(1));
+  return ratio.toReal();
+}
+
 llvm::Expected<Value> lowerDropout(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
-  double ratio = 0;
-  if (node.input(2)) {
-    ALLOT_ASSIGN(Scalar active, node.scalar(2));
-    Scalar given = Scalar::fromReal(ElementType::F32, 0.5);
-    if (node.input(1)) {
-      ALLOT_ASSIGN(given, node.scalar(1));
-    }
-    ratio = active.toReal() != 0 && node.training() ? given.toReal() : 0;
-  }
+  ALLOT_ASSIGN(double ratio, activeRatio(node));
   int64_t stream = node.newRandomStream();
   auto drop = [&](Value value) { return ratio == 0 ? value : b.dropout(value, ratio, stream); };
   if (node.hasOutput(1))
