@@ -44,7 +44,7 @@ void printVerdict(const Report &report, llvm::raw_ostream &out) {
 void printSegments(const Report &report, llvm::raw_ostream &out) {
   Table table({"modules", "placement", "devices", ">parameters"});
   for (const Report::Segment &segment : report.segments) {
-    std::vector<std::string> lines = wrapList(segment.modules, moduleColumnWidth);
+    std::vector<std::string> lines = wrapList(abbreviateModules(segment.modules), moduleColumnWidth);
     table.add({lines.front().empty() ? "(top level)" : lines.front(), segment.placement,
                formatDevices(segment.devices), formatBytes(segment.parameterBytes)});
     for (const std::string &line : llvm::drop_begin(lines))

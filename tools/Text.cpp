@@ -59,6 +59,23 @@ std::string formatDevices(llvm::ArrayRef<int> devices) {
   return text;
 }
 
+std::vector<std::string> abbreviateModules(llvm::ArrayRef<std::string> modules) {
+  std::vector<std::string> names;
+  while (!modules.empty()) {
+    names.push_back(modules.front());
+    auto [parent, last] = llvm::StringRef(modules.front()).rsplit('.');
+    size_t length = 1;
+    if (uint32_t first = 0; !last.getAsInteger(10, first)) {
+      while (length < modules.size() && modules[length] == (parent + "." + llvm::Twine(first + length)).str())
+        ++length;
+      if (length > 1)
+        names.back() += ".." + std::to_string(first + length - 1);
+    }
+    modules = modules.drop_front(length);
+  }
+  return names;
+}
+
 std::vector<std::string> wrapList(llvm::ArrayRef<std::string> items, size_t width) {
   std::vector<std::string> lines(1);
   for (const std::string &item : items) {

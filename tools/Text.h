@@ -32,6 +32,9 @@ std::string formatCount(int64_t count, llvm::StringRef noun);
 /// Such as "0-3,6".
 std::string formatDevices(llvm::ArrayRef<int> devices);
 
+/// Writes modules that are numbered in a row as one name, such as "features.0..12".
+std::vector<std::string> abbreviateModules(llvm::ArrayRef<std::string> modules);
+
 /// Joins with commas, in lines that fit `width` where they can. There is always a first line.
 std::vector<std::string> wrapList(llvm::ArrayRef<std::string> items, size_t width);
 

@@ -8,6 +8,9 @@
 namespace allot {
 namespace {
 
+/// PyTorch's BatchNorm counts its batches, and exporters drop the count.
+bool isBatchCounter(llvm::StringRef name) { return name.ends_with("num_batches_tracked"); }
+
 struct Matching {
   /// The file's name for each weight that it holds.
   std::map<std::string, std::string> keys;
@@ -21,7 +24,7 @@ Matching matchKeys(const TensorFile &file, const std::map<std::string, plan::Var
     llvm::StringRef name = key;
     name.consume_front(prefix);
     bool matched = weights.contains(name.str()) && matching.keys.emplace(name, key).second;
-    if (!matched && !name.ends_with("num_batches_tracked"))
+    if (!matched && !isBatchCounter(name))
       matching.unknownKeys.push_back(key);
   }
   return matching;
@@ -43,7 +46,7 @@ llvm::Error loadWeights(plan::Plan &plan, llvm::StringRef path) {
 
   std::vector<std::string> missing, problems;
   for (const auto &[name, variable] : weights)
-    if (variable->role != VariableRole::Buffer && !matching.keys.contains(name))
+    if (variable->role != VariableRole::Buffer && !isBatchCounter(name) && !matching.keys.contains(name))
       missing.push_back(name);
   if (!matching.unknownKeys.empty())
     problems.push_back("the model has no " + formatNames(matching.unknownKeys));

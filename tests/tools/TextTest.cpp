@@ -31,6 +31,11 @@ TEST(Text, CountsAndDevices) {
   EXPECT_EQ(formatDevices({0, 1, 2, 3, 6, 5}), "0-3,6,5");
 }
 
+TEST(Text, OnlyNeighbouringSiblingsAreAbbreviated) {
+  EXPECT_THAT(abbreviateModules({"f.9", "f.10", "f.11", "f.13", "g.14", "g.15.conv", "fc1", "fc2"}),
+              testing::ElementsAre("f.9..11", "f.13", "g.14", "g.15.conv", "fc1", "fc2"));
+}
+
 TEST(Text, ListsWrapBetweenItems) {
   EXPECT_THAT(wrapList({"one", "two", "three", "a very long name"}, 10),
               testing::ElementsAre("one, two,", "three,", "a very long name"));

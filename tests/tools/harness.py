@@ -99,7 +99,9 @@ class CommandTest(unittest.TestCase):
             done = self.attempt(command)
             self.assertEqual(done.returncode, status, done.stderr)
             self.assertEqual(done.stdout, "")
-            self.assertRegex(done.stderr, r"\A((warning:|epoch|  fix:) .*\n)*error: .+\n  fix: .+\n\Z")
+            self.assertRegex(
+                done.stderr, r"\A((warning:|epoch|  fix:) .*\n)*error: .+\n(    .+\n)*  fix: .+\n\Z"
+            )
             for phrase in phrases:
                 self.assertIn(phrase, done.stderr)
             self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)

@@ -12,7 +12,7 @@ class Demo(CommandTest):
         command = [EXAMPLES / "digits.sh", BUILD / "bin/allot", self.folder]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)
         self.assertEqual(done.returncode, 0, done.stderr)
-        self.assertRegex(done.stdout, r"features.* (data-parallel|broadcast) +0-1 ")
+        self.assertRegex(done.stdout, r"features.* data-parallel +0-1 ")
         self.assertRegex(done.stderr, r"epoch +1/")
         self.assertTrue(
             any(json.loads(self.succeed("allot explain digits.allot --json").stdout)["collectives"].values())

@@ -1,10 +1,11 @@
 import math
 import os
 import pty
+import subprocess
 from statistics import fmean
 
 from formats import Tensor, node, onnx, port
-from harness import LABELS, NODES, ROWS, WEIGHTS, CommandTest, X, cross_entropy, forward, model, noise
+from harness import BUILD, LABELS, NODES, ROWS, WEIGHTS, CommandTest, X, cross_entropy, forward, model, noise
 
 TRAIN = "allot train m.onnx --data d.st --loss cross-entropy --log log -o w.st"
 
@@ -90,13 +91,20 @@ class Training(CommandTest):
         )
 
     def test_a_terminal_gets_one_changing_line(self):
+        self.save("d.st", x=noise(50000, 4), target=Tensor([50000], [0] * 50000, "I64"))
         screen, terminal = pty.openpty()
-        self.save("d.st", x=noise(20000, 4), target=Tensor([20000], [0] * 20000, "I64"))
-        self.succeed(f"{TRAIN} --batch 1 --epochs 2", stderr=terminal, env={**os.environ, "TERM": "xterm"})
-        shown = os.read(screen, 1 << 16).decode()
-        os.close(screen)
-        os.close(terminal)
-        self.assertRegex(shown, r"\repoch \d/2  step \d+/40000  loss [^\n]*\x1b\[K\r\x1b\[Kepoch \d/2  loss")
+        self.addCleanup(os.close, screen)
+        command = [BUILD / "bin/allot", *TRAIN.split()[1:], "--batch", "1", "--epochs", "999"]
+        with subprocess.Popen(
+            command, cwd=self.folder, stderr=terminal, env={**os.environ, "TERM": "xterm"}
+        ) as process:
+            os.close(terminal)
+            shown = b""
+            while b"\n" not in shown:
+                shown += os.read(screen, 4096)
+            process.kill()
+        live_line = rb"\repoch +1/999  step \d+/49950000  loss [^\r\n]*\x1b\[K"
+        self.assertRegex(shown, rb"\A(%b)+\r\x1b\[Kepoch +1/999  loss " % live_line)
 
     def test_a_loss_that_is_not_finite_stops_training_at_its_step(self):
         self.write("w.st", b"earlier weights")

@@ -26,6 +26,7 @@ TEST_F(Weights, DropsOnlyALeadingModulePrefix) {
   declare("fc.weight");
   declare("sub.module.bias", VariableRole::Statistic);
   declare("table", VariableRole::Buffer);
+  declare("other.num_batches_tracked", VariableRole::Statistic);
   declare("fc.weight.momentum", VariableRole::OptimizerState);
   llvm::cantFail(load({{"module.fc.weight", floats({1}, {1})},
                        {"module.sub.module.bias", tensor<double>(ElementType::F64, {1}, {2})},
