@@ -8,6 +8,7 @@ add_subdirectory(frontend)
 add_subdirectory(passes)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
+add_subdirectory(endtoend)
 add_subdirectory(tools)
 
 add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests

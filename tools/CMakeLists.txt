@@ -1,3 +1,5 @@
+add_subdirectory(selftest)
+
 find_package(CLI11 REQUIRED CONFIG)
 
 allot_library(allot_tools

@@ -1,0 +1,1 @@
+allot_test(endtoend_tests GraphInterpreter.cpp OpTableTest.cpp PropertyTest.cpp LINK allot_selftest allot_kernel_simplify)

@@ -1,0 +1,288 @@
+#include "tests/endtoend/GraphInterpreter.h"
+
+#include "codegen/kernel/ScalarEvaluation.h"
+#include "ir/graph/Builder.h"
+#include "ir/graph/Ops.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+
+namespace allot::test {
+namespace {
+
+using Point = llvm::ArrayRef<int64_t>;
+
+void forEachPoint(Point shape, llvm::function_ref<void(const Ints &)> visit) {
+  if (llvm::is_contained(shape, 0))
+    return;
+  Ints point(shape.size());
+  for (size_t axis = 1; axis > 0;) {
+    visit(point);
+    for (axis = shape.size(); axis > 0 && ++point[axis - 1] == shape[axis - 1]; --axis)
+      point[axis - 1] = 0;
+  }
+}
+
+Ints pick(Point all, Point axes) {
+  Ints picked;
+  for (int64_t axis : axes)
+    picked.push_back(all[axis]);
+  return picked;
+}
+
+Ints without(Point all, Point axes) { return pick(all, axesOf(static_cast<int>(all.size()), axes)); }
+
+Ints with(Point point, int64_t axis, int64_t position) {
+  Ints moved(point);
+  moved[axis] = position;
+  return moved;
+}
+
+struct Tensor {
+  Ints shape;
+  std::vector<double> data;
+
+  int64_t offsetOf(Point point) const {
+    int64_t offset = 0;
+    for (auto [position, extent] : llvm::zip_equal(point, shape))
+      offset = offset * extent + position;
+    return offset;
+  }
+  bool holds(Point point) const {
+    return llvm::all_of(llvm::zip_equal(point, shape), [](auto pair) {
+      return std::get<0>(pair) >= 0 && std::get<0>(pair) < std::get<1>(pair);
+    });
+  }
+  double &operator[](Point point) { return data.at(offsetOf(point)); }
+  double operator[](Point point) const { return data.at(offsetOf(point)); }
+};
+
+uint64_t splitMix(uint64_t state, uint64_t counter) {
+  uint64_t x = state + (counter + 1) * 0x9E3779B97F4A7C15;
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
+
+class NodeEvaluator {
+public:
+  NodeEvaluator(const Node &node, const std::vector<Tensor> &values, int64_t batch)
+      : node(node), values(values), batch(batch) {
+    for (const Dim &dim : node.type.shape)
+      out.shape.push_back(dim.size.at(batch));
+    out.data.resize(node.type.elementCount().at(batch));
+  }
+
+  Tensor run(const Numbers &given) {
+    if (node.is(ops::input) || node.is(ops::read)) {
+      if (!isControlInput(node.symbol()))
+        out.data = given.at(node.symbol().str());
+    } else if (node.is(ops::reshape) || node.is(ops::stopGradient)) {
+      out.data = in(0).data;
+    } else if (node.is(ops::conv) || node.is(ops::convData)) {
+      convolve();
+    } else if (node.is(ops::pad)) {
+      forEachPoint(in(0).shape, [&](const Ints &at) { out[spaced(at)] = in(0)[at]; });
+    } else if (!node.op->hasEffect) {
+      forEachPoint(out.shape, [&](const Ints &at) { out[at] = element(at); });
+    }
+    return std::move(out);
+  }
+
+private:
+  const Tensor &in(int operand) const { return values[node.inputs[operand]->id]; }
+  int64_t integer(llvm::StringRef name) const { return node.attributes.extent(name).at(batch); }
+  Point ints(llvm::StringRef name) const { return node.attributes.ints(name); }
+  Ints spaced(Point at) const {
+    return with(at, integer("axis"), integer("start") + at[integer("axis")] * integer("step"));
+  }
+
+  /// The input position that `tap` of the window at `at` covers.
+  Ints underWindow(Point at, Point tap) const {
+    Ints source(at);
+    for (size_t i = 0; i < tap.size(); ++i)
+      source[i + 2] = at[i + 2] * ints("strides")[i] + tap[i] * ints("dilations")[i] - ints("pad_begin")[i];
+    return source;
+  }
+
+  void convolve() {
+    bool isForward = node.is(ops::conv);
+    const Tensor &input = isForward ? in(0) : out, &output = isForward ? out : in(0), &filter = in(1);
+    int64_t outputsPerGroup = filter.shape[0] / (input.shape[1] / filter.shape[1]);
+    forEachPoint(output.shape, [&](const Ints &at) {
+      forEachPoint(with(filter.shape, 0, 1), [&](const Ints &tap) {
+        Ints source = with(underWindow(at, Point(tap).drop_front(2)), 1,
+                           at[1] / outputsPerGroup * filter.shape[1] + tap[1]);
+        if (input.holds(source))
+          out[isForward ? at : source] += in(0)[isForward ? source : at] * filter[with(tap, 0, at[1])];
+      });
+    });
+  }
+
+  /// The elements of the first operand along `axes`, at `kept` on the others.
+  std::vector<double> row(Point kept, Point axes) const {
+    std::vector<double> elements;
+    forEachPoint(pick(in(0).shape, axes), [&](const Ints &inner) {
+      Ints source(kept);
+      for (auto [axis, position] : llvm::zip(axes, inner))
+        source.insert(source.begin() + axis, position);
+      elements.push_back(in(0)[source]);
+    });
+    return elements;
+  }
+
+  static double sumOf(const std::vector<double> &terms, llvm::function_ref<double(double)> map) {
+    double sum = 0;
+    for (double term : terms)
+      sum += map(term);
+    return sum;
+  }
+
+  double reduce(Point at) const {
+    std::vector<double> terms = row(at, ints("axes"));
+    llvm::StringRef kind = node.attributes.text("kind");
+    if (kind == "sum")
+      return sumOf(terms, std::identity());
+    if (kind == "product")
+      return std::accumulate(terms.begin(), terms.end(), 1.0, std::multiplies<>());
+    auto extreme = kind.ends_with("max") ? llvm::max_element(terms) : llvm::min_element(terms);
+    return kind.starts_with("arg") ? static_cast<double>(extreme - terms.begin()) : *extreme;
+  }
+
+  double moment(Point at) const {
+    std::vector<double> terms = row(at, ints("axes"));
+    auto count = static_cast<double>(terms.size());
+    double mean = sumOf(terms, std::identity()) / count;
+    return integer("order") == 1 ? mean
+                                 : sumOf(terms, [&](double x) { return (x - mean) * (x - mean); }) / count;
+  }
+
+  double softmax(Point at) const {
+    double share = std::exp(in(0)[at]) / sumOf(row(without(at, integer("axis")), integer("axis")),
+                                               [](double x) { return std::exp(x); });
+    return node.attributes.has("log") ? std::log(share) : share;
+  }
+
+  double dropout(Point at) const {
+    uint64_t bits = splitMix(splitMix(splitMix(0, integer("stream")), 0), out.offsetOf(at));
+    double ratio = node.attributes.real("ratio");
+    return static_cast<double>(bits >> 40) * 0x1p-24 < ratio ? 0 : in(0)[at] / (1 - ratio);
+  }
+
+  double matmul(Point at) const {
+    int64_t last = std::ssize(at) - 1;
+    double sum = 0;
+    for (int64_t k = 0; k < in(0).shape.back(); ++k)
+      sum += in(0)[with(at, last, k)] * in(1)[with(at, last - 1, k)];
+    return sum;
+  }
+
+  double maxPool(Point at) const {
+    double best = -HUGE_VAL;
+    forEachPoint(ints("size"), [&](const Ints &tap) {
+      if (Ints source = underWindow(at, tap); in(0).holds(source))
+        best = std::max(best, in(0)[source]);
+    });
+    return best;
+  }
+
+  double resample(Point at) const {
+    double sum = 0;
+    forEachPoint(ints("taps"), [&](const Ints &tap) {
+      Ints source(at);
+      double weight = 1;
+      int64_t start = 0;
+      for (auto [axis, taps, which] : llvm::zip(ints("axes"), ints("taps"), tap)) {
+        int64_t entry = start + at[axis] * taps + which;
+        source[axis] = node.attributes.literal("indices").at(entry).integer;
+        weight *= node.attributes.literal("weights").at(entry).real;
+        start += out.shape[axis] * taps;
+      }
+      sum += in(0).holds(source) ? weight * in(0)[source] : 0;
+    });
+    return sum;
+  }
+
+  double gather(Point at) const {
+    Ints source(at.take_front(integer("axis")));
+    source.push_back(static_cast<int64_t>(in(1)[at]));
+    llvm::append_range(source, at.take_back(in(0).shape.size() - source.size()));
+    return in(0).holds(source) ? in(0)[source] : 0;
+  }
+
+  double concat(Ints at) const {
+    int64_t axis = integer("axis");
+    int part = 0;
+    for (; at[axis] >= in(part).shape[axis]; ++part)
+      at[axis] -= in(part).shape[axis];
+    return in(part)[at];
+  }
+
+  double transpose(Point at) const {
+    Ints source(at.size());
+    for (auto [position, axis] : llvm::zip(at, ints("perm")))
+      source[axis] = position;
+    return in(0)[source];
+  }
+
+  double scalarOp(Point at) const {
+    auto widened = [](ElementType type) { return isFloat(type) ? ElementType::F64 : type; };
+    llvm::SmallVector<Scalar> arguments;
+    for (Value input : node.inputs)
+      arguments.push_back(Scalar::fromReal(widened(input->type.element), values[input->id][at]));
+    for (int op = 0; op < scalarOpCount; ++op)
+      if (node.is(ops::elementwise(static_cast<ScalarOp>(op))))
+        return plan::evaluateScalarOp(static_cast<ScalarOp>(op), widened(node.type.element), arguments)
+            .toReal();
+    ADD_FAILURE() << "the reference lacks " << node.op->name.str();
+    return NAN;
+  }
+
+  double element(const Ints &at) const {
+    if (node.is(ops::constant))
+      return node.attributes.literal("value").at(ops::splatValue(&node) ? 0 : out.offsetOf(at)).toReal();
+    if (node.is(ops::size) || node.is(ops::iota))
+      return static_cast<double>(node.is(ops::size) ? integer("of") : at[integer("axis")]);
+    if (node.is(ops::relu))
+      return std::max(in(0)[at], 0.0);
+    if (node.is(ops::broadcast))
+      return in(0)[pick(at, ints("axes"))];
+    if (node.is(ops::slice))
+      return in(0)[spaced(at)];
+    if (node.is(ops::concat))
+      return concat(at);
+    if (node.is(ops::normalize)) {
+      Ints kept = without(at, ints("axes"));
+      return (in(0)[at] - in(1)[kept]) / std::sqrt(in(2)[kept] + node.attributes.real("epsilon"));
+    }
+    static const std::map<const OpDef *, double (NodeEvaluator::*)(Point) const> rules = {
+        {&ops::transpose, &NodeEvaluator::transpose}, {&ops::reduce, &NodeEvaluator::reduce},
+        {&ops::gather, &NodeEvaluator::gather},       {&ops::matmul, &NodeEvaluator::matmul},
+        {&ops::maxPool, &NodeEvaluator::maxPool},     {&ops::resample, &NodeEvaluator::resample},
+        {&ops::moment, &NodeEvaluator::moment},       {&ops::softmax, &NodeEvaluator::softmax},
+        {&ops::dropout, &NodeEvaluator::dropout}};
+    auto rule = rules.find(node.op);
+    return rule == rules.end() ? scalarOp(at) : (this->*rule->second)(at);
+  }
+
+  const Node &node;
+  const std::vector<Tensor> &values;
+  int64_t batch;
+  Tensor out;
+};
+
+} // namespace
+
+Numbers interpret(const Graph &graph, const Numbers &inputsAndVariables, int64_t batch) {
+  std::vector<Tensor> values;
+  for (const auto &node : graph.nodes)
+    values.push_back(NodeEvaluator(*node, values, batch).run(inputsAndVariables));
+  Numbers outputs;
+  for (const GraphOutput &output : graph.outputs)
+    outputs[output.name] = values[output.value->id].data;
+  return outputs;
+}
+
+} // namespace allot::test
