@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 
 // The values are small whole numbers, so every route must equal the plain loops exactly.
 namespace allot::test {
@@ -163,8 +164,9 @@ void convolve(const ConvolutionCase &test, const Shape &outputSize,
 }
 
 void expectConvolution(const ConvolutionCase &test, Convolution::Direction direction, bool epilogue) {
-  SCOPED_TRACE(testing::PrintToString(
-      std::tuple(test.channels, test.filters, test.groups, test.window, int{direction}, epilogue)));
+  SCOPED_TRACE(testing::PrintToString(std::tuple(test.batch, test.channels, test.filters, test.groups,
+                                                 test.size, test.window, test.strides, test.dilations,
+                                                 test.padBegin, test.padEnd, int{direction})));
   Shape outputSize;
   for (size_t axis = 0; axis < test.size.size(); ++axis) {
     int64_t span = test.dilations[axis] * (test.window[axis] - 1) + 1;
@@ -229,6 +231,27 @@ TEST(Convolution, RunsInEveryDirection) {
     expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
     for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
       expectConvolution(test, direction, /*epilogue=*/false);
+  }
+}
+
+TEST(Convolution, RunsOnRandomGeometries) {
+  std::mt19937 random(1);
+  auto upTo = [&](int64_t highest) { return 1 + static_cast<int64_t>(random() % highest); };
+  for (int round = 0; round < 40; ++round) {
+    int64_t groups = upTo(2) == 1 ? 1 : upTo(9), widest = upTo(3) == 1 ? 1 : 24 / groups;
+    ConvolutionCase test{upTo(3), groups * upTo(widest), groups * upTo(widest), groups};
+    for (int64_t axes = upTo(3); axes > 0; --axes) {
+      test.window.push_back(upTo(4));
+      test.strides.push_back(upTo(3));
+      test.dilations.push_back(upTo(2));
+      test.padBegin.push_back(upTo(4) - 1);
+      test.padEnd.push_back(upTo(4) - 1);
+      int64_t span = test.dilations.back() * (test.window.back() - 1) + 1;
+      test.size.push_back(std::max<int64_t>(span - test.padBegin.back() - test.padEnd.back(), 1) + upTo(6) -
+                          1);
+    }
+    for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
+      expectConvolution(test, direction, /*epilogue=*/direction == Convolution::Forward);
   }
 }
 

@@ -1,0 +1,17 @@
+# Copies PROGRAM, which opens a session, into a new prefix under SCRATCH, where it must find PLUGIN or say why not.
+function(expect_output pattern)
+  execute_process(COMMAND ${SCRATCH}/bin/program OUTPUT_VARIABLE output ERROR_VARIABLE output)
+  if(NOT output MATCHES "${pattern}")
+    message(FATAL_ERROR "expected '${pattern}' in:\n${output}")
+  endif()
+endfunction()
+
+file(REMOVE_RECURSE ${SCRATCH})
+file(MAKE_DIRECTORY ${SCRATCH}/bin ${SCRATCH}/lib)
+file(COPY_FILE ${PROGRAM} ${SCRATCH}/bin/program)
+expect_output("backend 'cpu': cannot find liballot-cpu.so in ")
+file(WRITE ${SCRATCH}/lib/liballot-cpu.so "not a library")
+expect_output("liballot-cpu.so: cannot load the backend: ")
+file(CREATE_LINK ${PLUGIN} ${SCRATCH}/lib/liballot-cpu.so SYMBOLIC)
+expect_output("PASSED  . 1 test")
+file(REMOVE_RECURSE ${SCRATCH})
