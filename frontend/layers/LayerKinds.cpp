@@ -236,7 +236,7 @@ Value LayerLowering::lower(const Layer &layer) {
   bool joins = layer.has_add() || layer.has_multiply() || layer.has_concat();
   if (joins != (inputs.size() > 1))
     return b.fail(joins ? "takes two inputs or more" : "takes one input",
-                  joins ? "list them, as in from: [\"a\", \"b\"]"
+                  joins ? R"(list them, as in from: ["a", "b"])"
                         : "join them first with add, multiply or concat");
   auto ints = [](const Field &field) { return Ints(field.begin(), field.end()); };
   switch (layer.kind_case()) {

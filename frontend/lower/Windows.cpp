@@ -133,8 +133,9 @@ Value averagePool(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMo
     return x;
   const Window &window = sliding.window;
   std::vector<AxisMap> maps;
-  for (auto [axis, size] : llvm::enumerate(spatialSizes(b, x))) {
-    auto average = [&, axis, size](int64_t place, TapList &taps) {
+  Ints sizes = spatialSizes(b, x);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    auto average = [&, axis, size = sizes[axis]](int64_t place, TapList &taps) {
       int64_t counted = 0;
       for (int64_t tap = 0; tap < sliding.size[axis]; ++tap) {
         int64_t index = place * window.strides[axis] + tap * window.dilations[axis] - window.padBegin[axis];

@@ -16,8 +16,8 @@ llvm::Error OnnxNode::fail(const llvm::Twine &problem, const llvm::Twine &remedy
   return b.takeError();
 }
 
-llvm::Error OnnxNode::failInput(size_t input, const llvm::Twine &problem, const llvm::Twine &remedy) const {
-  return fail("input '" + proto.input(static_cast<int>(input)) + "' " + problem, remedy);
+llvm::Error OnnxNode::failInput(size_t index, const llvm::Twine &problem, const llvm::Twine &remedy) const {
+  return fail("input '" + proto.input(static_cast<int>(index)) + "' " + problem, remedy);
 }
 
 llvm::Expected<std::vector<Value>> OnnxNode::inputs() const {

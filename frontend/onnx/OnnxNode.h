@@ -66,23 +66,23 @@ public:
   const std::vector<Number> *known(Value value) const;
   /// The one value of a tensor whose elements are known and equal.
   std::optional<double> knownScalar(Value value) const;
-  llvm::Expected<std::vector<Number>> numbers(size_t input) const;
+  llvm::Expected<std::vector<Number>> numbers(size_t index) const;
   /// From the input, or else from the attribute that older opsets have in its place.
-  llvm::Expected<std::vector<Extent>> extents(size_t input, llvm::StringRef attribute = {}) const;
+  llvm::Expected<std::vector<Extent>> extents(size_t index, llvm::StringRef name = {}) const;
   /// As `extents`, but free of the batch.
-  llvm::Expected<Ints> integers(size_t input, llvm::StringRef attribute = {}) const;
+  llvm::Expected<Ints> integers(size_t index, llvm::StringRef name = {}) const;
   /// An input with exactly one element, free of the batch.
-  llvm::Expected<Scalar> scalar(size_t input) const;
+  llvm::Expected<Scalar> scalar(size_t index) const;
 
   int64_t newRandomStream();
   /// Makes `value` the new value of the statistic that is the given input.
-  void updateStatistic(size_t input, Value value);
+  void updateStatistic(size_t index, Value value);
   /// Lowers the subgraph in an attribute in place, and gives its outputs.
   llvm::Expected<std::vector<Binding>> inlineSubgraph(llvm::StringRef name);
 
 private:
   const onnx::AttributeProto *attribute(llvm::StringRef name) const;
-  llvm::Error failInput(size_t input, const llvm::Twine &problem, const llvm::Twine &remedy) const;
+  llvm::Error failInput(size_t index, const llvm::Twine &problem, const llvm::Twine &remedy) const;
 
   GraphLowering &graph;
   const onnx::NodeProto &proto;
