@@ -140,11 +140,12 @@ Status DeviceRunner::readVariable(const plan::Variable &variable, const Addresse
   HostLink link(*device, index, CopyDirection::ToHost);
   link.add(0, variable.home, addresses);
   ALLOT_CHECK(reserve(variableStaging, link.stagingBytes()));
-  ALLOT_CHECK(link.startDownload({value}, variableStaging.address()));
+  llvm::ArrayRef<uint8_t *> tensors(&value, 1);
+  ALLOT_CHECK(link.startDownload(tensors, variableStaging.address()));
   if (isHost())
     return {};
   ALLOT_CHECK(drain());
-  link.finishDownload({value}, variableStaging.address());
+  link.finishDownload(tensors, variableStaging.address());
   return {};
 }
 

@@ -14,7 +14,7 @@ bool spinUntil(llvm::function_ref<bool()> ready) {
   for (int spin = 0; spin < spinCount; ++spin) {
     if (ready())
       return true;
-#if defined(__x86_64__)
+#ifdef __x86_64__
     __builtin_ia32_pause();
 #endif
   }
