@@ -96,7 +96,9 @@ def digest(file: Path) -> str:
 
 def cache_entry(unit: Unit) -> Path:
     packages = sorted(path.name for path in (ENVIRONMENT / "conda-meta").iterdir())
-    contents = [f"{file} {digest(file)}" for file in sorted({*unit.files, ROOT / ".clang-tidy"})]
+    folders = {folder for file in unit.files for folder in file.parents if folder.is_relative_to(ROOT)}
+    configurations = filter(Path.exists, (folder / ".clang-tidy" for folder in folders))
+    contents = [f"{file} {digest(file)}" for file in sorted({*unit.files, *configurations})]
     key = "\n".join([*packages, *unit.command, *contents, digest(Path(__file__))])
     portable = key.replace(str(ENVIRONMENT), "$ENVIRONMENT").replace(str(ROOT), "$ROOT")
     return CACHE / hashlib.sha256(portable.encode()).hexdigest()
