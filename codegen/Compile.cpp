@@ -176,7 +176,7 @@ private:
     ALLOT_TRY(runPasses(placed, {"form-regions"}, with));
     if (with.mergeRegions)
       ALLOT_TRY(runPasses(placed, {"merge-regions"}, with));
-    candidate.report.segments = findSegments(placed, placed.graphs.front());
+    candidate.report.segments = findSegments(placed, placed.graphs.front(), with.batch);
     ALLOT_TRY(runPasses(placed, {"partition"}, with));
     if (with.loss) {
       ALLOT_TRY(runPasses(placed, {"differentiate", "add-optimizer"}, with));

@@ -8,7 +8,9 @@ namespace allot {
 namespace {
 
 /// Bounds that keep a kernel within the registers and the prefetchers, and quick to compile.
-constexpr size_t maxInstructions = 320, maxMembers = 16;
+constexpr size_t maxInstructions = 320, maxMembers = 28;
+/// Up to this many elements, a launch costs more than the work, so unrelated kernels of one shape share it.
+constexpr int64_t maxTinySpace = 4096;
 /// A kernel passes over a row again after reducing it only if the row stays in cache.
 constexpr int64_t maxRevisitedRow = 1 << 16;
 
@@ -184,7 +186,7 @@ private:
     return true;
   }
 
-  /// Producers, latest first, and then siblings.
+  /// Producers, latest first; then siblings; then a tiny kernel that nothing waits for.
   int findKernelFor(const Candidate &candidate) {
     if (candidate.node().op->kind == OpKind::Scatter)
       return -1;
@@ -196,8 +198,20 @@ private:
     for (const Candidate::Load &load : candidate.loads)
       if (lastReader[load.base->id] >= 0 && isLarge(load, candidate))
         options.push_back(lastReader[load.base->id]);
+    if (std::optional<std::string> key = tinyKeyOf(candidate))
+      if (auto tiny = lastTiny.find(*key); tiny != lastTiny.end() && !states[tiny->second].isRead)
+        options.push_back(tiny->second);
     const int *joined = llvm::find_if(options, [&](int index) { return tryToJoin(candidate, index); });
     return joined == options.end() ? -1 : *joined;
+  }
+
+  /// The same for tiny elementwise candidates that could share a kernel.
+  static std::optional<std::string> tinyKeyOf(const Candidate &candidate) {
+    Extent size = elementCount(candidate.alone.space);
+    OpKind kind = candidate.node().op->kind;
+    if (!size.isStatic() || size.scale > maxTinySpace || (kind != OpKind::Map && kind != OpKind::Access))
+      return std::nullopt;
+    return shapeText(candidate.alone.space) + candidate.node().group.str();
   }
 
   /// Whether a load is worth sharing: one of a broadcast operand is not.
@@ -212,6 +226,8 @@ private:
       index = static_cast<int>(kernels.size());
       kernels.push_back(candidate.alone);
       states.emplace_back();
+      if (std::optional<std::string> key = tinyKeyOf(candidate))
+        lastTiny[*key] = index;
     }
     kernelOf[node.id] = index;
     memberOf[node.id] = kernels[index].members.size() - 1;
@@ -231,6 +247,7 @@ private:
   SizeTable &sizes;
   std::vector<FusedKernel> kernels;
   std::vector<State> states;
+  llvm::StringMap<int> lastTiny;
   // By node.
   std::vector<int> kernelOf;
   std::vector<size_t> memberOf;

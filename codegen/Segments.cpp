@@ -5,6 +5,8 @@
 #include "passes/Options.h"
 #include "passes/Regions.h"
 
+#include <llvm/ADT/MapVector.h>
+
 #include <set>
 
 namespace allot {
@@ -26,9 +28,10 @@ public:
     }
   }
 
-  std::vector<Report::Segment> run() {
+  std::vector<Report::Segment> run(int64_t batch) {
     std::vector<bool> isWeight = findWeightNodes(graph);
-    std::vector<std::pair<size_t, llvm::StringRef>> moduleUses;
+    // A module's small ops may run elsewhere, so it is listed where most of its work is.
+    llvm::MapVector<llvm::StringRef, std::map<size_t, double>> workByModule;
     for (const auto &node : graph.nodes) {
       for (const Variable *parameter : parametersAt[node->id]) {
         batchKinds[node->region] = batchKindOf(*parameter);
@@ -36,11 +39,19 @@ public:
         segment.parameters.push_back(parameter->name);
         segment.parameterBytes += parameter->type.sizeBytes(1);
       }
-      // Where a view or a check runs says nothing to the user.
-      if (isLayerWork(*node, isWeight) && node->op->kind != OpKind::View && !node->op->hasEffect)
-        moduleUses.emplace_back(segmentOf(*node), node->origin->module);
+      Cost cost = node->op->cost(*node);
+      if (isLayerWork(*node, isWeight) && cost.flopsPerPoint > 0)
+        workByModule[node->origin->module][segmentOf(*node)] +=
+            static_cast<double>(cost.points.at(batch)) * cost.flopsPerPoint;
     }
-    nameModules(moduleUses);
+    std::vector<std::pair<size_t, llvm::StringRef>> homes;
+    for (const auto &[path, work] : workByModule)
+      homes.emplace_back(llvm::max_element(work, llvm::less_second())->first, path);
+    nameModules(homes);
+    if (segments.size() > 1)
+      llvm::erase_if(segments, [](const Report::Segment &segment) {
+        return segment.modules.empty() && segment.parameters.empty();
+      });
     return std::move(segments);
   }
 
@@ -98,8 +109,8 @@ private:
 
 } // namespace
 
-std::vector<Report::Segment> findSegments(const Module &module, const Graph &graph) {
-  return SegmentFinder(module, graph).run();
+std::vector<Report::Segment> findSegments(const Module &module, const Graph &graph, int64_t batch) {
+  return SegmentFinder(module, graph).run(batch);
 }
 
 } // namespace allot

@@ -24,7 +24,11 @@ public:
         for (int device : step.devices)
           compute(step, device);
     }
-    return std::max(std::ranges::max(computeFree), std::ranges::max(linkFree));
+    // Starting the devices, and learning that all are done, is like an empty all-reduce.
+    int used = static_cast<int>(llvm::count_if(computeFree, [](double time) { return time > 0; }));
+    double joinSeconds =
+        used > 1 ? collectiveTime(cluster, plan::CollectiveKind::AllReduce, used, 0).total() : 0;
+    return joinSeconds + std::max(std::ranges::max(computeFree), std::ranges::max(linkFree));
   }
 
 private:
