@@ -1,1 +1,3 @@
 add_subdirectory(llvm)
+
+allot_test(compile_tests CompileTest.cpp LINK allot_codegen allot_frontend)

@@ -1,0 +1,1 @@
+allot_test(passes_tests EliminateTest.cpp RegionsTest.cpp LINK allot_selftest)
