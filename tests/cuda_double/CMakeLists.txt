@@ -61,3 +61,8 @@ add_double_api(libnvidia-ml.so.1 nvml "" api/Nvml.cpp)
 allot_test(cuda_double_tests tests/CublasLtTest.cpp tests/CudnnTest.cpp tests/NcclTest.cpp tests/RuntimeTest.cpp
            LINK allot_cuda_double Cuda::cudart Cuda::nvrtc Cuda::cublasLt Cuda::cudnn Cuda::nccl ${CMAKE_DL_LIBS})
 allot_test_on_double(cuda_double_tests 4)
+
+add_test(NAME cuda_double_script COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run 4 $<TARGET_FILE:cuda_double_tests>
+                                         --gtest_filter=Runtime.Honours*)
+set_property(TEST cuda_double_script PROPERTY ENVIRONMENT_MODIFICATION
+             ALLOT_DOUBLE_FOLDER=set:${ALLOT_DOUBLE_FOLDER} CUDA_VISIBLE_DEVICES=unset:)

@@ -236,7 +236,8 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cud
                                           uint64_t cols, int64_t ld) {
   return call([&] {
     require(type == CUDA_R_32F, "the double models only fp32 matrices");
-    machine().publish(matLayout, std::make_shared<Layout>(int64_t(rows), int64_t(cols), ld));
+    machine().publish(matLayout,
+                      std::make_shared<Layout>(static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld));
   });
 }
 
@@ -279,7 +280,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
       return assign(preference.workspaceBytes, buf, sizeInBytes);
     if (attr == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
       return assign(preference.reductionSchemes, buf, sizeInBytes);
-    size_t operand = size_t(attr) - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+    size_t operand = static_cast<size_t>(attr) - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
     require(operand < 4, "the double does not model attribute ", attr);
     assign(preference.alignments[operand], buf, sizeInBytes);
     require(std::has_single_bit(preference.alignments[operand]), "an alignment must be a power of two");
@@ -305,7 +306,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
          machine().faults.strikes("no-epilogue-algorithms")))
       return;
     uint64_t partialsBytes = std::min<uint64_t>(problem.views[3].count() * sizeof(float), 1 << 16);
-    for (uint64_t workspaceBytes : {partialsBytes, uint64_t(0)}) {
+    for (uint64_t workspaceBytes : {partialsBytes, uint64_t{0}}) {
       if (workspaceBytes > limits.workspaceBytes || count == requestedAlgoCount)
         continue;
       Algorithm algorithm{.workspaceBytes = workspaceBytes, .alignments = limits.alignments};

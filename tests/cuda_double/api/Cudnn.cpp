@@ -41,7 +41,7 @@ int64_t workspaceBytes(const Engine &engine, const CudnnGraph &graph) {
   case Workspace::Result:
     return graph.result.view.count() * sizeof(float);
   case Workspace::Huge:
-    return int64_t(1) << 36;
+    return int64_t{1} << 36;
   default:
     return 0;
   }
@@ -76,7 +76,7 @@ Descriptor makeConfiguration(const Descriptor &operationGraph, int64_t index) {
   for (cudnnBackendKnobType_t knob : engineAt(index).knobs) {
     Descriptor &choice = choices.emplace_back(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
     choice.put(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, std::vector{knob});
-    choice.put(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, int64_t(choices.size()));
+    choice.put(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, static_cast<int64_t>(choices.size()));
     finalize(choice);
   }
   configuration.put(CUDNN_ATTR_ENGINECFG_ENGINE, {engine});
@@ -247,9 +247,7 @@ const char *cudnnGetErrorString(cudnnStatus_t status) {
   }
 }
 
-void cudnnGetLastErrorString(char *message, size_t maxSize) {
-  std::snprintf(message, maxSize, "%s", lastBreach());
-}
+void cudnnGetLastErrorString(char *message, size_t size) { std::snprintf(message, size, "%s", lastBreach()); }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
   return call([&] { machine().publish(handle, std::make_shared<CudnnHandle>()); }, true);

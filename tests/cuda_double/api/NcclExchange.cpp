@@ -52,14 +52,15 @@ bool reduces(Pattern pattern) {
 
 size_t elementBytes(ncclDataType_t type) {
   constexpr size_t sizes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
-  require(size_t(type) < std::size(sizes), "the double does not model data type ", type);
+  require(static_cast<size_t>(type) < std::size(sizes), "the double does not model data type ", type);
   return sizes[type];
 }
 
 std::string describe(const NcclCall &call) {
   constexpr const char *names[] = {"AllReduce",     "Broadcast", "Reduce", "AllGather",
                                    "ReduceScatter", "Send",      "Recv"};
-  std::string words = text("nccl", names[int(call.pattern)], "(count ", call.count, ", type ", call.type);
+  std::string words =
+      text("nccl", names[static_cast<int>(call.pattern)], "(count ", call.count, ", type ", call.type);
   if (reduces(call.pattern))
     words += text(", op ", call.reduction);
   if (isPointToPoint(call.pattern))
@@ -256,7 +257,7 @@ void checkCall(const NcclCall &call) {
   require(!call.stream->capture, "a collective is captured; capture only the compute between collectives");
   require(call.other >= 0 && call.other < communicator.clique->size, "there is no rank ", call.other);
   require(call.reduction != ncclAvg, "ncclAvg divides by ranks, not by samples; use ncclSum");
-  require(size_t(call.reduction) < ncclAvg, "there is no operator ", call.reduction);
+  require(static_cast<size_t>(call.reduction) < ncclAvg, "there is no operator ", call.reduction);
   auto [read, write] = accessesOf(call);
   require(!reduces(call.pattern) || reducerFor(call.type), "the double does not reduce data type ",
           call.type);

@@ -10,11 +10,11 @@ using namespace allot::cuda_double;
 namespace {
 
 enum Result {
-  Success,
+  Success = 0,
   InvalidArgument = 2,
-  NotSupported,
+  NotSupported = 3,
   NotFound = 6,
-  InsufficientSize,
+  InsufficientSize = 7,
   DriverNotLoaded = 9
 };
 
@@ -107,7 +107,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *busId, NvmlGpu **gpu) {
     std::istringstream fields(&out(busId));
     int domain = 0, bus = 0;
     char colon = 0;
-    require(bool(fields >> std::hex >> domain >> colon >> bus), "'", busId, "' is not a bus id");
+    require(static_cast<bool>(fields >> std::hex >> domain >> colon >> bus), "'", busId, "' is not a bus id");
     for (int number = 0; number < machine().settings.gpuCount; ++number)
       if (domain == 0 && bus == pciBus(number)) {
         NvmlGpu *&handle = machine().state<Nvml>().handles[number];
@@ -123,7 +123,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *busId, NvmlGpu **gpu) {
 int nvmlDeviceGetName(NvmlGpu *gpu, char *name, unsigned length) {
   return call([&] {
     numberOf(gpu);
-    if (unsigned(std::snprintf(&out(name), length, "%s", gpuName)) >= length)
+    if (static_cast<unsigned>(std::snprintf(&out(name), length, "%s", gpuName)) >= length)
       throw Outcome{InsufficientSize};
   });
 }

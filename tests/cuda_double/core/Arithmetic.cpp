@@ -16,7 +16,7 @@
 namespace allot::cuda_double {
 
 static int64_t productOf(const Sizes &sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t(1), std::multiplies());
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
 /// Calls `visit(denseIndex, offset)` for each element.
@@ -58,7 +58,8 @@ void View::scatter(const std::vector<float> &dense, float *memory) const {
 void roundToTf32(std::vector<float> &values) {
   for (float &value : values)
     if (std::isfinite(value))
-      value = std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~uint32_t(0x1FFF));
+      value =
+          std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~static_cast<uint32_t>(0x1FFF));
 }
 
 /// Takes four terms at a time, so that a row of C is loaded and stored a quarter as often.
@@ -86,7 +87,7 @@ void accumulate(const Product &product) {
   // A block of B's rows stays in the cache while all of A passes.
   constexpr int64_t blockTerms = 128;
   int64_t first = product.firstTerm % product.k;
-  for (auto [begin, end] : {std::pair(first, product.k), std::pair(int64_t(0), first)})
+  for (auto [begin, end] : {std::pair(first, product.k), std::pair(int64_t{0}, first)})
     for (int64_t term = begin; term < end; term += blockTerms)
       accumulateTerms(product, term, std::min(end, term + blockTerms));
 }

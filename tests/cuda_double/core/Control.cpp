@@ -31,7 +31,7 @@ unsigned allotDoubleTouchedGpus() {
   return locked([] {
     unsigned gpus = 0;
     for (const Device &device : machine().devices)
-      gpus |= unsigned(device.hasContext) << device.gpu;
+      gpus |= static_cast<unsigned>(device.hasContext) << device.gpu;
     return gpus;
   });
 }

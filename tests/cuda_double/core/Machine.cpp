@@ -38,7 +38,7 @@ uint64_t Machine::random(uint64_t bound) {
 }
 
 Device &Machine::device(int ordinal) {
-  require(ordinal >= 0 && size_t(ordinal) < devices.size(), "there is no device ", ordinal);
+  require(ordinal >= 0 && static_cast<size_t>(ordinal) < devices.size(), "there is no device ", ordinal);
   return devices[ordinal];
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 
 namespace allot::cuda_double {
@@ -14,9 +15,9 @@ namespace {
 constexpr size_t pageBytes = 4096, guardBytes = 1 << 20, allocationAlignment = 256;
 /// Addresses come from one reserved range and are never reused, so a stale pointer stays invalid.
 #ifdef __SANITIZE_THREAD__
-constexpr size_t addressSpaceBytes = size_t(1) << 37;
+constexpr size_t addressSpaceBytes = size_t{1} << 37;
 #else
-constexpr size_t addressSpaceBytes = size_t(1) << 42;
+constexpr size_t addressSpaceBytes = size_t{1} << 42;
 #endif
 constexpr int reserveFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
@@ -30,7 +31,8 @@ struct sigaction previousHandler;
 size_t roundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 void onSegmentationFault(int, siginfo_t *info, void *) {
-  bool isOurs = uintptr_t(info->si_addr) - uintptr_t(addressSpace) < addressSpaceBytes;
+  bool isOurs = reinterpret_cast<uintptr_t>(info->si_addr) - reinterpret_cast<uintptr_t>(addressSpace) <
+                addressSpaceBytes;
   if (!runningWork && !isOurs) {
     // The instruction runs again, and faults into the other handler.
     sigaction(SIGSEGV, &previousHandler, nullptr);
@@ -88,7 +90,12 @@ std::shared_ptr<Allocation> Allocation::create(int owner, size_t sizeBytes) {
   return allocation;
 }
 
-Allocation::~Allocation() { mmap(pages, pagesBytes, PROT_NONE, reserveFlags | MAP_FIXED, -1, 0); }
+/// A new mapping frees the pages and merges with the guards, which keeps the process below its limit of
+/// mappings.
+Allocation::~Allocation() {
+  if (mmap(pages, pagesBytes, PROT_NONE, reserveFlags | MAP_FIXED, -1, 0) == MAP_FAILED)
+    std::abort();
+}
 
 void Allocation::checkPadding() const {
   auto isUntouched = [](const std::byte *begin, const std::byte *end) {
@@ -121,7 +128,10 @@ std::shared_ptr<Allocation> findAllocation(const void *address) {
   if (next == allocations.begin())
     return nullptr;
   const std::shared_ptr<Allocation> &found = std::prev(next)->second;
-  return uintptr_t(address) - uintptr_t(found->address) <= found->sizeBytes ? found : nullptr;
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(found->address) <=
+                 found->sizeBytes
+             ? found
+             : nullptr;
 }
 
 void *addressOnAnotherDevice(int device) {
@@ -144,7 +154,7 @@ std::shared_ptr<Allocation> checkAccess(const Access &access) {
     breach(access.role, " at ", access.address, " is ",
            allocation ? describeOwner(allocation->owner) : "pageable, freed or out of bounds", ", not ",
            describeOwner(access.owner));
-  size_t offset = access.begin() - uintptr_t(allocation->address);
+  size_t offset = access.begin() - reinterpret_cast<uintptr_t>(allocation->address);
   require(access.sizeBytes <= allocation->sizeBytes - offset, access.role,
           " is out of bounds: ", access.sizeBytes, " bytes at offset ", offset, " of an allocation of ",
           allocation->sizeBytes);
@@ -155,12 +165,12 @@ void *resolve(const Access &access) {
   if (!access.sizeBytes)
     return nullptr;
   std::shared_ptr<Allocation> allocation = checkAccess(access);
-  return allocation->bytes + (access.begin() - uintptr_t(allocation->address));
+  return allocation->bytes + (access.begin() - reinterpret_cast<uintptr_t>(allocation->address));
 }
 
 void requireAligned(const void *address, size_t alignmentBytes, const char *role) {
-  require(uintptr_t(address) % alignmentBytes == 0, role, " at ", address, " is not aligned to ",
-          alignmentBytes, " bytes");
+  require(reinterpret_cast<uintptr_t>(address) % alignmentBytes == 0, role, " at ", address,
+          " is not aligned to ", alignmentBytes, " bytes");
 }
 
 void poison(void *bytes, size_t sizeBytes) {

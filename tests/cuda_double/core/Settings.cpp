@@ -71,9 +71,9 @@ static std::vector<size_t> readMemory(int gpuCount) {
     std::optional<long> mebibytes = parseCount(entry);
     if (!mebibytes)
       refuse(name, entry, "whole numbers, separated by commas");
-    sizes.push_back(size_t(*mebibytes) << 20);
+    sizes.push_back(static_cast<size_t>(*mebibytes) << 20);
   }
-  sizes.resize(gpuCount, size_t(sizes.back()));
+  sizes.resize(gpuCount, static_cast<size_t>(sizes.back()));
   return sizes;
 }
 

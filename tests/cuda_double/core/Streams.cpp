@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 
 namespace allot::cuda_double {
 namespace {
@@ -31,16 +32,16 @@ bool checkOrder(const Stream &stream, const Work &work, const Access &access, Al
     std::deque<Allocation::Use> &uses = it->second;
     while (!uses.empty() && isObserved({other, uses.front().position}))
       uses.pop_front();
-    for (auto use = uses.rbegin(); use != uses.rend(); ++use) {
-      bool isOrdered = stream.follows({other, use->position});
+    for (const Allocation::Use &use : std::views::reverse(uses)) {
+      bool isOrdered = stream.follows({other, use.position});
       if (isOrdered && access.owner != pinnedHost)
         break;
-      if (!access.overlaps(use->access) || !(access.isWrite || use->access.isWrite))
+      if (!access.overlaps(use.access) || !(access.isWrite || use.access.isWrite))
         continue;
       isAlone = false;
       require(isOrdered, "race: ", work.name, " on stream ", stream.number,
               access.isWrite ? " writes " : " reads ", access.role, " at ", access.address, ", which ",
-              *use->workName, " on stream ", other->number, use->access.isWrite ? " writes" : " reads",
+              *use.workName, " on stream ", other->number, use.access.isWrite ? " writes" : " reads",
               ", and no event orders them");
     }
     it = uses.empty() ? allocation.uses.erase(it) : std::next(it);
@@ -156,7 +157,7 @@ std::shared_ptr<Stream> createStream(int device) {
 
 Stream &findStream(const void *handle) {
   // 1 and 2 are cudaStreamLegacy and cudaStreamPerThread.
-  require(uintptr_t(handle) > 2, "a default stream is used; use only non-blocking streams");
+  require(reinterpret_cast<uintptr_t>(handle) > 2, "a default stream is used; use only non-blocking streams");
   return *machine().lookup<Stream>(handle);
 }
 

@@ -89,7 +89,7 @@ protected:
         .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
         .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16})
-        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, char(isVirtual));
+        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, static_cast<char>(isVirtual));
   }
 
   /// x, w and y get the ids 0, 1 and 2.
@@ -98,7 +98,7 @@ protected:
         Make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
             .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {int64_t(s.strides.size())})
+            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {static_cast<int64_t>(s.strides.size())})
             .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, s.strides)
             .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, s.dilations)
             .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, s.before)
@@ -143,6 +143,13 @@ protected:
                 .done()};
   }
 
+  Handle graphOf(const std::vector<Handle> &operations) {
+    return Make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+        .list(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations)
+        .done();
+  }
+
   struct Plan {
     Handle handle;
     int note = -1;
@@ -152,12 +159,8 @@ protected:
   /// The plans that can be made, and the number of configurations offered.
   std::pair<std::vector<Plan>, int64_t> plans(const std::vector<Handle> &operations,
                                               cudnnBackendHeurMode_t mode) {
-    Handle graph = Make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
-                       .list(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations)
-                       .done();
     Handle heuristics = Make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                            .child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+                            .child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graphOf(operations))
                             .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
                             .done();
     Handle configurations[8];
@@ -262,6 +265,26 @@ TEST_F(Cudnn, EnginesDoWhatTheirNotesSay) {
   allotDoubleInject("no-engines");
   EXPECT_EQ(plans(operations, CUDNN_HEUR_MODE_A).second + plans(operations, CUDNN_HEUR_MODE_FALLBACK).second,
             0);
+}
+
+TEST_F(Cudnn, RebuildsAnEngineFromItsIndexAndKnobs) {
+  Handle engine = Make(CUDNN_BACKEND_ENGINE_DESCRIPTOR)
+                      .child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graphOf({convolution(plain, Forward).done()}))
+                      .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {1})
+                      .done();
+  auto configure = [&](cudnnBackendKnobType_t knob, int64_t value) {
+    Handle choice = Make(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)
+                        .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, knob)
+                        .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, {value})
+                        .done();
+    return Make(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)
+        .child(CUDNN_ATTR_ENGINECFG_ENGINE, engine)
+        .child(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, choice)
+        .finalize();
+  };
+  EXPECT_OK(configure(CUDNN_KNOB_TYPE_TILE_SIZE, 1));
+  EXPECT_EQ(configure(CUDNN_KNOB_TYPE_TILE_SIZE, 9), CUDNN_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(configure(CUDNN_KNOB_TYPE_STAGES, 1), CUDNN_STATUS_NOT_SUPPORTED);
 }
 
 TEST_F(Cudnn, RefusesBadDescriptors) {

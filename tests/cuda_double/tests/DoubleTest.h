@@ -94,7 +94,7 @@ protected:
   static Floats pattern(size_t count) {
     Floats values(count);
     for (size_t i = 0; i < count; ++i)
-      values[i] = float((i * i * 7 + i * 3 + count) % 11) - 5;
+      values[i] = static_cast<float>((i * i * 7 + i * 3 + count) % 11) - 5;
     return values;
   }
 

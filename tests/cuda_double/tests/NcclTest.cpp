@@ -123,7 +123,7 @@ TEST_F(Nccl, ServesAThreadPerDevice) {
       ncclComm_t comm = nullptr;
       EXPECT_OK(join(comm, 3, id, rank, rank, true));
       streams[rank] = newStream(rank);
-      float *data = upload({float(rank)}, rank);
+      float *data = upload({static_cast<float>(rank)}, rank);
       for (int i = 0; i < 5; ++i)
         EXPECT_OK(ncclAllReduce(data, data, 1, ncclFloat, ncclSum, comm, streams[rank]));
       EXPECT_OK(ncclCommFinalize(comm));
@@ -207,6 +207,12 @@ TEST_F(Nccl, FailsOrHangsInInitialisation) {
   ncclUniqueId id = newId();
   EXPECT_EQ(join(c[0], 2, id, 0, 0, false), ncclInProgress);
   EXPECT_BREACH(join(c[1], 2, id, 1, 0, false), "two ranks are on device 0");
+}
+
+TEST_F(Nccl, NeedsSpareMemoryOnFirstUse) {
+  resetWith({{"ALLOT_DOUBLE_MEMORY_MIB", "1"}});
+  streams[0] = newStream(0);
+  EXPECT_EQ(sumAlone(connect(1), 0, 1), ncclUnhandledCudaError);
 }
 
 TEST_F(Nccl, HoldsTheStreamWhileInProgress) {

@@ -3,7 +3,9 @@
 
 #include <dlfcn.h>
 #include <nvrtc.h>
+#include <unistd.h>
 
+#include <fstream>
 #include <set>
 #include <thread>
 
@@ -300,6 +302,17 @@ TEST_F(Runtime, FailsTheProcess) {
               "kernel scale reaches outside");
   EXPECT_EXIT(allotDoubleInject("zero-link=1"), ExitedWithCode(2), "the list of faults has 'zero-link=1'");
   EXPECT_EXIT(resetWith({{"ALLOT_DOUBLE_GPUS", "9"}}), ExitedWithCode(2), "it takes 1 to 8");
+}
+
+TEST_F(Runtime, WritesAReportAtExit) {
+  std::string path = testing::TempDir() + "cuda-double-report-" + std::to_string(getpid());
+  resetWith({{"CUDA_VISIBLE_DEVICES", "2,3"}});
+  EXPECT_OK(cudaFree(fresh(5, 1)));
+  EXPECT_EXIT((setenv("ALLOT_DOUBLE_REPORT", path.c_str(), 1), std::exit(0)), ExitedWithCode(0), "");
+  std::string report;
+  std::getline(std::ifstream(path), report, '\0');
+  std::remove(path.c_str());
+  EXPECT_THAT(report, testing::StartsWith("gpu 3 peak_bytes 20\ncalls cudaFree 1\n"));
 }
 
 #define NVML(function) reinterpret_cast<decltype(&(function))>(dlsym(nvml, #function))
