@@ -11,4 +11,7 @@ std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, con
 /// The filter's gradient as a matrix product, for a convolution with one group.
 std::unique_ptr<CpuLaunch> prepareFilterGradient(const plan::Convolution &call, const Site &site);
 
+/// Null for a convolution that Winograd's algorithm does not fit, or would not speed up.
+std::unique_ptr<CpuLaunch> prepareWinograd(const plan::Convolution &call, const Site &site);
+
 } // namespace allot::cpu

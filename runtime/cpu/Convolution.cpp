@@ -133,6 +133,8 @@ private:
 } // namespace
 
 std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, const Site &site) {
+  if (std::unique_ptr<CpuLaunch> launch = prepareWinograd(call, site))
+    return launch;
   // With fewer filters, gathering the windows would cost more than multiplying by them.
   constexpr int64_t fewestFilters = 16;
   if (call.direction == plan::Convolution::BackwardFilter && groupCountOf(call) == 1 &&

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-// The values are small whole numbers, so every route must equal the plain loops exactly.
+// The values are small whole numbers, so every route that does not divide must equal the plain loops exactly.
 namespace allot::test {
 namespace {
 using namespace plan;
@@ -31,11 +31,12 @@ std::vector<std::vector<double>> resultsOf(const std::function<void(PlanBuilder 
 }
 
 void expectResults(const std::function<void(PlanBuilder &)> &build, const TensorMap &inputs,
-                   const std::vector<double> &expected) {
+                   const std::vector<double> &expected, double tolerance = 0) {
   for (const std::vector<double> &result : resultsOf(build, inputs)) {
     ASSERT_EQ(result.size(), expected.size());
     for (size_t i = 0; i < result.size(); ++i)
-      ASSERT_TRUE(result[i] == expected[i] || (std::isnan(result[i]) && std::isnan(expected[i])))
+      ASSERT_TRUE(std::abs(result[i] - expected[i]) <= tolerance ||
+                  (std::isnan(result[i]) && std::isnan(expected[i])))
           << "element " << i << " is " << result[i] << ", not " << expected[i];
   }
 }
@@ -163,7 +164,8 @@ void convolve(const ConvolutionCase &test, const Shape &outputSize,
     }
 }
 
-void expectConvolution(const ConvolutionCase &test, Convolution::Direction direction, bool epilogue) {
+void expectConvolution(const ConvolutionCase &test, Convolution::Direction direction, bool epilogue,
+                       double shareOfLargest = 0) {
   SCOPED_TRACE(testing::PrintToString(std::tuple(test.batch, test.channels, test.filters, test.groups,
                                                  test.size, test.window, test.strides, test.dilations,
                                                  test.padBegin, test.padEnd, int{direction})));
@@ -207,7 +209,9 @@ void expectConvolution(const ConvolutionCase &test, Convolution::Direction direc
                             List(llvm::ArrayRef(test.padEnd)),
                             epilogue ? addEpilogue(builder, test.filters) : Epilogue{}});
   };
-  expectResults(build, inputs, tensors[result]);
+  double largest = std::accumulate(tensors[result].begin(), tensors[result].end(), 0.0,
+                                   [](double a, double b) { return std::fmax(a, std::abs(b)); });
+  expectResults(build, inputs, tensors[result], shareOfLargest * largest);
 }
 
 TEST(Convolution, RunsInEveryDirection) {
@@ -231,6 +235,20 @@ TEST(Convolution, RunsInEveryDirection) {
     expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
     for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
       expectConvolution(test, direction, /*epilogue=*/false);
+  }
+}
+
+// Wide enough for Winograd's algorithm. Its forward tables hold only halves, so it is exact here too.
+TEST(Convolution, RunsWideLayersInTiles) {
+  const std::vector<ConvolutionCase> cases = {
+      {4, 99, 104, 1, {12, 13}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+      {4, 40, 33, 1, {23, 26}, {3, 3}, {1, 1}, {1, 1}, {0, 4}, {3, 0}},
+      {2, 48, 51, 1, {13, 18}, {5, 5}, {1, 1}, {1, 1}, {2, 0}, {2, 1}},
+  };
+  for (const ConvolutionCase &test : cases) {
+    expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
+    for (auto direction : {Convolution::BackwardData, Convolution::BackwardFilter})
+      expectConvolution(test, direction, /*epilogue=*/false, /*shareOfLargest=*/5e-6);
   }
 }
 
