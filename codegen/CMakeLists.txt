@@ -1,5 +1,6 @@
 add_subdirectory(kernel)
 add_subdirectory(llvm)
+add_subdirectory(cuda)
 
 allot_library(allot_codegen
   AssignBuffers.cpp Assignments.cpp AssignStrides.cpp Compile.cpp Fusion.cpp KernelBuilder.cpp Lower.cpp NodeRoles.cpp

@@ -34,7 +34,7 @@ struct EmittedKernel {
 llvm::StringRef kernelPreamble();
 
 /// `kernel` is bound and verified. The result depends on nothing but the arguments, and not on the kernel's
-/// buffers. It fails only if the kernel has more operands than a launch can take. Thread-safe.
+/// buffers. It fails only if the kernel has more operands or blocks than a launch can take. Thread-safe.
 llvm::Expected<EmittedKernel> emitKernel(const plan::Kernel &kernel, int multiprocessorCount);
 
 } // namespace allot::cuda

@@ -1,0 +1,193 @@
+#include "codegen/cuda/Facts.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <cmath>
+
+namespace allot::cuda {
+namespace {
+
+using plan::Instruction;
+using plan::ValueRange;
+
+ValueRange rangeOfType(ElementType type) {
+  if (type == ElementType::I32)
+    return {INT32_MIN, INT32_MAX};
+  if (type == ElementType::U8 || type == ElementType::Bool)
+    return {0, type == ElementType::U8 ? UINT8_MAX : 1};
+  return {};
+}
+
+/// The range of a function that is monotonic in each argument: any, if it may wrap around.
+template <class Function> ValueRange overCorners(ValueRange a, ValueRange b, Function function) {
+  auto [lowest, highest] =
+      std::minmax<__int128_t>({function(a.lowest, b.lowest), function(a.lowest, b.highest),
+                               function(a.highest, b.lowest), function(a.highest, b.highest)});
+  if (lowest < INT64_MIN || highest > INT64_MAX)
+    return {};
+  return {static_cast<int64_t>(lowest), static_cast<int64_t>(highest)};
+}
+
+/// The range of an I64 result, from those of the last two arguments.
+ValueRange rangeAfter(ScalarOp op, ValueRange a, ValueRange b) {
+  switch (op) {
+  case ScalarOp::Add:
+    return overCorners(a, b, std::plus<__int128_t>());
+  case ScalarOp::Sub:
+    return overCorners(a, b, std::minus<__int128_t>());
+  case ScalarOp::Mul:
+    return overCorners(a, b, std::multiplies<__int128_t>());
+  case ScalarOp::Div:
+    return b.lowest > 0 ? overCorners(a, b, std::divides<__int128_t>()) : ValueRange();
+  case ScalarOp::Rem:
+    return b.lowest > 0 ? ValueRange{a.lowest < 0 ? 1 - b.highest : 0, b.highest - 1} : ValueRange();
+  case ScalarOp::Max:
+    return {std::max(a.lowest, b.lowest), std::max(a.highest, b.highest)};
+  case ScalarOp::Min:
+    return {std::min(a.lowest, b.lowest), std::min(a.highest, b.highest)};
+  case ScalarOp::Select:
+    return {std::min(a.lowest, b.lowest), std::max(a.highest, b.highest)};
+  case ScalarOp::Cast:
+    return b;
+  case ScalarOp::And:
+    return b.lowest >= 0 ? ValueRange{0, b.highest} : ValueRange();
+  case ScalarOp::ShiftRight:
+    return b.lowest > 0 && b.highest < 64 ? ValueRange{0, INT64_MAX >> (b.lowest - 1)} : ValueRange();
+  default:
+    return {};
+  }
+}
+
+} // namespace
+
+Facts::Facts(const plan::Kernel &kernel) : kernel(kernel) {
+  for (const Instruction &instruction : kernel.instructions) {
+    Value value{setOf({}), rangeOfType(instruction.type), llvm::SmallVector<double, 6>(kernel.loops.size())};
+    if (instruction.kind == Instruction::Apply) {
+      value = describeApply(instruction);
+    } else if (instruction.kind == Instruction::Reduce) {
+      value.loops.set(0, kernel.parallelCount);
+    } else if (instruction.kind != Instruction::Constant) {
+      value.loops = loopsOf(instruction.access);
+      value.slopes = slopesOf(instruction.access);
+    } else if (!isFloat(instruction.type)) {
+      value.range = {instruction.constant.integer, instruction.constant.integer};
+    }
+    if (instruction.kind == Instruction::Index)
+      value.range = plan::rangeOf(instruction.access.affine, kernel);
+    values.push_back(std::move(value));
+  }
+}
+
+Facts::Value Facts::describeApply(const Instruction &apply) const {
+  Value value{setOf({}), rangeOfType(apply.type), llvm::SmallVector<double, 6>(kernel.loops.size())};
+  size_t count = apply.arguments.size();
+  ValueRange a = rangeOf(apply.arguments[count > 1 ? count - 2 : 0]);
+  ValueRange b = rangeOf(apply.arguments.back());
+  if (apply.type == ElementType::I64)
+    value.range = rangeAfter(apply.op, a, b);
+
+  double scale = 1;
+  if (apply.op == ScalarOp::Mul && (a.lowest == a.highest || b.lowest == b.highest))
+    scale = std::fabs(static_cast<double>(a.lowest == a.highest ? a.lowest : b.lowest));
+  if (apply.op == ScalarOp::Div && b.lowest > 0)
+    scale /= static_cast<double>(b.lowest);
+  for (int argument : apply.arguments) {
+    value.loops |= loopsOf(argument);
+    for (auto [slope, part] : llvm::zip_equal(value.slopes, values[argument].slopes))
+      slope = std::max(slope, part * scale);
+  }
+  return value;
+}
+
+int64_t Facts::pointCount(llvm::ArrayRef<int> loops) const {
+  int64_t count = 1;
+  for (int loop : loops)
+    count *= extent(loop);
+  return count;
+}
+
+LoopSet Facts::setOf(llvm::ArrayRef<int> loops) const {
+  LoopSet set(kernel.loops.size());
+  for (int loop : loops)
+    set.set(loop);
+  return set;
+}
+
+LoopSet Facts::loopsOf(const plan::Access &access) const {
+  LoopSet loops = setOf({});
+  for (auto [loop, stride] : llvm::enumerate(access.affine.strides))
+    loops[loop] = stride != 0;
+  for (const plan::CheckedIndex &checked : access.checked)
+    loops |= loopsOf(checked.index);
+  return loops;
+}
+
+llvm::SmallVector<double, 6> Facts::slopesOf(const plan::Access &access) const {
+  llvm::SmallVector<double, 6> slopes;
+  for (const plan::Size &stride : access.affine.strides)
+    slopes.push_back(std::fabs(static_cast<double>(stride.value())));
+  for (const plan::CheckedIndex &checked : access.checked)
+    for (auto [slope, part] : llvm::zip_equal(slopes, values[checked.index].slopes))
+      slope += part * static_cast<double>(checked.stride.value());
+  return slopes;
+}
+
+int Facts::workOf(int id) const {
+  const Instruction &instruction = kernel.instructions[id];
+  if (instruction.kind != Instruction::Apply)
+    return instruction.kind == Instruction::Load
+               ? 2 + (2 * static_cast<int>(instruction.access.checked.size()))
+               : 0;
+  using enum ScalarOp;
+  if (!llvm::is_contained({Exp, Log, Sqrt, Tanh, Erf, Sin, Cos, Sigmoid, Log1p, Div, Rem, Pow},
+                          instruction.op))
+    return 1;
+  return instruction.type == ElementType::F64 ? 40 : 10;
+}
+
+std::vector<Stream> Facts::streamsOf(llvm::ArrayRef<plan::Stage> stages) const {
+  std::vector<Stream> streams;
+  auto add = [&](const plan::Access &access, int load) {
+    auto elementBytes = static_cast<double>(sizeInBytes(kernel.operands[access.operand].type));
+    Stream stream{&access, load, loopsOf(access), slopesOf(access), elementBytes};
+    for (int loop : stream.loops.set_bits())
+      stream.bytes *= static_cast<double>(extent(loop));
+    streams.push_back(std::move(stream));
+  };
+  llvm::BitVector needed(kernel.instructions.size());
+  for (const plan::Stage &stage : stages) {
+    needed |= plan::neededBy(stage, kernel);
+    for (const plan::Store &store : stage.stores)
+      add(store.access, -1);
+  }
+  for (unsigned id : needed.set_bits())
+    if (kernel.instructions[id].kind == Instruction::Load)
+      add(kernel.instructions[id].access, static_cast<int>(id));
+  llvm::stable_sort(streams, [](const Stream &a, const Stream &b) { return a.bytes > b.bytes; });
+  return streams;
+}
+
+bool Facts::isVector(const plan::Access &access, int loop, int width) const {
+  auto isAligned = [&](const plan::Size &size) { return size.value() % width == 0; };
+  for (auto [other, stride] : llvm::enumerate(access.affine.strides))
+    if (std::cmp_equal(other, loop) ? stride != 1 : !isAligned(stride))
+      return false;
+  return isAligned(access.affine.offset) &&
+         llvm::all_of(access.checked, [&](const plan::CheckedIndex &checked) {
+           return isAligned(checked.stride) && !loopsOf(checked.index)[loop];
+         });
+}
+
+Loops inMemoryOrder(Loops loops, llvm::ArrayRef<Stream> streams) {
+  auto distance = [&](int loop) -> std::pair<double, size_t> {
+    for (auto [rank, stream] : llvm::enumerate(streams))
+      if (stream.steps[loop] > 0)
+        return {stream.steps[loop], rank};
+    return {INFINITY, 0};
+  };
+  llvm::stable_sort(loops, [&](int a, int b) { return distance(a) > distance(b); });
+  return loops;
+}
+
+} // namespace allot::cuda

@@ -1,0 +1,290 @@
+#include "codegen/cuda/Mapping.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/Sequence.h>
+#include <llvm/Support/MathExtras.h>
+
+#include <bit>
+
+namespace allot::cuda {
+namespace {
+
+using llvm::divideCeilSigned;
+
+/// With four 16-byte loads in flight each, this many threads on a multiprocessor saturate memory.
+constexpr int64_t busyThreads = 1024;
+/// More would leave a thread under 128 registers.
+constexpr int64_t maxRowLanes = 512;
+/// A loop this short stays in one thread.
+constexpr int64_t maxWindowTerms = 32;
+/// A second launch costs about as much as this many trips through memory.
+constexpr int64_t tripsWorthCutting = 32;
+/// Less work than this is over in one trip through memory anyway.
+constexpr int64_t minVectorisedIterations = 2048;
+
+int64_t roundUpToPower(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
+int64_t roundDownToPower(int64_t count) {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(count, 1)));
+}
+int64_t roundUp(int64_t count, int64_t unit) { return divideCeilSigned(count, unit) * unit; }
+
+Loops parallelLoops(const plan::Kernel &kernel) {
+  return llvm::to_vector<6>(llvm::seq(kernel.parallelCount));
+}
+
+/// Stores are given first place, since a partly written sector costs more than a partly read one.
+std::vector<Stream> storesFirst(std::vector<Stream> streams) {
+  std::ranges::stable_partition(streams, [](const Stream &stream) { return stream.load < 0; });
+  return streams;
+}
+
+Walk scalarWalk(const Facts &facts, const Loops &loops) { return {loops, 1, facts.pointCount(loops)}; }
+
+/// The widest walk in which most of what `stages` move along its last loop moves as vectors.
+Walk widestWalk(const Facts &facts, const Loops &loops, llvm::ArrayRef<plan::Stage> stages) {
+  Walk walk = scalarWalk(facts, loops);
+  if (loops.empty())
+    return walk;
+  int64_t iterations = 0;
+  size_t valueCount = 0;
+  for (const plan::Stage &stage : stages) {
+    iterations =
+        std::max(iterations, facts.pointCount(stage.loops) * facts.pointCount(parallelLoops(facts.kernel)));
+    valueCount =
+        std::max(valueCount, plan::neededBy(stage, facts.kernel).count() + (8 * stage.reductions.size()));
+  }
+  std::vector<Stream> streams = facts.streamsOf(stages);
+  for (int width : {4, 2}) {
+    // Each value takes a register for each element.
+    if (iterations < minVectorisedIterations || valueCount * width > 400 ||
+        facts.extent(loops.back()) % width != 0)
+      continue;
+    double vectorBytes = 0;
+    double scalarBytes = 0;
+    for (const Stream &stream : streams)
+      if (stream.loops[loops.back()])
+        (facts.isVector(*stream.access, loops.back(), width) ? vectorBytes : scalarBytes) += stream.bytes;
+    if (vectorBytes > 0 && vectorBytes >= 3 * scalarBytes)
+      return {loops, width, walk.steps / width};
+  }
+  return walk;
+}
+
+/// About `count` pieces of `walk`, each a multiple of `unit` steps.
+Pieces cutInto(int64_t count, const Walk &walk, int64_t unit) {
+  int64_t steps = roundUp(divideCeilSigned(walk.steps, std::max<int64_t>(count, 1)), unit);
+  return {divideCeilSigned(walk.steps, steps), steps};
+}
+
+Pass withTeams(plan::Kernel kernel, Teams teams) {
+  int64_t threads = teams.stride * teams.lanes;
+  if (teams.stride == 1) {
+    int64_t all = teams.points.steps * teams.lanes * (teams.lanes == 1 ? teams.pieces.count : 1);
+    threads = std::max(threads, std::min(usualBlockThreads, roundUp(all, warpThreads)));
+  }
+  return {std::move(kernel), std::move(teams), threads};
+}
+
+Teams oneLaneEach(const Facts &facts, const Loops &points, llvm::ArrayRef<Loops> stageLoops) {
+  Teams teams{.points = widestWalk(facts, points, facts.kernel.stages)};
+  for (const Loops &loops : stageLoops)
+    teams.stages.push_back(scalarWalk(facts, loops));
+  return teams;
+}
+
+/// A warp or part of one for a short row, and more as rows get long or few.
+int64_t lanesForRows(int64_t rows, int64_t steps, int64_t busy) {
+  int64_t lanes = std::min(warpThreads, roundUpToPower(steps));
+  while (lanes < maxRowLanes && steps > lanes * (rows < busy / lanes ? 2 : 8))
+    lanes *= 2;
+  return lanes;
+}
+
+/// Lanes down the columns until the GPU is busy, but a warp still reads whole lines of a row.
+void shareColumns(Teams &teams, int64_t steps, int64_t busy) {
+  int64_t columns = roundUpToPower(teams.points.steps);
+  int64_t fewestColumns = std::min<int64_t>(columns, teams.points.width > 1 ? 8 : 16);
+  teams.lanes =
+      roundDownToPower(std::min({busy / teams.points.steps, steps / 4, usualBlockThreads / fewestColumns}));
+  if (teams.lanes > 1)
+    teams.stride = std::max(std::min(columns, usualBlockThreads / teams.lanes), warpThreads / teams.lanes);
+}
+
+/// The loop along which a load is contiguous, if that is not `written`, and it moves along that too.
+std::optional<int> transposedLoop(const Stream &stream, int written) {
+  if (stream.load < 0 || stream.steps[written] <= 2)
+    return std::nullopt;
+  const double *unit = llvm::find(stream.steps, 1);
+  return unit == stream.steps.end() ? std::nullopt : std::optional<int>(unit - stream.steps.begin());
+}
+
+std::optional<Tiles> findTiles(const Facts &facts, Loops loops) {
+  int written = loops.pop_back_val();
+  std::vector<Stream> streams = facts.streamsOf(facts.kernel.stages);
+  auto heaviest =
+      llvm::find_if(streams, [&](const Stream &stream) { return transposedLoop(stream, written); });
+  if (heaviest == streams.end() || heaviest->bytes * 8 < streams.front().bytes)
+    return std::nullopt;
+
+  Tiles tiles{.read = {*transposedLoop(*heaviest, written)}, .written = {written}};
+  auto firstSize = [&](int loop) { return facts.extent(loop) <= 49 ? facts.extent(loop) : warpThreads; };
+  // A side that is short is taken whole, and the other grows to give each thread four elements.
+  for (auto [side, other] : {std::pair(&tiles.read, written), std::pair(&tiles.written, tiles.read.loop)}) {
+    int64_t room = roundDownToPower(4 * usualBlockThreads / firstSize(other));
+    side->size = std::max(firstSize(side->loop), std::min(room, facts.extent(side->loop)));
+    side->count = divideCeilSigned(facts.extent(side->loop), side->size);
+  }
+  if (tiles.read.size * tiles.written.size < usualBlockThreads)
+    return std::nullopt;
+  llvm::erase(loops, tiles.read.loop);
+  tiles.others = scalarWalk(facts, loops);
+  for (const Stream &stream : streams) {
+    if (transposedLoop(stream, written) != tiles.read.loop)
+      continue;
+    int64_t bytes =
+        tiles.written.size * (tiles.read.size + 1) * sizeInBytes(facts.kernel.instructions[stream.load].type);
+    if (tiles.sharedBytes + bytes <= maxSharedBytes) {
+      tiles.loads.push_back(stream.load);
+      tiles.sharedBytes += bytes;
+    }
+  }
+  return tiles;
+}
+
+/// The work that depends on no loop but `loop`.
+int workAlongOnly(const Facts &facts, int loop) {
+  int work = 0;
+  for (int id = 0; id < std::ssize(facts.kernel.instructions); ++id)
+    if (!facts.loopsOf(id).test(facts.setOf(loop)))
+      work += facts.workOf(id);
+  return work;
+}
+
+} // namespace
+
+int64_t teamsPerPiece(const Teams &teams, int64_t blockThreads) {
+  return roundUp(teams.points.steps, teams.lanes == 1 ? 1 : blockThreads / teams.lanes);
+}
+
+int64_t warpCount(const Owners &owners) {
+  return owners.pieces.count * owners.groups.steps * owners.buckets *
+         divideCeilSigned(owners.columns.steps, warpThreads);
+}
+
+int64_t blockCount(const Pass &pass) {
+  if (const auto *tiles = std::get_if<Tiles>(&pass.mapping))
+    return tiles->others.steps * tiles->read.count * tiles->written.count;
+  if (const auto *owners = std::get_if<Owners>(&pass.mapping))
+    return divideCeilSigned(warpCount(*owners), pass.blockThreads / warpThreads);
+  const auto &teams = std::get<Teams>(pass.mapping);
+  return divideCeilSigned(teams.pieces.count * teamsPerPiece(teams, pass.blockThreads),
+                          pass.blockThreads / teams.lanes);
+}
+
+Pass mapStages(plan::Kernel kernel, int multiprocessorCount, bool mayCut) {
+  Facts facts(kernel);
+  std::vector<Loops> stageLoops;
+  size_t longest = 0;
+  for (auto [index, stage] : llvm::enumerate(kernel.stages)) {
+    Loops loops(stage.loops.begin(), stage.loops.end());
+    stageLoops.push_back(plan::countsPositions(stage, kernel) ? loops
+                                                              : inMemoryOrder(loops, facts.streamsOf(stage)));
+    if (facts.pointCount(loops) > facts.pointCount(stageLoops[longest]))
+      longest = index;
+  }
+  const Loops &inner = stageLoops[longest];
+  int64_t terms = facts.pointCount(inner);
+  std::vector<Stream> streams = facts.streamsOf(kernel.stages);
+  Loops points = inMemoryOrder(parallelLoops(kernel), streams);
+  bool hasRows =
+      !inner.empty() &&
+      (points.empty() || inMemoryOrder({points.back(), inner.back()}, streams).back() == inner.back());
+  if (terms <= maxWindowTerms && (!hasRows || facts.extent(inner.back()) < 8))
+    return withTeams(kernel, oneLaneEach(facts, inMemoryOrder(points, storesFirst(streams)), stageLoops));
+
+  int64_t busy = busyThreads * multiprocessorCount;
+  Teams teams = oneLaneEach(facts, points, stageLoops);
+  if (hasRows) {
+    teams.points = scalarWalk(facts, points);
+    for (auto [walk, stage] : llvm::zip_equal(teams.stages, kernel.stages))
+      walk = widestWalk(facts, walk.loops, stage);
+    teams.lanes = lanesForRows(teams.points.steps, teams.stages[longest].steps, busy);
+  } else {
+    shareColumns(teams, terms, busy);
+  }
+
+  const Walk &walk = teams.stages[longest];
+  int64_t room = busy / teams.lanes / roundUp(teams.points.steps, teams.stride);
+  if (mayCut && room >= 3 && walk.steps > teams.lanes * tripsWorthCutting)
+    teams.pieces = cutInto(std::min(room, walk.steps / (4 * teams.lanes)), walk, 4 * teams.lanes);
+  return withTeams(kernel, teams);
+}
+
+Pass mapPoints(plan::Kernel kernel, int multiprocessorCount) {
+  Facts facts(kernel);
+  Loops loops = inMemoryOrder(parallelLoops(kernel), storesFirst(facts.streamsOf(kernel.stages)));
+  Teams teams = oneLaneEach(facts, loops, Loops());
+  if (loops.size() < 2)
+    return withTeams(kernel, teams);
+  if (std::optional<Tiles> tiles = findTiles(facts, loops))
+    return {kernel, *tiles};
+
+  // Where there is work for each channel, as in a normalisation, a thread keeps its channels for several
+  // rows.
+  int64_t trips = std::min<int64_t>(teams.points.steps / (2 * busyThreads * multiprocessorCount), 8);
+  if (trips >= 2 && facts.extent(loops.back()) >= warpThreads && workAlongOnly(facts, loops.back()) >= 8) {
+    int channels = loops.pop_back_val();
+    teams = oneLaneEach(facts, {channels}, loops);
+    teams.pieces = cutInto(teams.stages[0].steps, teams.stages[0], roundDownToPower(trips));
+  }
+  return withTeams(kernel, teams);
+}
+
+bool loadsWhatItAccumulates(const plan::Stage &stage, const plan::Kernel &kernel) {
+  return llvm::any_of(stage.stores, [&](const plan::Store &store) {
+    return store.accumulate && llvm::any_of(kernel.instructions, [&](const plan::Instruction &instruction) {
+             return instruction.kind == plan::Instruction::Load &&
+                    instruction.access.operand == store.access.operand;
+           });
+  });
+}
+
+Pass mapScatter(plan::Kernel kernel, int multiprocessorCount, int64_t tableRows) {
+  Facts facts(kernel);
+  const plan::Stage &stage = kernel.stages[0];
+  Loops picks(stage.loops.begin(), stage.loops.end());
+  Loops points = inMemoryOrder(parallelLoops(kernel), facts.streamsOf(stage));
+  int64_t busy = busyThreads * multiprocessorCount;
+  if (facts.pointCount(picks) <= maxWindowTerms || facts.pointCount(points) >= busy ||
+      loadsWhatItAccumulates(stage, kernel))
+    return withTeams(kernel, oneLaneEach(facts, points, picks));
+
+  const plan::Access &target = stage.stores[0].access;
+  LoopSet indexed = facts.setOf({});
+  int64_t rows = 1;
+  for (const plan::CheckedIndex &checked : target.checked) {
+    indexed |= facts.loopsOf(checked.index);
+    rows = std::min(busy, rows * std::min(busy, checked.extent.value()));
+  }
+  for (int loop : picks)
+    if (target.affine.strides[loop] != 0)
+      rows = std::min(busy, rows * std::min(busy, facts.extent(loop)));
+  Loops groups;
+  Loops columns;
+  for (int loop : points)
+    (indexed[loop] ? groups : columns).push_back(loop);
+  Owners owners{scalarWalk(facts, groups), widestWalk(facts, columns, stage), scalarWalk(facts, picks)};
+  if (owners.columns.width > 1 && !facts.isVector(target, columns.back(), owners.columns.width))
+    owners.columns = scalarWalk(facts, columns);
+
+  // Every bucket scans its whole piece, so pieces are the cheaper way to more warps while their tables are
+  // small.
+  auto room = [&] { return busy / warpThreads / warpCount(owners); };
+  int64_t steps = owners.picks.steps;
+  if (tableRows > 0 && steps / tableRows >= 64 && steps > 8 * warpThreads)
+    owners.pieces = cutInto(std::min(room(), steps / tableRows / 16), owners.picks, warpThreads);
+  owners.buckets = roundDownToPower(std::min({room(), rows, steps / owners.pieces.count / 4}));
+  return {kernel, owners, std::min(usualBlockThreads, warpCount(owners) * warpThreads)};
+}
+
+} // namespace allot::cuda

@@ -1,0 +1,214 @@
+#include "codegen/cuda/Scope.h"
+
+#include "codegen/cuda/Syntax.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+namespace allot::cuda {
+namespace {
+
+using plan::Instruction;
+
+constexpr std::array members = {'x', 'y', 'z', 'w'};
+
+/// One access moves at most 16 bytes.
+int elementsPerAccess(ElementType type, int width) {
+  return std::min(width, static_cast<int>(16 / sizeInBytes(type)));
+}
+
+void addTerm(std::string &sum, const std::string &variable, int64_t factor) {
+  if (factor == 0)
+    return;
+  sum += sum.empty() ? (factor < 0 ? "-" : "") : (factor < 0 ? " - " : " + ");
+  if (variable.empty())
+    sum += std::to_string(std::abs(factor));
+  else
+    sum += std::abs(factor) == 1 ? variable : text("{0} * {1}", variable, std::abs(factor));
+}
+
+std::string guarded(const std::string &condition, const std::string &statement) {
+  return condition.empty() ? statement : text("if ({0}) {1}", condition, statement);
+}
+
+} // namespace
+
+void Scope::defineLoop(int loop, const std::string &value) {
+  out.line("const {0} i{1} = {2};", isWide ? "i64" : "int", loop, value);
+}
+
+void Scope::enter(const Walk &walk, const std::string &counter) {
+  if (walk.width > 1) {
+    vectorLoop = walk.loops.back();
+    vectorWidth = walk.width;
+  }
+  int64_t period = walk.steps;
+  for (int loop : walk.loops) {
+    int scale = loop == walk.loops.back() ? walk.width : 1;
+    int64_t steps = facts.extent(loop) / scale;
+    period /= steps;
+    std::string position = period > 1 ? text("{0} / {1}", counter, period) : counter;
+    if (loop != walk.loops.front())
+      position += text(" % {0}", steps);
+    defineLoop(loop, scale > 1 ? text("{0} * {1}", position, scale) : position);
+  }
+}
+
+int64_t Scope::offsetAt(const plan::Affine &affine, int element) const {
+  uint64_t step = element > 0 ? affine.strides[vectorLoop].value() : 0;
+  return static_cast<int64_t>(affine.offset.value() + (step * element));
+}
+
+std::string Scope::sum(const plan::Affine &affine, int element) const {
+  std::string result;
+  addTerm(result, "", offsetAt(affine, element));
+  for (auto [loop, stride] : llvm::enumerate(affine.strides))
+    addTerm(result, text("i{0}", loop), stride.value());
+  return result;
+}
+
+std::string Scope::condition(const plan::Access &access, int element) {
+  llvm::SmallVector<std::string, 2> checks;
+  for (const plan::CheckedIndex &checked : access.checked) {
+    plan::ValueRange range = facts.rangeOf(checked.index);
+    int64_t extent = checked.extent.value();
+    if (range.lowest < 0 || range.highest >= extent)
+      checks.push_back(text("({0}){1} < {2}", isNarrow(range) && extent <= INT32_MAX ? "u32" : "u64",
+                            value(checked.index, element), extent));
+  }
+  return llvm::join(checks, " && ");
+}
+
+std::string Scope::offset(const plan::Access &access, int element) {
+  std::string result = sum(access.affine, element);
+  for (const plan::CheckedIndex &checked : access.checked) {
+    const char *cast = isWide == isNarrow(facts.rangeOf(checked.index)) ? (isWide ? "(i64)" : "(int)") : "";
+    addTerm(result, cast + value(checked.index, element), checked.extent == 1 ? 0 : checked.stride.value());
+  }
+  return result.empty() ? "0" : result;
+}
+
+bool Scope::isVector(const plan::Access &access) const {
+  return vectorWidth > 1 && facts.isVector(access, vectorLoop, vectorWidth);
+}
+
+std::string Scope::expression(int id, int element) {
+  const Instruction &instruction = facts.kernel.instructions[id];
+  const plan::Access &access = instruction.access;
+  if (instruction.kind == Instruction::Load) {
+    std::string checks = condition(access, element);
+    std::string loaded = text("p{0}[{1}]", access.operand, offset(access, element));
+    return checks.empty() ? loaded : text("{0} ? {1} : 0", checks, loaded);
+  }
+  if (instruction.kind == Instruction::Apply) {
+    Names arguments;
+    for (int argument : instruction.arguments)
+      arguments.push_back(value(argument, element));
+    return applied(facts, id, arguments);
+  }
+  assert(instruction.kind == Instruction::Index && "the writer of a stage defines its reductions");
+  if (isNarrow(facts.rangeOf(id)))
+    return sum(access.affine, element);
+  std::string wrapping = text("{0}ULL", static_cast<uint64_t>(offsetAt(access.affine, element)));
+  for (auto [loop, stride] : llvm::enumerate(access.affine.strides))
+    if (stride != 0)
+      wrapping += text(" + i{0} * {1}ULL", loop, static_cast<uint64_t>(stride.value()));
+  return wrapping;
+}
+
+void Scope::loadVector(int id) {
+  const Instruction &load = facts.kernel.instructions[id];
+  int count = elementsPerAccess(load.type, vectorWidth);
+  std::string type = vectorType(load.type, count);
+  std::string checks = condition(load.access);
+  for (int first = 0; first < vectorWidth; first += count) {
+    std::string name = first == 0 ? text("v{0}", id) : text("v{0}_{1}", id, first);
+    std::string loaded =
+        text("*(const {0} *)&p{1}[{2}]", type, load.access.operand, offset(load.access, first));
+    if (checks.empty()) {
+      out.line("const {0} {1} = {2};", type, name, loaded);
+    } else {
+      out.line("{0} {1} = {{};", type, name);
+      out.line("if ({0}) {1} = {2};", checks, name, loaded);
+    }
+    for (int member = 0; member < count; ++member)
+      names[id].push_back(
+          text(load.type == ElementType::Bool ? "({0}.{1} != 0)" : "{0}.{1}", name, members[member]));
+  }
+}
+
+void Scope::evaluate(int id) {
+  const Instruction &instruction = facts.kernel.instructions[id];
+  if (instruction.kind == Instruction::Constant) {
+    names[id] = {literal(instruction.constant)};
+  } else if (instruction.kind == Instruction::Load && isVector(instruction.access)) {
+    loadVector(id);
+  } else {
+    int count = varies(facts.loopsOf(id)) ? vectorWidth : 1;
+    Names variables;
+    for (int element = 0; element < count; ++element) {
+      variables.push_back(count == 1 ? text("v{0}", id) : text("v{0}_{1}", id, element));
+      out.line("const {0} {1} = {2};", valueType(facts, id), variables.back(), expression(id, element));
+    }
+    names[id] = std::move(variables);
+  }
+}
+
+std::string Scope::value(int id, int element) {
+  if (names[id].empty())
+    evaluate(id);
+  return names[id][names[id].size() == 1 ? 0 : element];
+}
+
+void Scope::hoist(const llvm::BitVector &needed, const LoopSet &loops) {
+  for (unsigned id : needed.set_bits())
+    if (!facts.loopsOf(static_cast<int>(id)).anyCommon(loops))
+      value(static_cast<int>(id));
+}
+
+void Scope::load(const llvm::BitVector &needed) {
+  for (unsigned id : needed.set_bits())
+    if (facts.kernel.instructions[id].kind == Instruction::Load)
+      value(static_cast<int>(id));
+}
+
+void Scope::store(const plan::Store &store) {
+  Names values;
+  for (int element = 0; element < vectorWidth; ++element)
+    values.push_back(value(store.value, element));
+  if (isVector(store.access)) {
+    std::string checks = condition(store.access);
+    storeAt(store, offset(store.access), values, checks);
+    return;
+  }
+  for (int element = 0; element < vectorWidth; ++element) {
+    std::string checks = condition(store.access, element);
+    storeAt(store, offset(store.access, element), {values[element]}, checks);
+  }
+}
+
+void Scope::storeAt(const plan::Store &store, const std::string &offset, const Names &values,
+                    const std::string &condition) {
+  int operand = store.access.operand;
+  if (values.size() == 1) {
+    out.line("{0};", guarded(condition, text("p{0}[{1}] {2} {3}", operand, offset,
+                                             store.accumulate ? "+=" : "=", values[0])));
+    return;
+  }
+  ElementType type = facts.kernel.operands[operand].type;
+  int count = elementsPerAccess(type, static_cast<int>(values.size()));
+  std::string vector = vectorType(type, count);
+  for (int first = 0; first < std::ssize(values); first += count) {
+    std::string target =
+        text("*({0} *)&p{1}[{2}]", vector, operand, first == 0 ? offset : text("{0} + {1}", offset, first));
+    Names parts;
+    for (int member = 0; member < count; ++member)
+      parts.push_back(store.accumulate ? text("old.{0} + {1}", members[member], values[first + member])
+                                       : values[first + member]);
+    std::string statement = text("{0} = {1}{{{2}};", target, vector, llvm::join(parts, ", "));
+    if (store.accumulate)
+      statement = text("{{ const {0} old = {1}; {2} }", vector, target, statement);
+    out.line("{0}", guarded(condition, statement));
+  }
+}
+
+} // namespace allot::cuda

@@ -1,0 +1,2 @@
+allot_library(allot_gpu_cases Cases.cpp LINK allot_cuda_emitter allot_kernel_cases)
+allot_test(cuda_emitter_test HostKernelsTest.cpp ResultsTest.cpp LINK allot_gpu_cases allot_host_kernels)
