@@ -1,4 +1,4 @@
-set(sources Arithmetic.cpp KernelCompiler.cpp KernelEmitter.cpp Lowering.cpp Memory.cpp ObjectCache.cpp Reducer.cpp
+set(sources Arithmetic.cpp KernelCompiler.cpp KernelEmitter.cpp Lowering.cpp Memory.cpp Reducer.cpp
             Schedule.cpp StageProfile.cpp Tile.cpp TileEvaluator.cpp VectorMath.cpp)
 llvm_map_components_to_libnames(llvm_libraries OrcJIT ScalarOpts nativecodegen)
 allot_library(allot_llvm_emitter ${sources} LINK allot_kernel_simplify ${llvm_libraries})
@@ -11,4 +11,4 @@ foreach(file IN LISTS versioned_files)
   file(SHA256 ${file} digest)
   string(SHA256 version "${version}${digest}")
 endforeach()
-set_source_files_properties(ObjectCache.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_EMITTER_VERSION="${version}")
+set_source_files_properties(KernelCompiler.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_EMITTER_VERSION="${version}")

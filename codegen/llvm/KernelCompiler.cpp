@@ -4,9 +4,10 @@
 #include "codegen/kernel/KernelSimplify.h"
 #include "codegen/llvm/KernelEmitter.h"
 #include "codegen/llvm/Lowering.h"
-#include "codegen/llvm/ObjectCache.h"
 #include "codegen/llvm/VectorMath.h"
+#include "ir/support/FileCache.h"
 
+#include <llvm/Config/llvm-config.h>
 #include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/Verifier.h>
@@ -42,8 +43,8 @@ public:
   llvm::Expected<CompiledKernel> compile(const plan::Kernel &original, int threadCount) override {
     plan::Kernel kernel = plan::simplifyKernel(original);
     assert(kernel.loops.size() <= maxLoopCount && "verify the kernel first");
-    std::string name = ObjectCache::nameFor(
-        llvm::join_items('\n', targetKey, std::to_string(threadCount), plan::keyOf(kernel)));
+    std::string name = "kernel_" + FileCache::digestOf({ALLOT_EMITTER_VERSION, LLVM_VERSION_STRING, targetKey,
+                                                        std::to_string(threadCount), plan::keyOf(kernel)});
 
     // Threads that want one kernel wait for the first of them. Different kernels compile at once.
     Entry &entry = entryFor(name);
@@ -112,7 +113,7 @@ private:
 
   orc::JITTargetMachineBuilder host;
   std::unique_ptr<orc::LLJIT> jit;
-  ObjectCache cache;
+  FileCache cache;
   int vectorBytes;
   std::string targetKey;
 

@@ -1,2 +1,3 @@
-allot_library(allot_support Blob.cpp DeviceGroup.cpp Error.cpp Files.cpp Scalar.cpp Units.cpp LINK LLVMSupport)
+allot_library(allot_support Blob.cpp DeviceGroup.cpp Error.cpp FileCache.cpp Files.cpp Scalar.cpp Units.cpp
+              LINK LLVMSupport)
 target_include_directories(allot_support SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
