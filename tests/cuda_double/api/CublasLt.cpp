@@ -139,6 +139,7 @@ void multiply(const Problem &problem, const Operands &operands) {
     roundToTf32(a);
     roundToTf32(b);
   }
+  bool dropsNan = machine().faults.strikes("relu-drops-nan");
   int64_t columns = dView.dims[1], rows = dView.dims[2], k = aView.dims[1];
   for (int64_t batch = 0; batch < dView.dims[0]; ++batch) {
     accumulate({columns, rows, k, &b[batch * columns * k], k, 1, &a[batch * k * rows], rows,
@@ -150,7 +151,7 @@ void multiply(const Problem &problem, const Operands &operands) {
           value += operands.beta * c[start + row];
         if (operands.bias)
           value += operands.bias[batch * operation.biasBatchStride + row];
-        d[start + row] = (operation.epilogue & CUBLASLT_EPILOGUE_RELU) && value < 0 ? 0 : value;
+        d[start + row] = operation.epilogue & CUBLASLT_EPILOGUE_RELU ? relu(value, dropsNan) : value;
       }
   }
   dView.scatter(d, operands.d);

@@ -24,7 +24,7 @@ struct Kernel {
   std::string name;
   const HostEntry *entry;
   std::shared_ptr<Library> library;
-  /// Where it has been launched outside a capture, and so is loaded.
+  /// Where it has been asked about, or launched outside a capture, and so is loaded.
   std::set<int> warmDevices;
 };
 
@@ -91,6 +91,14 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
     loaded->isLoaded = false;
     for (const auto &[name, handle] : loaded->handles)
       machine().retire<Kernel>(handle);
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func) {
+  return cudartCall([&] {
+    requireNoCapture();
+    machine().lookup<Kernel>(func)->warmDevices.insert(machine().useCurrentDevice());
+    out(attr) = {};
   });
 }
 

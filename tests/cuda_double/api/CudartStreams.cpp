@@ -230,6 +230,8 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
     Stream &queue = findLaunchStream(stream);
     require(!queue.capture, "the stream is capturing");
     require(exec.device == queue.device, "the graph was captured on device ", exec.device);
+    if (machine().faults.strikesDevice("fail-launch", queue.device))
+      throw Outcome{cudaErrorLaunchFailure};
     if (!queue.follows(exec.lastLaunch))
       submitWait(queue, {exec.lastLaunch});
     exec.lanes[0] = &queue;

@@ -205,12 +205,13 @@ void CudnnGraph::run(const std::map<int64_t, float *> &memory, bool usesTf32, ui
     value *= alpha;
   if (beta != 0)
     blend(1, result, beta);
+  bool dropsNan = machine().faults.strikes("relu-drops-nan");
   for (const Pointwise &step : epilogue)
     if (step.addend)
       blend(step.alpha1, *step.addend, step.alpha2);
     else
       for (float &value : values)
-        value = step.alpha1 * value < 0 ? 0 : step.alpha1 * value;
+        value = relu(step.alpha1 * value, dropsNan);
   result.view.scatter(values, memory.at(result.id));
 }
 

@@ -47,4 +47,6 @@ struct Convolution {
 /// Adds to the one of x, w and y that the direction computes.
 void accumulate(const Convolution &convolution, float *x, float *w, float *y, uint64_t firstTerm);
 
+inline float relu(float value, bool dropsNan) { return (dropsNan ? !(value >= 0) : value < 0) ? 0 : value; }
+
 } // namespace allot::cuda_double

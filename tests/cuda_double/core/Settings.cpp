@@ -109,6 +109,7 @@ Faults::Faults(const char *list) {
       {"zero-link", {2, 2}},        {"no-engines", {0, 1}},
       {"no-fused-engines", {0, 1}}, {"no-mode-a-engines", {0, 1}},
       {"no-algorithms", {0, 1}},    {"no-epilogue-algorithms", {0, 1}},
+      {"relu-drops-nan", {0, 0}},   {"fail-launch", {1, 2}},
       {"drop-wait", {0, 1}},        {"swap-ld", {0, 1}},
       {"foreign-pointer", {0, 1}},  {"reorder-collectives", {1, 2}}};
   auto refuseEntry = [](const std::string &entry) {
