@@ -7,4 +7,16 @@ set_target_properties(${installed} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/allo
 install(TARGETS ${installed} RUNTIME_DEPENDENCY_SET loaded RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(RUNTIME_DEPENDENCY_SET loaded DESTINATION lib/allot
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt)\\.so")
+# CUDA's own libraries are gigabytes, so they stay where they were found. LD_LIBRARY_PATH can choose others.
+if(ALLOT_CUDA)
+  set(folders "$ORIGIN/../lib/allot")
+  foreach(library cudart nvrtc cublasLt cudnn nccl)
+    get_target_property(file Cuda::${library} IMPORTED_LOCATION)
+    cmake_path(GET file PARENT_PATH folder)
+    list(APPEND folders ${folder})
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  set_target_properties(allot-cuda PROPERTIES INSTALL_RPATH "${folders}" BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS allot-cuda LIBRARY DESTINATION lib)
+endif()
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/allot)

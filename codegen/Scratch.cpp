@@ -1,33 +1,42 @@
 #include "codegen/Scratch.h"
 
+#include "ir/plan/Route.h"
+
 namespace allot {
 namespace {
 
 constexpr int64_t mebibyte = 1 << 20;
 
-int64_t scratchFor(const plan::Plan &plan, const plan::Program &program, const plan::Step &step, int device) {
-  plan::Binding binding{plan.maxBatch, device, plan.splits};
-  bool isGpu = plan.backend == "cuda";
+bool combinesIterations(const plan::Stage &stage) {
+  return !stage.reductions.empty() || llvm::any_of(stage.stores, std::mem_fn(&plan::Store::accumulate));
+}
+
+int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool isGpu) {
   if (const auto *conv = std::get_if<plan::Convolution>(&step.work)) {
-    // oneDNN repacks the filter. cuDNN's fast engines transform all three tensors.
+    // oneDNN repacks the filter. cuDNN's fast fp32 engines transpose all three tensors.
     int64_t filter = viewBytes(conv->filter, binding);
     int64_t all = filter + viewBytes(conv->input, binding) + viewBytes(conv->output, binding);
-    return mebibyte + (isGpu ? std::min(2 * all, 512 * mebibyte) : 2 * filter);
+    return mebibyte + (isGpu ? std::min(all + filter, 2048 * mebibyte) : 2 * filter);
   }
   if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
     return isGpu ? std::min(mebibyte + 4 * viewBytes(matmul->result, binding), 32 * mebibyte) : mebibyte;
-  const auto *collective = std::get_if<plan::Collective>(&step.work);
-  if (!collective || !isGpu)
+  const auto *kernel = std::get_if<plan::Kernel>(&step.work);
+  if (!kernel || !isGpu || llvm::none_of(kernel->stages, combinesIterations))
     return 0;
-  // NCCL moves flat ranges, so the pieces of a split tensor may need packing on both sides.
-  int64_t packed = 0;
-  for (const plan::Conversion &conversion : collective->conversions)
-    if (collective->kind != plan::CollectiveKind::Local &&
-        (conversion.from.state == plan::Distributed::Split ||
-         conversion.to.state == plan::Distributed::Split))
-      for (plan::BufferId buffer : {conversion.from.buffer, conversion.to.buffer})
-        packed += plan.buffer(program, buffer).onDevice[device].sizeBytes;
-  return packed;
+  // Partial results are fewer than the iterations, and only as many as fill a GPU with threads.
+  plan::Size iterations = 1;
+  for (const plan::Size &extent : kernel->loops)
+    iterations *= extent;
+  return std::min(iterations.evaluate(binding), mebibyte) * 8;
+}
+
+/// A split that is even at the largest batch, and so needs no scratch, is uneven at the next.
+int64_t routeScratch(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
+  int64_t largest = 0;
+  for (int64_t batch = std::max<int64_t>(plan.maxBatch - 1, 1); batch <= plan.maxBatch; ++batch)
+    for (const plan::Route &route : plan::routesOf(plan::bind(step, {.batch = batch}), plan, program))
+      largest = std::max(largest, route.scratchBytes);
+  return largest;
 }
 
 } // namespace
@@ -40,10 +49,15 @@ int64_t viewBytes(const plan::View &view, const plan::Binding &binding) {
 }
 
 void reserveScratch(plan::Plan &plan) {
+  bool isGpu = plan.backend == "cuda";
   for (plan::Program &program : plan.programs)
-    for (plan::Step &step : program.steps)
+    for (plan::Step &step : program.steps) {
+      if (isGpu && std::holds_alternative<plan::Collective>(step.work))
+        step.scratchBytes = routeScratch(step, plan, program);
       for (int device : step.devices)
-        step.scratchBytes = std::max(step.scratchBytes, scratchFor(plan, program, step, device));
+        step.scratchBytes =
+            std::max(step.scratchBytes, scratchFor(step, {plan.maxBatch, device, plan.splits}, isGpu));
+    }
 }
 
 std::vector<int64_t> peakBytes(const plan::Plan &plan) {

@@ -84,18 +84,29 @@ public:
   /// `sizeBytes` is a positive multiple of `plan::bufferAlignment`.
   virtual Status allocate(MemoryKind kind, int64_t sizeBytes, std::unique_ptr<Memory> &memory) = 0;
 
-  /// Does all that `submit` would otherwise allocate or compile for. `step` is bound and verified, and is not
-  /// kept. The operands of a matmul or a convolution are not empty, though a member's shard of a collective
-  /// may be. All members prepare their collectives in one order, each on its own thread, so they can meet
-  /// here to set up. Earlier work may still be queued, and the step's buffers must be left as they are.
+  /// All devices call each of these once, in this order, and none before all have done what comes before it.
+  virtual Status connect() { return {}; }
+  virtual Status checkLinks() { return {}; }
+
+  /// With `finishPreparing`, does all that `submit` would otherwise allocate or compile for. `step` is bound
+  /// and verified, and is not kept. The operands of a matmul or a convolution are not empty, though a
+  /// member's shard of a collective may be. All members prepare their collectives in one order, each on its
+  /// own thread, so they can meet here to set up. No device has work queued. It may write over the arena, but
+  /// not the store.
   virtual Status prepare(const plan::Step &step, const Addresses &addresses,
                          std::unique_ptr<Launch> &launch) = 0;
+
+  /// Follows the steps of a program, once all devices have prepared theirs.
+  virtual Status finishPreparing() { return {}; }
 
   /// Offers launches that always follow each other on the compute queue, with no event between them. A
   /// backend that can replay them as one sets `combined`. They all last until the device is closed.
   virtual Status combine(llvm::ArrayRef<Launch *> /*launches*/, std::unique_ptr<Launch> & /*combined*/) {
     return {};
   }
+
+  /// Last, all members of each collective on the communication queue may try it out, to set up connections.
+  virtual Status rehearse(Launch & /*launch*/) { return {}; }
 
   /// A collective touches the memory of its members only while it is at the head of all their queues.
   virtual Status submit(Queue queue, Launch &launch) = 0;
@@ -131,8 +142,14 @@ public:
 };
 
 /// What a plug-in exports, under the name `backendEntryName`. The plan is verified, and outlives the backend.
-using BackendEntry = void(const plan::Plan &plan, std::unique_ptr<Backend> &backend, Status &status);
+using BackendEntry = void(const plan::Plan &plan, double deadlineSeconds, std::unique_ptr<Backend> &backend,
+                          Status &status);
 /// The number changes with the layout of anything that crosses the interface.
-inline constexpr const char *backendEntryName = "allotCreateBackend1";
+inline constexpr const char *backendEntryName = "allotCreateBackend2";
+
+struct DeviceInfo;
+/// What a plug-in for GPUs also exports, under the name `devicesEntryName`.
+using DevicesEntry = void(std::vector<DeviceInfo> &devices, Status &status);
+inline constexpr const char *devicesEntryName = "allotListDevices1";
 
 } // namespace allot::runtime

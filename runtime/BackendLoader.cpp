@@ -1,5 +1,7 @@
 #include "runtime/BackendLoader.h"
 
+#include "runtime/Devices.h"
+
 #include <dlfcn.h>
 #include <link.h>
 #include <llvm/Support/FileSystem.h>
@@ -30,23 +32,37 @@ static llvm::Expected<std::string> findPlugIn(llvm::StringRef name) {
                     : "use a build of Allot that has this backend, or run the plan with --backend cpu");
 }
 
-llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const plan::Plan &plan) {
+/// Calls a function of a plug-in, which reports in its last argument.
+template <class Entry, class... Arguments>
+static llvm::Error callPlugIn(llvm::StringRef name, const char *entryName, Arguments &...arguments) {
   if (name != "cpu" && name != "cuda")
     return userError("backend '" + name + "'", "there is no such backend", "choose cpu or cuda");
   ALLOT_ASSIGN(std::string path, findPlugIn(name));
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void *entry = library ? dlsym(library, backendEntryName) : nullptr;
+  void *entry = library ? dlsym(library, entryName) : nullptr;
   if (!entry)
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread.
     return userError(path, llvm::Twine("cannot load the backend: ") + dlerror(),
                      "install the libraries that it needs, and take all of Allot from one build");
 
-  std::unique_ptr<Backend> backend;
   Status status;
-  reinterpret_cast<BackendEntry *>(entry)(plan, backend, status);
+  reinterpret_cast<Entry *>(entry)(arguments..., status);
   if (!status.ok())
     return userError("backend '" + name + "'", status.problem, status.remedy);
+  return llvm::Error::success();
+}
+
+llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const plan::Plan &plan,
+                                                     double deadlineSeconds) {
+  std::unique_ptr<Backend> backend;
+  ALLOT_TRY(callPlugIn<BackendEntry>(name, backendEntryName, plan, deadlineSeconds, backend));
   return backend;
+}
+
+llvm::Expected<std::vector<DeviceInfo>> listCudaDevices() {
+  std::vector<DeviceInfo> devices;
+  ALLOT_TRY(callPlugIn<DevicesEntry>("cuda", devicesEntryName, devices));
+  return devices;
 }
 
 } // namespace allot::runtime

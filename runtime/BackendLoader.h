@@ -7,6 +7,7 @@ namespace allot::runtime {
 
 /// Loads the plug-in liballot-`name`.so, for good, from beside the program or library that holds this code,
 /// or from the `lib` folder next to that one's.
-llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const plan::Plan &plan);
+llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const plan::Plan &plan,
+                                                     double deadlineSeconds);
 
 } // namespace allot::runtime

@@ -8,4 +8,7 @@ allot_library(allot_runtime
 set_source_files_properties(StridedCopy.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 add_subdirectory(cpu)
+if(ALLOT_CUDA)
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(data)

@@ -55,6 +55,16 @@ Status DeviceRunner::open(Backend &backend, uint8_t *&storeAddress) {
   return {};
 }
 
+Status DeviceRunner::connect() {
+  activity.begin("connecting to the other devices", Activity::WithOthers);
+  return device->connect();
+}
+
+Status DeviceRunner::checkLinks() {
+  activity.begin("checking its links", Activity::WithOthers);
+  return device->checkLinks();
+}
+
 void DeviceRunner::close() {
   activity.begin("closing the device", Activity::WithOthers);
   if (device)
@@ -76,16 +86,20 @@ Status DeviceRunner::allocateStaging(const plan::Program &program, ProgramMemory
   return reserveFor(forEachResult, memory.results);
 }
 
-Status DeviceRunner::allocateArena(const plan::Program &program, uint8_t *&arenaAddress) {
+Status DeviceRunner::allocateArena(uint8_t *&arenaAddress) {
   activity.begin("allocating a program's memory", Activity::Alone);
-  ProgramMemory &memory = programs[&program];
-  ALLOT_CHECK(allocate(MemoryKind::Arena, program.arena.sizeBytes[index], memory.arena));
-  arenaAddress = memory.arena->address();
-  return allocateStaging(program, memory);
+  int64_t sizeBytes = 0;
+  for (const plan::Program &program : plan.programs)
+    sizeBytes = std::max(sizeBytes, program.arena.sizeBytes[index]);
+  ALLOT_CHECK(allocate(MemoryKind::Arena, sizeBytes, arena));
+  arenaAddress = arena->address();
+  return {};
 }
 
 Status DeviceRunner::prepare(const Addresses &addresses, int64_t batch) {
   const plan::Program &program = addresses.program;
+  activity.begin("allocating room for its inputs and outputs", Activity::Alone);
+  ALLOT_CHECK(allocateStaging(program, programs[&program]));
   Prepared &entry =
       prepared.try_emplace({&program, batch}, *device, index, programs.at(&program)).first->second;
   forEachInput(program, [&](size_t position, const plan::Distributed &place) {
@@ -105,14 +119,28 @@ Status DeviceRunner::submit(const RunRequest &run) {
   ALLOT_CHECK(entry.schedule.submit(run.slot, activity));
   activity.begin("fetching the outputs", kind);
   ALLOT_CHECK(entry.results.startDownload(run.results, entry.memory.results[run.slot].address()));
-  return isHost() ? Status{} : device->record(Queue::Compute, *runFinished[run.slot]);
+  if (isHost())
+    return {};
+  underWay.emplace_back(&entry.schedule, run.slot);
+  return device->record(Queue::Compute, *runFinished[run.slot]);
+}
+
+Status DeviceRunner::awaitRun(Schedule &schedule, int slot) {
+  ALLOT_CHECK(schedule.await(slot, activity));
+  activity.begin("fetching the outputs", Activity::Alone);
+  return awaitOnHost(*device, *runFinished[slot], activity);
+}
+
+Status DeviceRunner::settle() {
+  for (auto [schedule, slot] : underWay)
+    ALLOT_CHECK(awaitRun(*schedule, slot));
+  return {};
 }
 
 Status DeviceRunner::collect(const RunRequest &run) {
   Prepared &entry = prepared.at({run.program, run.batch});
-  ALLOT_CHECK(entry.schedule.await(run.slot, activity));
-  activity.begin("fetching the outputs", Activity::Alone);
-  ALLOT_CHECK(awaitOnHost(*device, *runFinished[run.slot], activity));
+  ALLOT_CHECK(awaitRun(entry.schedule, run.slot));
+  underWay.erase(underWay.begin());
   entry.results.finishDownload(run.results, entry.memory.results[run.slot].address());
   return {};
 }

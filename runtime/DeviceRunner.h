@@ -26,8 +26,14 @@ public:
 
   /// Opens the device and allocates its store.
   Status open(Backend &backend, uint8_t *&storeAddress);
-  Status allocateArena(const plan::Program &program, uint8_t *&arenaAddress);
+  Status connect();
+  Status checkLinks();
+  /// Runs never overlap on a device, so all programs share one arena.
+  Status allocateArena(uint8_t *&arenaAddress);
   Status prepare(const Addresses &addresses, int64_t batch);
+  Schedule &scheduleOf(const plan::Program &program, int64_t batch) {
+    return prepared.at({&program, batch}).schedule;
+  }
   void close();
   bool isHost() const { return device->isHost(); }
 
@@ -36,7 +42,10 @@ public:
   /// Waits for a submitted run on any other device, and delivers its results.
   Status collect(const RunRequest &run);
 
-  /// These follow all submitted runs, and are complete when they return.
+  /// Waits for every run that has been submitted and not collected.
+  Status settle();
+
+  /// These are complete when they return.
   Status writeVariable(const plan::Variable &variable, const Addresses &addresses, const Blob &value);
   Status readVariable(const plan::Variable &variable, const Addresses &addresses, uint8_t *value);
 
@@ -48,7 +57,6 @@ private:
     uint8_t *address() const { return memory ? memory->address() : nullptr; }
   };
   struct ProgramMemory {
-    std::unique_ptr<Memory> arena;
     /// Enough for any batch.
     PerSlot<Staging> inputs, results;
   };
@@ -64,6 +72,7 @@ private:
   Status allocate(MemoryKind kind, int64_t sizeBytes, std::unique_ptr<Memory> &memory);
   Status reserve(Staging &staging, int64_t sizeBytes);
   Status allocateStaging(const plan::Program &program, ProgramMemory &memory);
+  Status awaitRun(Schedule &schedule, int slot);
   /// Waits for all that is on the compute queue.
   Status drain();
 
@@ -71,10 +80,12 @@ private:
   int index;
   Activity &activity;
   std::unique_ptr<Device> device;
-  std::unique_ptr<Memory> store;
+  std::unique_ptr<Memory> store, arena;
   Staging variableStaging;
   PerSlot<std::unique_ptr<Event>> runFinished;
   std::unique_ptr<Event> drained;
+  /// The schedule of each run that has not been collected, with its slot, oldest first.
+  llvm::SmallVector<std::pair<Schedule *, int>, slotCount> underWay;
   std::map<const plan::Program *, ProgramMemory> programs;
   std::map<std::pair<const plan::Program *, int64_t>, Prepared> prepared;
 };

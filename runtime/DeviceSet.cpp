@@ -2,36 +2,15 @@
 
 #include "ir/plan/Views.h"
 
-#include <set>
-
 namespace allot::runtime {
-
-static std::vector<int> usedDevices(const plan::Plan &plan) {
-  std::set<int> used;
-  auto add = [&](llvm::ArrayRef<int> devices) { used.insert(devices.begin(), devices.end()); };
-  for (const plan::Variable &variable : plan.variables)
-    add(variable.home.group.devices);
-  for (const plan::Program &program : plan.programs) {
-    for (const plan::Input &input : program.inputs)
-      for (const plan::Distributed &copy : input.copies)
-        add(copy.group.devices);
-    for (const plan::Output &output : program.outputs)
-      add(output.value.group.devices);
-    for (const plan::Check &check : program.checks)
-      add(check.devices);
-    for (const plan::Step &step : program.steps)
-      add(step.devices);
-  }
-  return {used.begin(), used.end()};
-}
 
 DeviceSet::DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend,
                      double deadlineSeconds)
     : plan(std::move(plan)), backend(std::move(backend)), runners(this->plan->deviceCount()),
-      stores(runners.size()), threads(*this->backend, deadlineSeconds) {}
+      stores(runners.size()), arenas(runners.size()), threads(*this->backend, deadlineSeconds) {}
 
 llvm::Error DeviceSet::open() {
-  std::vector<int> used = usedDevices(*plan);
+  std::vector<int> used = plan::usedDevices(*plan);
   threads.start(used);
   ALLOT_TRY(onAll([this](int device, Activity &activity) -> Status {
     runners[device] = std::make_unique<DeviceRunner>(*plan, device, activity);
@@ -44,7 +23,14 @@ llvm::Error DeviceSet::open() {
     return {};
   }));
   onHost = used.empty() || runners[used.front()]->isHost();
-  return llvm::Error::success();
+  ALLOT_TRY(onAll([this](int device, Activity & /*activity*/) { return runners[device]->connect(); }));
+  return onAll([this](int device, Activity & /*activity*/) { return runners[device]->checkLinks(); });
+}
+
+llvm::Error DeviceSet::settle() {
+  if (onHost)
+    return llvm::Error::success();
+  return onAll([this](int device, Activity & /*activity*/) { return runners[device]->settle(); });
 }
 
 bool DeviceSet::close() {
@@ -75,16 +61,20 @@ llvm::Error DeviceSet::onAll(DeviceThreads::Task task) {
 }
 
 llvm::Error DeviceSet::prepare(const plan::Program &program, int64_t batch) {
-  auto [entry, isNew] = arenas.try_emplace(&program, runners.size());
-  std::vector<uint8_t *> &addresses = entry->second;
+  ALLOT_TRY(settle());
   // Collectives are prepared with the addresses of all their members.
-  if (isNew)
-    ALLOT_TRY(onAll([this, &program, &addresses](int device, Activity & /*activity*/) {
-      return runners[device]->allocateArena(program, addresses[device]);
+  if (!std::exchange(hasArenas, true))
+    ALLOT_TRY(onAll([this](int device, Activity & /*activity*/) {
+      return runners[device]->allocateArena(arenas[device]);
     }));
-  return onAll([this, &program, &addresses, batch](int device, Activity & /*activity*/) {
-    return runners[device]->prepare({*plan, program, stores, addresses}, batch);
-  });
+  ALLOT_TRY(onAll([this, &program, batch](int device, Activity & /*activity*/) {
+    return runners[device]->prepare({*plan, program, stores, arenas}, batch);
+  }));
+  for (auto phase : {&Schedule::finishPreparing, &Schedule::rehearse})
+    ALLOT_TRY(onAll([this, &program, batch, phase](int device, Activity &activity) {
+      return (runners[device]->scheduleOf(program, batch).*phase)(activity);
+    }));
+  return llvm::Error::success();
 }
 
 // The tasks of a run hold two pointers, which std::function stores without allocating.
@@ -102,12 +92,14 @@ llvm::Error DeviceSet::finish(const RunRequest &run) {
 }
 
 llvm::Error DeviceSet::writeVariable(const plan::Variable &variable, Blob value) {
+  ALLOT_TRY(settle());
   return onAll([this, &variable, value = std::move(value)](int device, Activity & /*activity*/) {
     return runners[device]->writeVariable(variable, variableAddresses(), value);
   });
 }
 
 llvm::Expected<Blob> DeviceSet::readVariable(const plan::Variable &variable) {
+  ALLOT_TRY(settle());
   const plan::Signature &signature = variable.signature;
   auto bytes = std::make_shared<std::vector<uint8_t>>(plan::elementCount(signature.shape) *
                                                       sizeInBytes(signature.type));

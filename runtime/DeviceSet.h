@@ -31,6 +31,9 @@ public:
 private:
   /// Runs a task on every device, and waits. The task may outlive the call, so it borrows nothing from it.
   llvm::Error onAll(DeviceThreads::Task task);
+  /// Leaves no work queued. Allocating or loading code can wait for a GPU while holding up other threads, and
+  /// so deadlock with a collective that only some members have launched.
+  llvm::Error settle();
   Addresses variableAddresses() const { return {*plan, noProgram, stores, {}}; }
 
   std::shared_ptr<const plan::Plan> plan;
@@ -38,11 +41,10 @@ private:
   const plan::Program noProgram;
   /// These three have an entry for each device of the plan, used or not.
   std::vector<std::unique_ptr<DeviceRunner>> runners;
-  std::vector<uint8_t *> stores;
-  std::map<const plan::Program *, std::vector<uint8_t *>> arenas;
+  std::vector<uint8_t *> stores, arenas;
   DeviceThreads threads;
   PerSlot<DeviceThreads::Ticket> submitted{};
-  bool onHost = true;
+  bool onHost = true, hasArenas = false;
   std::optional<bool> closedCleanly;
 };
 

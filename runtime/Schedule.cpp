@@ -49,17 +49,14 @@ Queue queueOf(const plan::Step &step) {
 } // namespace
 
 Status awaitOnHost(Device &device, Event &event, const Activity &activity) {
-  constexpr std::chrono::microseconds pollInterval(50);
   Status status;
-  auto isOver = [&] {
+  pollUntil([&] {
     bool complete = false;
     status = activity.checkRunning();
     if (status.ok())
       status = device.poll(event, complete);
     return complete || !status.ok();
-  };
-  for (Signal never; !never.waitFor(isOver, pollInterval);) {
-  }
+  });
   return status;
 }
 
@@ -90,7 +87,22 @@ Status Schedule::prepare(const Addresses &addresses, int64_t batch, Activity &ac
       operation.waitsFor = wait;
     ALLOT_CHECK(createEvents());
   }
+  return {};
+}
+
+Status Schedule::finishPreparing(Activity &activity) {
+  activity.begin("compiling its kernels", Activity::Alone);
+  ALLOT_CHECK(device.finishPreparing());
   return combineLaunches();
+}
+
+Status Schedule::rehearse(Activity &activity) {
+  for (const Operation &operation : operations)
+    if (operation.queue == Queue::Communication) {
+      activity.begin(operation.description.c_str(), Activity::WithOthers);
+      ALLOT_CHECK(device.rehearse(*operation.launch));
+    }
+  return {};
 }
 
 Status Schedule::createEvents() {

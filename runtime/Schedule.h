@@ -18,7 +18,11 @@ class Schedule {
 public:
   Schedule(Device &device, int index) : device(device), deviceIndex(index), onHost(device.isHost()) {}
 
+  /// The three phases of `Device`'s preparation. No device starts one before all have ended the last.
   Status prepare(const Addresses &addresses, int64_t batch, Activity &activity);
+  Status finishPreparing(Activity &activity);
+  Status rehearse(Activity &activity);
+
   Status submit(int slot, Activity &activity);
   /// Follows the progress of a submitted run to its end. Not for a host device.
   Status await(int slot, Activity &activity);

@@ -12,8 +12,8 @@ llvm::Expected<std::unique_ptr<Session>> Session::open(std::shared_ptr<const pla
     return userError("deadline", "must be more than 0 seconds", "give a longer deadline");
   if (llvm::Error failure = plan::verify(*plan))
     return internalError("the plan is not valid: " + llvm::toString(std::move(failure)));
-  ALLOT_ASSIGN(auto backend,
-               runtime::loadBackend(options.backend.empty() ? plan->backend : options.backend, *plan));
+  ALLOT_ASSIGN(auto backend, runtime::loadBackend(options.backend.empty() ? plan->backend : options.backend,
+                                                  *plan, options.deadlineSeconds));
   return runtime::openSession(std::move(plan), options, std::move(backend));
 }
 

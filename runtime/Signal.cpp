@@ -66,4 +66,10 @@ void Signal::wait(llvm::function_ref<bool()> ready) {
   }
 }
 
+void pollUntil(llvm::function_ref<bool()> ready) {
+  // `ready` is not asked again once it has held.
+  for (bool isReady = spinUntil(ready) || yieldUntil(ready); !isReady; isReady = ready() || yieldUntil(ready))
+    std::this_thread::sleep_for(50us);
+}
+
 } // namespace allot::runtime

@@ -30,4 +30,7 @@ private:
   std::condition_variable wakeUp;
 };
 
+/// For a condition that nobody signals, such as the state of a GPU.
+void pollUntil(llvm::function_ref<bool()> ready);
+
 } // namespace allot::runtime

@@ -91,4 +91,7 @@ struct Plan {
   }
 };
 
+/// The devices that a step, variable, input, output or check names, in ascending order.
+std::vector<int> usedDevices(const Plan &plan);
+
 } // namespace allot::plan

@@ -1,5 +1,7 @@
 #include "ir/plan/Views.h"
 
+#include <numeric>
+
 namespace allot::plan {
 
 Sizes atBatch(Sizes sizes, int64_t batch) {
@@ -30,6 +32,10 @@ int64_t elementCount(llvm::ArrayRef<Size> extents) {
 bool overlap(const Allocation &a, const Allocation &b) {
   return std::max(a.offsetBytes, b.offsetBytes) <
          std::min(a.offsetBytes + a.sizeBytes, b.offsetBytes + b.sizeBytes);
+}
+
+int64_t alignmentOf(const View &view) {
+  return std::gcd(view.offset.value() * sizeInBytes(ElementType::F32), bufferAlignment);
 }
 
 std::optional<MatrixLayout> matrixLayoutOf(const View &view) {

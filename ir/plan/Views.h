@@ -17,6 +17,9 @@ int64_t elementCount(llvm::ArrayRef<Size> extents);
 /// Whether two allocations in one space of one device share a byte.
 bool overlap(const Allocation &a, const Allocation &b);
 
+/// The largest power of two, up to `bufferAlignment`, that the address of an F32 view is a multiple of.
+int64_t alignmentOf(const View &view);
+
 /// How the last two axes of a matmul's operand lie in memory.
 struct MatrixLayout {
   /// Whether it is the last axis but one that has stride 1.

@@ -122,9 +122,10 @@ private:
 
 } // namespace
 
-extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend1;
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend2;
 
-void allotCreateBackend1(const plan::Plan &plan, std::unique_ptr<runtime::Backend> &backend, Status &status) {
+void allotCreateBackend2(const plan::Plan &plan, double /*deadlineSeconds*/,
+                         std::unique_ptr<runtime::Backend> &backend, Status &status) {
   llvm::Expected<std::unique_ptr<KernelCompiler>> compiler = KernelCompiler::create(runtime::cacheFolder());
   if (compiler)
     backend = std::make_unique<CpuBackend>(plan.deviceCount(), std::move(*compiler));

@@ -1,6 +1,8 @@
+allot_library(allot_conversion_cases Conversions.cpp LINK allot_plan_builder allot_runtime GTest::gtest)
+
 allot_test(runtime_tests
   ConversionTest.cpp FailureTest.cpp SessionTest.cpp TestBackend.cpp WaitsTest.cpp cpu/CallsTest.cpp cpu/MachineTest.cpp
-  LINK allot_plan_builder allot_runtime)
+  LINK allot_conversion_cases)
 if(NOT ALLOT_SANITIZE)
   allot_test(allocation_tests AllocationTest.cpp LINK allot_plan_builder allot_runtime)
   add_test(NAME backend_lookup
@@ -13,4 +15,5 @@ add_test(NAME runtime_links
           "-DFILES=$<TARGET_FILE:allot_runtime>;$<TARGET_FILE:allot-cpu>;$<TARGET_FILE:runtime_tests>"
           -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLinks.cmake)
 
+add_subdirectory(cuda)
 add_subdirectory(data)

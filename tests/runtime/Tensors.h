@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/Session.h"
+#include "tests/support/Backend.h"
 
 #include <stdexcept>
 
@@ -15,7 +16,11 @@ template <class T> T valueOf(llvm::Expected<T> result) {
   return std::forward<T>(*result);
 }
 
+/// On the backend under test.
 inline std::unique_ptr<Session> open(plan::Plan plan, const SessionOptions &options = {}) {
+  plan.backend = backendUnderTest();
+  for (int &ordinal : plan.deviceOrdinals)
+    ordinal = ordinalUnderTest(ordinal);
   return valueOf(Session::open(std::make_shared<plan::Plan>(std::move(plan)), options));
 }
 

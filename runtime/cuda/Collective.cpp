@@ -1,0 +1,119 @@
+#include "runtime/cuda/Collective.h"
+
+namespace allot::cuda {
+namespace {
+
+/// Its operands are the sources and then the destination.
+plan::Kernel kernelOf(const plan::LocalTransfer &transfer) {
+  using plan::Instruction;
+  plan::Kernel kernel{.loops = {transfer.extents.begin(), transfer.extents.end()},
+                      .parallelCount = static_cast<int>(transfer.extents.size())};
+  auto accessTo = [&](const plan::Location &location) {
+    kernel.operands.push_back({.type = transfer.type});
+    return plan::Access{.operand = static_cast<int>(kernel.operands.size()) - 1,
+                        .affine = {location.offset, {location.strides.begin(), location.strides.end()}}};
+  };
+  auto append = [&](Instruction instruction) {
+    instruction.type = transfer.type;
+    kernel.instructions.push_back(std::move(instruction));
+    return static_cast<int>(kernel.instructions.size()) - 1;
+  };
+  ScalarOp op = transfer.reduction == ReduceKind::Sum ? ScalarOp::Add : ScalarOp::Max;
+  std::optional<int> result;
+  for (const plan::Location &source : transfer.sources) {
+    int term = append({.kind = Instruction::Load, .access = accessTo(source)});
+    result = result ? append({.kind = Instruction::Apply, .op = op, .arguments = {*result, term}}) : term;
+  }
+  if (!result)
+    result = append({.kind = Instruction::Constant, .constant = {.type = transfer.type}});
+  kernel.stages = {{.stores = {{.access = accessTo(transfer.destination), .value = *result}}}};
+  return kernel;
+}
+
+class RouteBuilder {
+public:
+  RouteBuilder(const Site &site, Transport *transport) : site(site), transport(transport) {}
+
+  Status add(const plan::Route &route) {
+    ALLOT_CHECK(site.scratch.reserve(route.scratchBytes, scratch));
+    if (!route.calls.empty()) {
+      rehearseNext();
+      ALLOT_CHECK(transport->addCalls(route.calls, site));
+    }
+    for (const plan::Round &round : route.rounds) {
+      for (const plan::LocalTransfer &transfer : round.transfers)
+        ALLOT_CHECK(addTransfer(transfer));
+      if (round.sends.empty() && round.receives.empty())
+        continue;
+      rehearseNext();
+      site.launch.actions.emplace_back([transport = transport, sends = packetsOf(round.sends),
+                                        receives = packetsOf(round.receives)](cudaStream_t) {
+        return transport->exchange(sends, receives);
+      });
+    }
+    return {};
+  }
+
+private:
+  void rehearseNext() {
+    bool sparesTheStore = llvm::all_of(
+        std::get<plan::Collective>(site.step.work).conversions,
+        [](const plan::Conversion &conversion) { return conversion.to.buffer.space == plan::Space::Arena; });
+    if (sparesTheStore && !plan::sharesHardware(site.addresses.plan))
+      site.launch.rehearsed.push_back(site.launch.actions.size());
+  }
+
+  uint8_t *startOf(const plan::Location &location) const {
+    return location.buffer ? site.addressOf(*location.buffer) : scratch + location.scratchOffsetBytes;
+  }
+  uint8_t *addressOf(const plan::Location &location, ElementType type) const {
+    return startOf(location) + location.offset * sizeInBytes(type);
+  }
+
+  std::vector<Packet> packetsOf(llvm::ArrayRef<plan::Message> messages) const {
+    std::vector<Packet> packets;
+    for (const plan::Message &message : messages)
+      packets.push_back({message.peer, addressOf(message.location, message.type),
+                         message.count * sizeInBytes(message.type)});
+    return packets;
+  }
+
+  Status addTransfer(const plan::LocalTransfer &transfer) {
+    auto isFlat = [&](const plan::Location &location) {
+      return plan::isContiguous(transfer.extents, location.strides);
+    };
+    if (transfer.sources.size() > 1 || !isFlat(transfer.destination) ||
+        !llvm::all_of(transfer.sources, isFlat)) {
+      std::vector<void *> operands;
+      for (const plan::Location &source : transfer.sources)
+        operands.push_back(startOf(source));
+      operands.push_back(startOf(transfer.destination));
+      // It reduces over no loop, so it has no use for scratch of its own.
+      return site.kernels.add(kernelOf(transfer), std::move(operands), site.scratch, site.launch);
+    }
+    uint8_t *from = transfer.sources.empty() ? nullptr : addressOf(transfer.sources.front(), transfer.type);
+    uint8_t *to = addressOf(transfer.destination, transfer.type);
+    size_t sizeBytes = llvm::product_of(transfer.extents) * sizeInBytes(transfer.type);
+    site.launch.actions.emplace_back([from, to, sizeBytes](cudaStream_t stream) -> Status {
+      if (from)
+        ALLOT_CALL(cudaMemcpyAsync, to, from, sizeBytes, cudaMemcpyDeviceToDevice, stream);
+      else
+        ALLOT_CALL(cudaMemsetAsync, to, 0, sizeBytes, stream);
+      return {};
+    });
+    return {};
+  }
+
+  const Site &site;
+  Transport *transport;
+  uint8_t *scratch = nullptr;
+};
+
+} // namespace
+
+Status addCollective(const Site &site, Transport *transport) {
+  return RouteBuilder(site, transport)
+      .add(plan::routesOf(site.step, site.addresses.plan, site.addresses.program)[site.gpu.index]);
+}
+
+} // namespace allot::cuda

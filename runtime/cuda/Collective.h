@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/cuda/Transport.h"
+
+namespace allot::cuda {
+
+/// Adds this device's route through the site's step. `transport` is null on a device that never communicates.
+Status addCollective(const Site &site, Transport *transport);
+
+} // namespace allot::cuda

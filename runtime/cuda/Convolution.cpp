@@ -1,0 +1,209 @@
+#include "runtime/cuda/Convolution.h"
+
+#include "ir/plan/Printer.h"
+#include "ir/plan/Views.h"
+
+#include <llvm/Support/FormatVariadic.h>
+
+#include <cmath>
+
+namespace allot::cuda {
+namespace {
+
+constexpr int64_t anyWorkspace = INT64_MAX;
+
+/// All that the choice of an engine depends on. The first word changes with the way that we choose.
+std::string describeProblem(const plan::Convolution &call, const Site &site) {
+  std::string text =
+      llvm::formatv("v1 {0} with {1} multiprocessors, cuDNN {2}, precision {3}, scratch {4}, direction {5}",
+                    site.gpu.info.name, site.gpu.info.multiprocessorCount, cudnnGetVersion(),
+                    static_cast<int>(site.addresses.plan.precision), site.step.scratchBytes,
+                    static_cast<int>(call.direction));
+  for (const plan::View *view : {&call.input, &call.filter, &call.output})
+    text += llvm::formatv(", {0} aligned to {1}", plan::shapeStr(view->extents), plan::alignmentOf(*view));
+  for (const auto *values : {&call.strides, &call.dilations, &call.padBegin, &call.padEnd})
+    text += llvm::formatv(", ({0})", llvm::make_range(values->begin(), values->end()));
+  if (call.epilogue.bias)
+    text += llvm::formatv(", bias aligned to {0}", plan::alignmentOf(*call.epilogue.bias));
+  return text + (call.epilogue.relu ? ", relu" : "");
+}
+
+ConvolutionGraph::Pointers pointersOf(const plan::Convolution &call, const Site &site, float *result) {
+  auto addressOf = [&](const plan::View &view) {
+    return &view == &call.result() ? result : site.floatsOf(view);
+  };
+  return {addressOf(call.input), addressOf(call.filter), addressOf(call.output),
+          call.epilogue.bias ? site.floatsOf(*call.epilogue.bias) : nullptr};
+}
+
+/// An engine with its addresses.
+class Execution {
+public:
+  Execution(cudnnHandle_t handle, const ChosenEngine &chosen) : handle(handle), chosen(chosen) {}
+
+  Status bind(const ConvolutionGraph::Pointers &pointers, Scratch &scratch) {
+    uint8_t *workspace = nullptr;
+    ALLOT_CHECK(scratch.reserve(chosen.engine.workspaceBytes, workspace));
+    return chosen.graph->bind(pointers, workspace, pack);
+  }
+  /// On the handle's stream.
+  Status run() const {
+    ALLOT_CALL(cudnnBackendExecute, handle, chosen.engine.plan.get(), pack.get());
+    return {};
+  }
+
+private:
+  cudnnHandle_t handle;
+  const ChosenEngine &chosen;
+  Descriptor pack;
+};
+
+/// Picks the engine for one problem, and leaves its code loaded.
+class Selection {
+public:
+  Selection(const plan::Convolution &call, const Site &site, cudnnHandle_t handle, Trials &trials)
+      : call(call), site(site), handle(handle), trials(trials) {}
+
+  Status select(EngineChoices::Claim claim, ChosenEngine &chosen) {
+    float *target = nullptr;
+    ALLOT_CHECK(trials.targetFor(call.result(), site, target));
+    pointers = pointersOf(call, site, target);
+    if (std::optional<EngineChoice> known = claim.choice(); known && (!known->fused || call.epilogue.bias)) {
+      ALLOT_CHECK(addCandidates(known->fused, anyWorkspace, 1, known->rank));
+      if (!candidates.empty() && candidates.front().engine.rank == known->rank &&
+          runOnce(candidates.front(), pointers).ok()) {
+        chosen = std::move(candidates.front());
+        return {};
+      }
+      candidates.clear();
+    }
+    ALLOT_CHECK(listCandidates());
+    ALLOT_CHECK(pickFastest(chosen));
+    claim.save({.fused = chosen.graph->isFused(), .rank = chosen.engine.rank});
+    return {};
+  }
+
+private:
+  Status addCandidates(bool fused, int64_t workspaceBytes, size_t limit, int firstRank = 0) {
+    auto graph =
+        std::make_shared<ConvolutionGraph>(CudnnTarget{.handle = handle}, site.addresses.plan.precision);
+    // cuDNN may refuse a fused graph outright.
+    if (Status status = graph->build(call, fused); !status.ok())
+      return fused ? Status{} : status;
+    for (Engine &engine : graph->findEngines(workspaceBytes, limit, firstRank))
+      candidates.push_back({graph, std::move(engine)});
+    return {};
+  }
+
+  Status listCandidates() {
+    constexpr size_t timedEngines = 6;
+    if (call.epilogue.bias)
+      ALLOT_CHECK(addCandidates(/*fused=*/true, site.step.scratchBytes, timedEngines));
+    size_t fusedCount = candidates.size();
+    ALLOT_CHECK(addCandidates(/*fused=*/false, site.step.scratchBytes, timedEngines));
+    // A little more memory than the plan says is better than not running.
+    if (candidates.size() == fusedCount)
+      return addCandidates(/*fused=*/false, anyWorkspace, 1);
+    return {};
+  }
+
+  Status runOnce(const ChosenEngine &candidate, const ConvolutionGraph::Pointers &operands) {
+    Execution execution(handle, candidate);
+    ALLOT_CHECK(execution.bind(operands, site.scratch));
+    return execution.run();
+  }
+
+  /// The first run, which also loads the code. `usable` is false for a ReLU that turns NaN into 0.
+  Status warmUp(const ChosenEngine &candidate, bool &usable) {
+    usable = true;
+    if (!candidate.graph->isFused() || !call.epilogue.relu)
+      return runOnce(candidate, pointers);
+    float *bias = nullptr;
+    ALLOT_CHECK(trials.makeNans(call.output.extents[1].value(), bias));
+    ALLOT_CHECK(runOnce(candidate, {pointers.input, pointers.filter, pointers.output, bias}));
+    return trials.isNan(static_cast<float *>(pointers.output), usable);
+  }
+
+  /// Our epilogue kernel is not compiled yet, but all that it does is read and write the output.
+  double epilogueSeconds(const ChosenEngine &candidate) const {
+    constexpr double launchSeconds = 2e-6;
+    if (candidate.graph->isFused() || (!call.epilogue.bias && !call.epilogue.relu))
+      return 0;
+    double sizeBytes = plan::elementCount(call.output.extents) * sizeInBytes(ElementType::F32);
+    return launchSeconds + 2 * sizeBytes / std::max(site.gpu.info.memoryBytesPerSecond, 1e11);
+  }
+
+  /// The least of a few runs, or of one if it is far behind. Infinite for an engine that cannot be used.
+  Status measure(const ChosenEngine &candidate, double bestSeconds, double &leastSeconds) {
+    constexpr int runCount = 3;
+    constexpr double hopeless = 1.5;
+    bool usable = false;
+    leastSeconds = HUGE_VAL;
+    ALLOT_CHECK(warmUp(candidate, usable));
+    Execution execution(handle, candidate);
+    ALLOT_CHECK(execution.bind(pointers, site.scratch));
+    for (int run = 0; usable && run < runCount; ++run) {
+      double seconds = 0;
+      ALLOT_CHECK(trials.time([&] { return execution.run(); }, seconds));
+      leastSeconds = std::min(leastSeconds, seconds + epilogueSeconds(candidate));
+      usable = leastSeconds < hopeless * bestSeconds && candidates.size() > 1;
+    }
+    return {};
+  }
+
+  Status pickFastest(ChosenEngine &chosen) {
+    Status failure{
+        .problem = llvm::formatv("cuDNN has no deterministic {0} engine on {1} for input {2} and filter {3}",
+                                 site.addresses.plan.precision == plan::Precision::Fp32 ? "fp32" : "tf32",
+                                 site.gpu.name(), plan::shapeStr(call.input.extents),
+                                 plan::shapeStr(call.filter.extents)),
+        .remedy = "check that cuDNN supports this GPU, or run the plan with --backend cpu"};
+    double bestSeconds = HUGE_VAL;
+    ChosenEngine *best = nullptr;
+    for (ChosenEngine &candidate : candidates) {
+      double seconds = 0;
+      if (Status status = measure(candidate, bestSeconds, seconds); !status.ok()) {
+        // An engine may refuse to run, and leave the GPU as it was.
+        ALLOT_CHECK(site.gpu.drain(site.gpu.compute()));
+        failure = std::move(status);
+      } else if (seconds < bestSeconds) {
+        bestSeconds = seconds;
+        best = &candidate;
+      }
+    }
+    if (!best)
+      return failure;
+    chosen = std::move(*best);
+    return {};
+  }
+
+  const plan::Convolution &call;
+  const Site &site;
+  cudnnHandle_t handle;
+  Trials &trials;
+  ConvolutionGraph::Pointers pointers{};
+  std::vector<ChosenEngine> candidates;
+};
+
+} // namespace
+
+Status Convolutions::add(const plan::Convolution &call, const Site &site) {
+  if (!handle) {
+    ALLOT_CALL(cudnnCreate, Out(handle));
+    ALLOT_CALL(cudnnSetStream, handle.get(), site.gpu.compute());
+  }
+  std::string problem = describeProblem(call, site);
+  ChosenEngine &chosen = engines[problem];
+  if (!chosen.graph)
+    ALLOT_CHECK(Selection(call, site, handle.get(), trials).select({choices, problem}, chosen));
+
+  Execution execution(handle.get(), chosen);
+  ALLOT_CHECK(execution.bind(pointersOf(call, site, site.floatsOf(call.result())), site.scratch));
+  site.launch.actions.emplace_back(
+      [execution = std::move(execution)](cudaStream_t) { return execution.run(); });
+  return chosen.graph->isFused()
+             ? Status{}
+             : site.addEpilogue(call.epilogue, call.output, call.output.extents[1].value());
+}
+
+} // namespace allot::cuda

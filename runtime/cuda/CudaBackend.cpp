@@ -1,0 +1,98 @@
+#include "runtime/CacheFolder.h"
+#include "runtime/cuda/CudaDevice.h"
+#include "runtime/cuda/Discovery.h"
+
+#include <llvm/Support/FormatVariadic.h>
+
+#include <set>
+
+namespace allot::cuda {
+namespace {
+
+std::vector<int> communicatingDevices(const plan::Plan &plan) {
+  std::set<int> devices;
+  for (const plan::Program &program : plan.programs)
+    for (const plan::Step &step : program.steps)
+      if (std::holds_alternative<plan::Collective>(step.work) && step.devices.size() > 1)
+        devices.insert(step.devices.begin(), step.devices.end());
+  return {devices.begin(), devices.end()};
+}
+
+/// Short, and before the executor's deadline, whose message cannot name the link.
+double linkLimitSeconds(double deadlineSeconds) { return std::min(deadlineSeconds / 2, 30.0); }
+
+class CudaBackend final : public runtime::Backend {
+public:
+  CudaBackend(const plan::Plan &plan, double deadlineSeconds)
+      : shared(plan, communicatingDevices(plan), cache, linkLimitSeconds(deadlineSeconds)) {}
+
+  /// Creates no context.
+  Status findGpus() {
+    int count = 0;
+    ALLOT_CHECK(countGpus(count));
+    for (int device : plan::usedDevices(shared.plan)) {
+      int ordinal = shared.plan.deviceOrdinals[device];
+      if (ordinal < 0 || ordinal >= count)
+        return {.problem = llvm::formatv("the plan needs GPU {0}, and only {1} visible", ordinal,
+                                         count == 1 ? "GPU 0 is"
+                                                    : "GPUs 0 to " + std::to_string(count - 1) + " are"),
+                .remedy = "check CUDA_VISIBLE_DEVICES, or compile for this machine with --cluster cuda"};
+      Target &target = targets[device];
+      ALLOT_CHECK(describeGpu(ordinal, target.info));
+      ALLOT_CHECK(chooseArchitecture(target.info, target.architecture));
+      multiprocessorCount = std::max(multiprocessorCount, target.info.multiprocessorCount);
+    }
+    return {};
+  }
+
+  Status open(int index, std::unique_ptr<runtime::Device> &device) override {
+    const Target &target = targets.at(index);
+    return openDevice(index, target.info, shared,
+                      Kernels(shareKernels(), target.architecture, multiprocessorCount), device);
+  }
+
+  void abort() override {
+    shared.aborted = true;
+    shared.nccl.wakeUp.notify();
+  }
+
+private:
+  struct Target {
+    runtime::DeviceInfo info;
+    Architecture architecture;
+  };
+
+  /// The devices own the library, so that one of their threads destroys it.
+  std::shared_ptr<KernelLibrary> shareKernels() {
+    std::scoped_lock lock(mutex);
+    std::shared_ptr<KernelLibrary> library = kernels.lock();
+    if (!library)
+      kernels = library = std::make_shared<KernelLibrary>(cache);
+    return library;
+  }
+
+  FileCache cache{runtime::cacheFolder()};
+  Shared shared;
+  std::map<int, Target> targets;
+  int multiprocessorCount = 1;
+  std::mutex mutex;
+  std::weak_ptr<KernelLibrary> kernels;
+};
+
+} // namespace
+
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend2;
+extern "C" [[gnu::visibility("default")]] runtime::DevicesEntry allotListDevices1;
+
+void allotCreateBackend2(const plan::Plan &plan, double deadlineSeconds,
+                         std::unique_ptr<runtime::Backend> &backend, Status &status) {
+  auto created = std::make_unique<CudaBackend>(plan, deadlineSeconds);
+  status = created->findGpus();
+  backend = std::move(created);
+}
+
+void allotListDevices1(std::vector<runtime::DeviceInfo> &devices, Status &status) {
+  status = listGpus(devices);
+}
+
+} // namespace allot::cuda

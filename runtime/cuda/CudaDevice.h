@@ -1,0 +1,29 @@
+#pragma once
+
+#include "runtime/cuda/CopyTransport.h"
+#include "runtime/cuda/EngineChoices.h"
+#include "runtime/cuda/LinkCheck.h"
+#include "runtime/cuda/NcclTransport.h"
+
+namespace allot::cuda {
+
+/// What the devices of one session share. It outlives them.
+struct Shared {
+  Shared(const plan::Plan &plan, const std::vector<int> &communicating, const FileCache &cache,
+         double linkLimitSeconds)
+      : plan(plan), engineChoices(cache), nccl(communicating), mailboxes(plan.deviceOrdinals),
+        links(plan, communicating, linkLimitSeconds) {}
+
+  const plan::Plan &plan;
+  std::atomic<bool> aborted = false;
+  EngineChoices engineChoices;
+  NcclWorld nccl;
+  Mailboxes mailboxes;
+  Links links;
+};
+
+/// Sets `device` even if it then fails to open, so that it is closed with the others.
+Status openDevice(int index, const runtime::DeviceInfo &info, Shared &shared, Kernels kernels,
+                  std::unique_ptr<runtime::Device> &device);
+
+} // namespace allot::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "ir/support/FileCache.h"
+
+#include <map>
+#include <mutex>
+
+namespace allot::cuda {
+
+struct EngineChoice {
+  /// Whether the graph includes the epilogue.
+  bool fused = false;
+  int rank = 0;
+};
+
+/// The engines that timing has picked, for all of a session's devices and on disk. Timing varies, so without
+/// this replicas would round differently, and so would one run and the next.
+class EngineChoices {
+  struct Entry {
+    std::mutex mutex;
+    std::optional<EngineChoice> choice;
+  };
+
+public:
+  explicit EngineChoices(FileCache cache) : cache(std::move(cache)) {}
+
+  /// One problem, held by one thread at a time.
+  class Claim {
+  public:
+    Claim(EngineChoices &choices, llvm::StringRef problem);
+    std::optional<EngineChoice> choice() const { return entry->choice; }
+    void save(EngineChoice choice);
+
+  private:
+    const FileCache &cache;
+    std::string name;
+    Entry *entry = nullptr;
+    std::unique_lock<std::mutex> lock;
+  };
+
+private:
+  FileCache cache;
+  std::mutex mutex;
+  std::map<std::string, Entry> entries;
+};
+
+} // namespace allot::cuda

@@ -1,0 +1,245 @@
+#include "runtime/cuda/NcclTransport.h"
+
+#include <thread>
+
+namespace allot::cuda {
+namespace {
+
+/// Communicators do not block, so a call that is still in progress has not failed.
+Status statusOf(ncclResult_t code, const char *call) {
+  if (code == ncclSuccess || code == ncclInProgress)
+    return {};
+  return failedCall(
+      call, ncclGetErrorString(code),
+      "check that the GPUs have memory to spare, and run with NCCL_DEBUG=WARN for NCCL's reason");
+}
+
+ncclDataType_t ncclTypeOf(ElementType type) {
+  switch (type) {
+  case ElementType::F32:
+    return ncclFloat32;
+  case ElementType::F64:
+    return ncclFloat64;
+  case ElementType::I32:
+    return ncclInt32;
+  case ElementType::I64:
+    return ncclInt64;
+  case ElementType::U8:
+  case ElementType::Bool:
+    return ncclUint8;
+  }
+  llvm_unreachable("the plan is verified");
+}
+
+int rankIn(llvm::ArrayRef<int> group, int device) { return llvm::find(group, device) - group.begin(); }
+
+struct BoundCall {
+  BoundCall(const plan::LibraryCall &call, const Site &site)
+      : kind(call.kind), from(site.addressOf(call.from)), to(site.addressOf(call.to)), count(call.count),
+        type(ncclTypeOf(call.type)), reduction(call.reduction == ReduceKind::Sum ? ncclSum : ncclMax),
+        root(rankIn(site.step.devices, call.root)) {
+    const auto &[source, destination] = std::get<plan::Collective>(site.step.work).conversions.front();
+    // A member that lacks one side works in place on the other, though NCCL has no use for it.
+    if (!source.group.contains(site.gpu.index))
+      from = to;
+    if (!destination.group.contains(site.gpu.index))
+      to = from;
+  }
+
+  Status enqueue(ncclComm_t communicator, cudaStream_t stream) const {
+    if (kind == plan::CollectiveKind::AllReduce)
+      ALLOT_CALL(ncclAllReduce, from, to, count, type, reduction, communicator, stream);
+    else if (kind == plan::CollectiveKind::Broadcast)
+      ALLOT_CALL(ncclBroadcast, from, to, count, type, root, communicator, stream);
+    else if (kind == plan::CollectiveKind::Reduce)
+      ALLOT_CALL(ncclReduce, from, to, count, type, reduction, root, communicator, stream);
+    else if (kind == plan::CollectiveKind::AllGather)
+      ALLOT_CALL(ncclAllGather, from, to, count, type, communicator, stream);
+    else
+      ALLOT_CALL(ncclReduceScatter, from, to, count, type, reduction, communicator, stream);
+    return {};
+  }
+
+  plan::CollectiveKind kind;
+  void *from, *to;
+  size_t count;
+  ncclDataType_t type;
+  ncclRedOp_t reduction;
+  int root;
+};
+
+/// Messages go through the communicator of all members. A subset gets its own for its first library call.
+class NcclTransport final : public Transport {
+public:
+  NcclTransport(const Gpu &gpu, NcclWorld &world)
+      : gpu(gpu), world(world), everyone(communicators[world.members]), watchdog([this] { watch(); }) {}
+  NcclTransport(const NcclTransport &) = delete;
+  NcclTransport &operator=(const NcclTransport &) = delete;
+  ~NcclTransport() override { stopWatching(); }
+
+  Status connect() override { return create(world.members, everyone); }
+
+  Status exchange(llvm::ArrayRef<Packet> sends, llvm::ArrayRef<Packet> receives) override {
+    return inGroup(everyone, [&]() -> Status {
+      for (const Packet &packet : sends)
+        ALLOT_CALL(ncclSend, packet.address, packet.sizeBytes, ncclUint8, rankIn(world.members, packet.peer),
+                   everyone, gpu.communication());
+      for (const Packet &packet : receives)
+        ALLOT_CALL(ncclRecv, packet.address, packet.sizeBytes, ncclUint8, rankIn(world.members, packet.peer),
+                   everyone, gpu.communication());
+      return {};
+    });
+  }
+
+  Status addCalls(llvm::ArrayRef<plan::LibraryCall> calls, const Site &site) override {
+    std::vector<int> group(site.step.devices.begin(), site.step.devices.end());
+    std::unique_lock lock(mutex);
+    auto [entry, isNew] = communicators.try_emplace(group);
+    lock.unlock();
+    ncclComm_t &communicator = entry->second;
+    if (isNew)
+      ALLOT_CHECK(create(group, communicator));
+    std::vector<BoundCall> bound;
+    for (const plan::LibraryCall &call : calls)
+      bound.emplace_back(call, site);
+    site.launch.actions.emplace_back([this, &communicator, bound = std::move(bound)](cudaStream_t stream) {
+      return inGroup(communicator, [&]() -> Status {
+        for (const BoundCall &call : bound)
+          ALLOT_CHECK(call.enqueue(communicator, stream));
+        return {};
+      });
+    });
+    return {};
+  }
+
+  Status checkHealth() override {
+    bool isIdle = false;
+    for (const auto &[group, communicator] : communicators)
+      ALLOT_CHECK(query(communicator, "NCCL", isIdle));
+    return {};
+  }
+
+  void close() override {
+    // All members take their communicators in one order.
+    for (auto &[group, communicator] : communicators)
+      if (!shutDown(communicator).ok())
+        break;
+    stopWatching();
+  }
+
+  const char *linkRemedy() const override {
+    return "ACS or the IOMMU is the usual cause on PCIe; set NCCL_P2P_DISABLE=1 to go through the host, "
+           "which "
+           "is slower, or have them turned off";
+  }
+
+private:
+  Status create(const std::vector<int> &group, ncclComm_t &communicator) {
+    ncclUniqueId id;
+    ALLOT_CHECK(world.idOf(group, id));
+    ncclConfig_t configuration = NCCL_CONFIG_INITIALIZER;
+    // Only then can it be aborted safely, even while it starts.
+    configuration.blocking = 0;
+    {
+      std::scoped_lock lock(mutex);
+      if (gpu.aborted)
+        return stopped();
+      ALLOT_CALL(ncclCommInitRankConfig, &communicator, static_cast<int>(group.size()), id,
+                 rankIn(group, gpu.index), &configuration);
+    }
+    return awaitIdle(communicator, "starting NCCL");
+  }
+
+  /// The work is on the stream when this returns.
+  Status inGroup(const ncclComm_t &communicator, llvm::function_ref<Status()> enqueue) {
+    {
+      std::scoped_lock lock(mutex);
+      if (!communicator)
+        return stopped();
+      ALLOT_CALL(ncclGroupStart);
+      Status status = enqueue();
+      ncclResult_t code = ncclGroupEnd();
+      ALLOT_CHECK(status);
+      if (code != ncclInProgress)
+        return statusOf(code, "ncclGroupEnd");
+    }
+    return awaitIdle(communicator, "NCCL");
+  }
+
+  Status query(const ncclComm_t &communicator, const char *subject, bool &isIdle) {
+    std::scoped_lock lock(mutex);
+    if (!communicator)
+      return gpu.aborted ? stopped() : Status{};
+    ncclResult_t state = ncclSuccess;
+    ALLOT_CALL(ncclCommGetAsyncError, communicator, &state);
+    isIdle = state == ncclSuccess;
+    return statusOf(state, subject);
+  }
+
+  Status awaitIdle(const ncclComm_t &communicator, const char *subject) {
+    return gpu.waitUntil([&](bool &done) { return query(communicator, subject, done); });
+  }
+
+  Status shutDown(ncclComm_t &communicator) {
+    std::unique_lock lock(mutex);
+    if (gpu.aborted || !communicator)
+      return stopped();
+    ALLOT_CALL(ncclCommFinalize, communicator);
+    lock.unlock();
+    ALLOT_CHECK(awaitIdle(communicator, "stopping NCCL"));
+    lock.lock();
+    if (communicator)
+      ALLOT_CALL(ncclCommDestroy, std::exchange(communicator, nullptr));
+    return {};
+  }
+
+  /// The device's own thread cannot do this: it may be blocked in a launch, behind the collective that hangs.
+  void watch() {
+    world.wakeUp.wait([&] { return gpu.aborted || closing; });
+    std::scoped_lock lock(mutex);
+    if (llvm::none_of(llvm::make_second_range(communicators), std::identity()))
+      return;
+    cudaSetDevice(gpu.info.ordinal);
+    // One at a time, an abort could wait for the stream, and the stream for another communicator.
+    ncclGroupStart();
+    for (auto &[group, communicator] : communicators)
+      if (communicator)
+        ncclCommAbort(std::exchange(communicator, nullptr));
+    ncclGroupEnd();
+  }
+
+  void stopWatching() {
+    closing = true;
+    world.wakeUp.notify();
+    if (watchdog.joinable())
+      watchdog.join();
+  }
+
+  const Gpu &gpu;
+  NcclWorld &world;
+  /// Held for every call of NCCL, so that none meets an abort. A communicator is null before it is
+  /// made, and once it is aborted.
+  std::mutex mutex;
+  std::map<std::vector<int>, ncclComm_t> communicators;
+  ncclComm_t &everyone;
+  std::atomic<bool> closing = false;
+  std::thread watchdog;
+};
+
+} // namespace
+
+Status NcclWorld::idOf(const std::vector<int> &group, ncclUniqueId &id) {
+  std::scoped_lock lock(mutex);
+  if (!ids.contains(group)) {
+    ALLOT_CALL(ncclGetUniqueId, &id);
+    ids[group] = id;
+  }
+  id = ids[group];
+  return {};
+}
+
+std::unique_ptr<Transport> createNcclTransport(const Gpu &gpu, NcclWorld &world) {
+  return std::make_unique<NcclTransport>(gpu, world);
+}
+
+} // namespace allot::cuda

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "runtime/cuda/Gpu.h"
+#include "runtime/cuda/KernelLibrary.h"
+
+namespace allot::cuda {
+
+/// A prepared step, or a graph of several.
+struct CudaLaunch final : runtime::Launch {
+  std::vector<Action> actions;
+  /// The actions that call NCCL, if it is harmless to run them alone.
+  std::vector<size_t> rehearsed;
+
+  Status run(cudaStream_t stream) {
+    for (Action &action : actions)
+      ALLOT_CHECK(action(stream));
+    return {};
+  }
+};
+
+/// One device's use of the session's kernels.
+class Kernels {
+public:
+  /// All devices are given one `multiprocessorCount`, so that replicas add in one order.
+  Kernels(std::shared_ptr<KernelLibrary> library, Architecture architecture, int multiprocessorCount)
+      : library(std::move(library)), architecture(architecture), multiprocessorCount(multiprocessorCount) {}
+
+  /// `operands` are aligned as buffers are. The launch can run after the next `load`.
+  Status add(const plan::Kernel &kernel, std::vector<void *> operands, Scratch &scratch, CudaLaunch &launch);
+  Status load();
+
+private:
+  std::shared_ptr<KernelLibrary> library;
+  Architecture architecture;
+  int multiprocessorCount;
+  std::vector<const LoadedKernel *> added;
+};
+
+/// The device that a step is being prepared for, and the launch that its actions go to.
+struct Site {
+  const Gpu &gpu;
+  Kernels &kernels;
+  /// That of the step's stream.
+  Scratch &scratch;
+  const runtime::Addresses &addresses;
+  const plan::Step &step;
+  CudaLaunch &launch;
+
+  uint8_t *addressOf(plan::BufferId buffer) const { return addresses.of(buffer, gpu.index); }
+  float *floatsOf(const plan::View &view) const {
+    return reinterpret_cast<float *>(addressOf(view.buffer)) + view.offset.value();
+  }
+
+  /// With the operands that it names.
+  Status addKernel(const plan::Kernel &kernel) const;
+  /// Applies an epilogue, in place, to a dense result whose rows have `width` elements.
+  Status addEpilogue(const plan::Epilogue &epilogue, const plan::View &result, int64_t width) const;
+};
+
+} // namespace allot::cuda

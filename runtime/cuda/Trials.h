@@ -1,0 +1,32 @@
+#pragma once
+
+#include "runtime/cuda/Site.h"
+
+namespace allot::cuda {
+
+/// Runs library calls on the compute stream while a step is prepared: to load their code, to time them, and
+/// to see whether their ReLU keeps NaN, which neither library promises. They read whatever their operands
+/// hold.
+class Trials {
+public:
+  explicit Trials(const Gpu &gpu) : gpu(gpu), spare(gpu), nans(gpu) {}
+
+  Status open();
+
+  /// Where a trial may write `result`: an arena holds nothing between runs, but the store does.
+  Status targetFor(const plan::View &result, const Site &site, float *&target);
+  /// Aligned as a buffer is.
+  Status makeNans(int64_t count, float *&address);
+  /// Waits for the stream, and reads one element.
+  Status isNan(const float *element, bool &result);
+  /// Runs `work` once.
+  Status time(llvm::function_ref<Status()> work, double &seconds);
+
+private:
+  const Gpu &gpu;
+  Scratch spare, nans;
+  PinnedMemory staged;
+  Event start, end;
+};
+
+} // namespace allot::cuda

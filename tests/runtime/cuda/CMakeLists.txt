@@ -1,0 +1,25 @@
+if(NOT ALLOT_CUDA)
+  add_test(NAME cuda_backend COMMAND ${CMAKE_COMMAND} -E echo "skipped: Allot is built without CUDA")
+  set_tests_properties(cuda_backend PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  return()
+endif()
+
+allot_test(cuda_backend_tests CollectivesTest.cpp FaultsTest.cpp LibrariesTest.cpp MachineTest.cpp ModelsTest.cpp
+           LINK allot_conversion_cases allot_cuda_double allot_selftest)
+allot_test_on_double(cuda_backend_tests 8 ALLOT_TEST_BACKEND=cuda)
+
+allot_test(cuda_real_library_tests RealLibrariesTest.cpp
+           LINK allot_codegen allot_cuda_emitter allot_cudnn_graph allot_frontend allot_plan_builder allot_runtime)
+
+# run_on_double(NAME PROGRAM FILTER [VARIABLE=VALUE...]): runs some of the CPU's tests through the CUDA plug-in.
+function(run_on_double name program filter)
+  add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  allot_test_on_double(${name} 8 ALLOT_TEST_BACKEND=cuda ${ARGN})
+endfunction()
+
+set(sessions "Session.Trains*:Session.Supplies*:Session.Reports*")
+run_on_double(cuda_runtime runtime_tests "Conversions.*:Matmul.*:Convolution.*:${sessions}-*.SumInRankOrder")
+run_on_double(cuda_runtime_on_one_gpu runtime_tests "Conversions.*:${sessions}" ALLOT_TEST_GPUS=1)
+run_on_double(cuda_op_table endtoend_tests "OpTable.*")
+run_on_double(cuda_any_placement endtoend_tests "AnyPlacement.*")
+run_on_double(cuda_any_placement_on_two_gpus endtoend_tests "AnyPlacement.*" ALLOT_TEST_GPUS=2)

@@ -1,0 +1,128 @@
+// What the real libraries can tell without a GPU. This program does not run on the double.
+#include "codegen/Compile.h"
+#include "codegen/cuda/CudaEmitter.h"
+#include "frontend/Import.h"
+#include "ir/plan/Printer.h"
+#include "ir/plan/Views.h"
+#include "runtime/Devices.h"
+#include "runtime/cuda/CudnnGraph.h"
+#include "tests/plan/PlanBuilder.h"
+#include "tests/runtime/Tensors.h"
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <set>
+
+namespace allot::test {
+namespace {
+
+TEST(RealRuntime, SaysThatThereIsNoDriver) {
+  if (int version = 0; cudaDriverGetVersion(&version) == cudaSuccess && version > 0)
+    GTEST_SKIP() << "this machine has a driver";
+  auto isTheMessage =
+      testing::MatchesRegex("backend 'cuda': this machine has no NVIDIA driver\n  fix: install driver "
+                            "5.. or later, or run on the CPU with --backend cpu or --cluster cpu");
+  EXPECT_THAT(messageOf(Session::open(std::make_shared<plan::Plan>(samplePlan(2)), {.backend = "cuda"})),
+              isTheMessage);
+  EXPECT_THAT(messageOf(runtime::listCudaDevices()), isTheMessage);
+}
+
+/// An H100 as its data sheet describes it, but for the architecture.
+std::string describeGpu(int architecture) {
+  return R"({"deviceVer":)" + std::to_string(10 * architecture) + R"(,"multiProcessorCount":132,"warpSize":32,
+    "maxSharedMemoryPerBlock":49152,"maxSharedMemoryPerBlockOptin":232448,"reservedSharedMemoryPerBlock":1024,
+    "maxRegistersPerSM":65536,"maxCtasPerSM":32,"maxThreadsPerBlock":1024,"maxThreadsPerSM":2048,
+    "regsPerBlock":65536,"totalGlobalMem":85000000000,"smClockRateKHz":1980000,"l2CacheSize":52428800,
+    "maxBlockSize":[1024,1024,64],"memClockRateKHz":2619000,"maxGridSize":[2147483647,65535,65535],
+    "supportCoopLaunch":1,"pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,
+    "deviceName":"NVIDIA H100 80GB HBM3"})";
+}
+
+/// Each distinct convolution of a plan, bound for the first of its devices.
+std::vector<plan::Step> convolutionsOf(const plan::Plan &plan) {
+  std::vector<plan::Step> steps;
+  std::set<std::string> seen;
+  for (const plan::Program &program : plan.programs)
+    for (const plan::Step &symbolic : program.steps) {
+      plan::Step step = plan::bind(symbolic, {plan.maxBatch, symbolic.devices.front(), plan.splits});
+      const auto *call = std::get_if<plan::Convolution>(&step.work);
+      if (!call)
+        continue;
+      step.label = std::to_string(call->direction) + plan::shapeStr(call->input.extents) +
+                   plan::shapeStr(call->filter.extents) + plan::shapeStr(call->output.extents) +
+                   (call->epilogue.bias ? " with bias" : "") + (call->epilogue.relu ? " with ReLU" : "");
+      if (seen.insert(step.label).second)
+        steps.push_back(std::move(step));
+    }
+  return steps;
+}
+
+struct Search {
+  int architecture = 90;
+  bool fused = false;
+  plan::Precision precision = plan::Precision::Fp32;
+  int64_t workspaceBytes = INT64_MAX;
+};
+
+/// Of the best engine that qualifies.
+std::optional<int> rankOf(const plan::Step &step, const Search &search) {
+  std::string json = describeGpu(search.architecture);
+  cuda::Descriptor gpu(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
+  gpu.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json.size(), json.data());
+  EXPECT_EQ(gpu.finalize().problem, "");
+  cuda::ConvolutionGraph graph({.deviceProperties = &gpu}, search.precision);
+  EXPECT_EQ(graph.build(std::get<plan::Convolution>(step.work), search.fused).problem, "");
+  std::vector<cuda::Engine> engines = graph.findEngines(search.workspaceBytes, 1);
+  return engines.empty() ? std::nullopt : std::optional(engines.front().rank);
+}
+
+void expectRoomForKernels(const plan::Plan &plan) {
+  for (const plan::Step &symbolic : plan.programs.front().steps) {
+    plan::Step step = plan::bind(symbolic, {plan.maxBatch, symbolic.devices.front(), plan.splits});
+    if (const auto *kernel = std::get_if<plan::Kernel>(&step.work)) {
+      EXPECT_LE(valueOf(cuda::emitKernel(*kernel, 132)).scratchBytes, step.scratchBytes) << step.label;
+    }
+  }
+}
+
+class RealCudnn : public testing::TestWithParam<std::string> {};
+
+TEST_P(RealCudnn, HasAStrictEngineWithinTheScratchOfEachConvolution) {
+  Module module = valueOf(importModels({.models = {GetParam()}}));
+  plan::Plan plan = valueOf(compile(module, {.cluster = valueOf(parseCluster("2xh100-sxm:nvswitch")),
+                                             .batch = 128,
+                                             .loss = LossOptions{LossOptions::MeanSquared},
+                                             .strategy = {Strategy::Ddp}}));
+  expectRoomForKernels(plan);
+  std::vector<plan::Step> steps = convolutionsOf(plan);
+  EXPECT_FALSE(steps.empty());
+  bool gainsFromTf32 = false;
+  for (const plan::Step &step : steps) {
+    SCOPED_TRACE(step.label);
+    std::optional<int> rank = rankOf(step, {.workspaceBytes = step.scratchBytes});
+    ASSERT_TRUE(rank);
+    EXPECT_EQ(rank, rankOf(step, {})) << "the scratch shuts out the heuristics' first choice";
+    EXPECT_TRUE(rankOf(step, {.architecture = 80, .workspaceBytes = step.scratchBytes}));
+    if (std::get<plan::Convolution>(step.work).epilogue.bias) {
+      EXPECT_TRUE(rankOf(step, {.fused = true, .workspaceBytes = step.scratchBytes}));
+    }
+    gainsFromTf32 =
+        gainsFromTf32 || rankOf(step, {.precision = plan::Precision::Tf32}).value_or(*rank) < *rank;
+  }
+  EXPECT_TRUE(gainsFromTf32) << "strict fp32 has passed over no engine";
+}
+
+std::set<std::string> exampleModels() {
+  std::set<std::string> paths;
+  for (const auto &entry : std::filesystem::directory_iterator(ALLOT_SOURCE_DIR "/examples"))
+    if (entry.path().extension() == ".pbtxt")
+      paths.insert(entry.path());
+  return paths;
+}
+
+INSTANTIATE_TEST_SUITE_P(, RealCudnn, testing::ValuesIn(exampleModels()),
+                         [](const auto &info) { return std::filesystem::path(info.param).stem().string(); });
+
+} // namespace
+} // namespace allot::test
