@@ -118,8 +118,9 @@ llvm::Expected<EmittedKernel> emitKernel(const plan::Kernel &kernel, int multipr
   emitted.name = "allot_" + llvm::toHex(digest.final<12>(), /*LowerCase=*/true);
   for (auto [launch, entry] : llvm::zip_equal(emitted.launches, entries)) {
     launch.entry.insert(0, emitted.name);
-    emitted.source += text("\nextern \"C\" __global__ void __launch_bounds__({0})\n{1}{2}", launch.block[0],
-                           launch.entry, entry);
+    // Without a minimum number of blocks, the assembler spills registers to fit one block more.
+    emitted.source += text("\nextern \"C\" __global__ void __launch_bounds__({0}, 1)\n{1}{2}",
+                           launch.block[0], launch.entry, entry);
   }
   return emitted;
 }

@@ -15,8 +15,10 @@ using llvm::divideCeilSigned;
 constexpr int64_t busyThreads = 1024;
 /// More would leave a thread under 128 registers.
 constexpr int64_t maxRowLanes = 512;
-/// A loop this short stays in one thread.
+/// A loop this short stays in one thread. The second limit holds where there are too few points to fill the
+/// GPU.
 constexpr int64_t maxWindowTerms = 32;
+constexpr int64_t maxIdleWindowTerms = 9;
 /// A second launch costs about as much as this many trips through memory.
 constexpr int64_t tripsWorthCutting = 32;
 /// Less work than this is over in one trip through memory anyway.
@@ -64,7 +66,7 @@ Walk widestWalk(const Facts &facts, const Loops &loops, llvm::ArrayRef<plan::Sta
     for (const Stream &stream : streams)
       if (stream.loops[loops.back()])
         (facts.isVector(*stream.access, loops.back(), width) ? vectorBytes : scalarBytes) += stream.bytes;
-    if (vectorBytes > 0 && vectorBytes >= 3 * scalarBytes)
+    if (vectorBytes >= 3 * scalarBytes)
       return {loops, width, walk.steps / width};
   }
   return walk;
@@ -199,10 +201,11 @@ Pass mapStages(plan::Kernel kernel, int multiprocessorCount, bool mayCut) {
   bool hasRows =
       !inner.empty() &&
       (points.empty() || inMemoryOrder({points.back(), inner.back()}, streams).back() == inner.back());
-  if (terms <= maxWindowTerms && (!hasRows || facts.extent(inner.back()) < 8))
+  int64_t busy = busyThreads * multiprocessorCount;
+  bool isShort = terms <= (facts.pointCount(points) < busy / 4 ? maxIdleWindowTerms : maxWindowTerms);
+  if (isShort && (!hasRows || facts.extent(inner.back()) < 8))
     return withTeams(kernel, oneLaneEach(facts, inMemoryOrder(points, storesFirst(streams)), stageLoops));
 
-  int64_t busy = busyThreads * multiprocessorCount;
   Teams teams = oneLaneEach(facts, points, stageLoops);
   if (hasRows) {
     teams.points = scalarWalk(facts, points);
@@ -210,6 +213,9 @@ Pass mapStages(plan::Kernel kernel, int multiprocessorCount, bool mayCut) {
       walk = widestWalk(facts, walk.loops, stage);
     teams.lanes = lanesForRows(teams.points.steps, teams.stages[longest].steps, busy);
   } else {
+    // Vectors would leave still more of the GPU idle.
+    if (facts.pointCount(points) * terms < busy)
+      teams.points = scalarWalk(facts, points);
     shareColumns(teams, terms, busy);
   }
 

@@ -3,7 +3,8 @@
 namespace allot::cuda {
 
 llvm::StringRef kernelPreamble() {
-  return R"(#pragma nv_diag_suppress 177 // Not every kernel uses every index.
+  return R"(// A kernel may divide a float by 0, leave an index unused, or compare a byte with 0.
+#pragma nv_diag_suppress 39, 177, 186
 typedef unsigned char u8;
 typedef unsigned int u32;
 typedef long long i64;
@@ -23,9 +24,11 @@ struct Max { template <class T> static INLINE T of(T a, T b) { return b > a || b
 struct Min { template <class T> static INLINE T of(T a, T b) { return b < a || b != b ? b : a; } };
 template <bool isMax> struct Arg {
   template <class T> static INLINE Best<T> of(Best<T> a, Best<T> b) {
-    bool aIsNan = a.value != a.value, bIsNan = b.value != b.value;
-    if (a.value == b.value || (aIsNan && bIsNan)) return b.position < a.position ? b : a;
-    return bIsNan || (isMax ? b.value > a.value : b.value < a.value) ? b : a;
+    return a.position < b.position ? then(a, b) : then(b, a);
+  }
+  // For a `b` that comes later than `a`.
+  template <class T> static INLINE Best<T> then(Best<T> a, Best<T> b) {
+    return a.value != a.value || (isMax ? b.value <= a.value : b.value >= a.value) ? a : b;
   }
 };
 typedef Arg<true> ArgMax;

@@ -15,7 +15,7 @@ using plan::Stage;
 /// A thread's sum of more terms than this is not kept in F32, where its error grows with their number.
 constexpr int64_t maxNarrowSumTerms = 128;
 /// The registers that a thread may spend on keeping its part of a row from one stage to the next.
-constexpr int64_t maxKeptRegisters = 48;
+constexpr int64_t maxKeptRegisters = 64;
 /// In the units of `Facts::workOf`.
 constexpr int64_t maxUnrolledWork = 1000;
 /// The registers that the loads of a loop's unrolled trips may fill.
@@ -40,7 +40,8 @@ Accumulator accumulatorFor(const plan::Kernel &kernel, int id, int64_t trips) {
                      literal(Scalar::identity(kind, type)), ops[static_cast<int>(kind)]};
   if (isArgReduction(kind)) {
     result.type = "Best<" + result.type + ">";
-    result.identity = text("{{{0}, {1}}", result.identity, INT32_MAX);
+    // The identity can only win if every term equals it, and then position 0 is right.
+    result.identity = "{" + result.identity + ", 0}";
   } else if (kind == ReduceKind::Sum || kind == ReduceKind::Product) {
     if (!isFloat(type))
       result.type = type == ElementType::I64 ? "u64" : "u32";
@@ -70,6 +71,8 @@ private:
     /// Values that it leaves in registers for later stages, and values that earlier ones left for it.
     std::set<int> saved;
     std::set<int> restored;
+    /// What all kept values take when the stage ends.
+    int64_t keptRegisters = 0;
   };
 
   bool isCut(size_t stage) const { return stage == 0 && teams.pieces.count > 1; }
@@ -109,9 +112,27 @@ private:
     return std::nullopt;
   }
 
+  /// Holds `id` in registers until `stage`, if an earlier stage has it and there is room.
+  bool keepUntil(int id, size_t stage) {
+    std::optional<size_t> keeper = stageThatHas(id, stage);
+    if (!keeper || !unrollsFully(stage))
+      return false;
+    size_t from = stage - 1;
+    while (from > *keeper && !trips[from].restored.contains(id))
+      --from;
+    auto crossed = llvm::MutableArrayRef(trips).slice(from, stage - from);
+    int64_t registers = tripCount(stage) * widthOf(stage) * registersOf(kernel.instructions[id].type);
+    if (llvm::any_of(crossed,
+                     [&](const Trip &trip) { return trip.keptRegisters + registers > maxKeptRegisters; }))
+      return false;
+    for (Trip &trip : crossed)
+      trip.keptRegisters += registers;
+    trips[*keeper].saved.insert(id);
+    return true;
+  }
+
   /// Lets a softmax or a layer norm read its row once, and take each exponential once.
   void findKeptValues() {
-    int64_t registers = 0;
     for (auto [index, stage] : llvm::enumerate(kernel.stages)) {
       Trip trip{llvm::BitVector(kernel.instructions.size())};
       llvm::SmallVector<int> pending;
@@ -126,15 +147,7 @@ private:
         if (trip.evaluated[id] || trip.restored.contains(id) ||
             kernel.instructions[id].kind == Instruction::Reduce)
           continue;
-        std::optional<size_t> keeper = stageThatHas(id, index);
-        if (keeper && unrollsFully(index) && !trips[*keeper].saved.contains(id)) {
-          int64_t more = tripCount(index) * widthOf(index) * registersOf(kernel.instructions[id].type);
-          if (registers + more <= maxKeptRegisters) {
-            registers += more;
-            trips[*keeper].saved.insert(id);
-          }
-        }
-        if (keeper && unrollsFully(index) && trips[*keeper].saved.contains(id)) {
+        if (keepUntil(id, index)) {
           trip.restored.insert(id);
         } else {
           trip.evaluated.set(id);
@@ -288,7 +301,7 @@ private:
       if (reduce.reduction == ReduceKind::Sum)
         out.line("{0} += {1};", partial, term);
       else if (isArgReduction(reduce.reduction))
-        out.line("{0} = {1}::of({0}, {2}{{{3}, (int)({4} + {5})});", partial, accumulator.op,
+        out.line("{0} = {1}::then({0}, {2}{{{3}, (int)({4} + {5})});", partial, accumulator.op,
                  accumulator.type, term, position, element / partials.size());
       else
         out.line("{0} = {1}::of<{2}>({0}, {3});", partial, accumulator.op, accumulator.type, term);

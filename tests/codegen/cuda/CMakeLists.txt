@@ -1,2 +1,5 @@
 allot_library(allot_gpu_cases Cases.cpp LINK allot_cuda_emitter allot_kernel_cases)
-allot_test(cuda_emitter_test HostKernelsTest.cpp ResultsTest.cpp LINK allot_gpu_cases allot_host_kernels)
+allot_test(cuda_emitter_test HostKernelsTest.cpp ResultsTest.cpp ShapesTest.cpp LINK allot_gpu_cases allot_host_kernels)
+if(ALLOT_CUDA)
+  allot_test(nvrtc_test NvrtcTest.cpp LINK allot_gpu_cases allot_codegen allot_frontend Cuda::nvrtc)
+endif()

@@ -1,0 +1,132 @@
+// Compiles emitted kernels with the real NVRTC, which needs no GPU.
+//
+// By default each kernel of a sample is compiled for one architecture, in turn. With ALLOT_NVRTC_SWEEP set,
+// every kernel is compiled for every architecture.
+#include "codegen/Compile.h"
+#include "frontend/Import.h"
+#include "tests/codegen/cuda/Cases.h"
+#include "tests/support/Errors.h"
+#include "tests/support/KernelCases.h"
+
+#include <gtest/gtest.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/StringSet.h>
+#include <llvm/Support/Process.h>
+#include <llvm/Support/Regex.h>
+#include <nvrtc.h>
+
+#include <filesystem>
+#include <set>
+
+namespace allot::test {
+namespace {
+
+constexpr std::array architectures = {"sm_75", "sm_80", "sm_90", "sm_120"};
+
+struct Assembled {
+  std::string log;
+  size_t cubinBytes = 0;
+};
+
+Assembled assemble(const std::string &source, const std::string &architecture) {
+  nvrtcProgram program = nullptr;
+  EXPECT_EQ(nvrtcCreateProgram(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr), NVRTC_SUCCESS);
+  std::string target = "-arch=" + architecture;
+  // A result from NVRTC's own cache comes without the assembler's report.
+  std::array options = {target.c_str(), "--ptxas-options=-v", "--no-cache"};
+  Assembled result;
+  if (nvrtcCompileProgram(program, options.size(), options.data()) == NVRTC_SUCCESS)
+    nvrtcGetCUBINSize(program, &result.cubinBytes);
+  size_t logBytes = 0;
+  nvrtcGetProgramLogSize(program, &logBytes);
+  result.log.resize(logBytes);
+  nvrtcGetProgramLog(program, result.log.data());
+  nvrtcDestroyProgram(&program);
+  return result;
+}
+
+/// The assembler's line on an entry's use of local memory.
+llvm::StringRef localMemoryOf(llvm::StringRef log, const std::string &entry) {
+  return log.split("Function properties for " + entry + "\n")
+      .second.split('\n')
+      .first.split('.')
+      .second.trim();
+}
+
+void expectAssemblesCleanly(llvm::ArrayRef<cuda::EmittedKernel> kernels, const std::string &architecture) {
+  Assembled assembled = assemble(joinSources(kernels), architecture);
+  ASSERT_GT(assembled.cubinBytes, 0) << assembled.log;
+  EXPECT_EQ(assembled.log.find("warning"), std::string::npos) << assembled.log.substr(0, 3000);
+  for (const cuda::EmittedKernel &kernel : kernels)
+    for (const cuda::KernelLaunch &launch : kernel.launches) {
+      llvm::StringRef use = localMemoryOf(assembled.log, launch.entry);
+      // CUDA's own sine and cosine keep a few words on the stack to reduce very large arguments.
+      bool mayHaveFrame = llvm::Regex(" (sin|cos)f?\\(").match(kernel.source);
+      EXPECT_TRUE(use.ends_with(" 0 bytes spill stores, 0 bytes spill loads") &&
+                  (mayHaveFrame || use.starts_with("0 bytes stack frame")))
+          << launch.entry << " on " << architecture << ": " << use.str() << kernel.source;
+    }
+}
+
+/// The sample has one of each set of kernels whose sources differ only in their numbers.
+void expectCompiles(llvm::ArrayRef<plan::Kernel> kernels) {
+  bool sweeps = llvm::sys::Process::GetEnv("ALLOT_NVRTC_SWEEP").has_value();
+  llvm::StringSet<> seen;
+  std::array<std::vector<cuda::EmittedKernel>, architectures.size()> shares;
+  for (const plan::Kernel &kernel : kernels) {
+    cuda::EmittedKernel emitted = must(cuda::emitKernel(kernel, manyMultiprocessors));
+    std::string key = llvm::join(llvm::split(emitted.source, emitted.name), "");
+    if (!sweeps)
+      std::erase_if(key, llvm::isDigit);
+    if (!seen.insert(key).second)
+      continue;
+    for (size_t share = 0; share < shares.size(); ++share)
+      if (sweeps || seen.size() % shares.size() == share)
+        shares[share].push_back(emitted);
+  }
+  ASSERT_GE(seen.size(), shares.size());
+  testing::Test::RecordProperty("kernels", static_cast<int>(seen.size()));
+  for (auto [share, architecture] : llvm::zip_equal(shares, architectures))
+    expectAssemblesCleanly(share, architecture);
+}
+
+TEST(Nvrtc, CompilesTheKernelCases) {
+  std::vector<plan::Kernel> kernels = {hugeCopyCase().kernel};
+  for (const std::vector<KernelCase> &cases :
+       {patternCases(), gpuCases(), scalarOpCases(1), scalarOpCases(2051)})
+    for (const KernelCase &kernelCase : cases)
+      kernels.push_back(kernelCase.kernel);
+  for (unsigned seed = 0; seed < 40; ++seed)
+    kernels.push_back(randomCase(seed).kernel);
+  expectCompiles(kernels);
+}
+
+/// The kernels that the first of two GPUs runs to train a model and to infer with it.
+void addKernelsOf(const std::filesystem::path &model, std::vector<plan::Kernel> &kernels) {
+  bool isGenerator = model.stem().string().ends_with("generator");
+  CompileOptions options{.cluster = must(parseCluster("2xh100-sxm:nvlink")),
+                         .batch = 128,
+                         .loss =
+                             LossOptions{isGenerator ? LossOptions::MeanSquared : LossOptions::CrossEntropy},
+                         .optimizer = isGenerator ? OptimizerOptions{.kind = OptimizerOptions::Adam}
+                                                  : OptimizerOptions{.momentum = 0.9},
+                         .strategy = {Strategy::Ddp}};
+  plan::Plan plan = must(compile(must(importModels({.models = {model}})), options));
+  for (const plan::Program &program : plan.programs)
+    for (const plan::Step &step : program.steps)
+      if (std::holds_alternative<plan::Kernel>(step.work) && step.devices.front() == 0)
+        kernels.push_back(std::get<plan::Kernel>(plan::bind(step, {plan.maxBatch, 0, plan.splits}).work));
+}
+
+TEST(Nvrtc, CompilesTheExampleModels) {
+  std::set<std::filesystem::path> files(std::filesystem::directory_iterator(ALLOT_SOURCE_DIR "/examples"),
+                                        {});
+  std::vector<plan::Kernel> kernels;
+  for (const std::filesystem::path &file : files)
+    if (file.extension() == ".pbtxt")
+      addKernelsOf(file, kernels);
+  expectCompiles(kernels);
+}
+
+} // namespace
+} // namespace allot::test
