@@ -20,9 +20,9 @@ ValueRange rangeOfType(ElementType type) {
 
 /// The range of a function that is monotonic in each argument: any, if it may wrap around.
 template <class Function> ValueRange overCorners(ValueRange a, ValueRange b, Function function) {
-  auto [lowest, highest] =
-      std::minmax<__int128_t>({function(a.lowest, b.lowest), function(a.lowest, b.highest),
-                               function(a.highest, b.lowest), function(a.highest, b.highest)});
+  auto at = [&](__int128_t x, __int128_t y) { return function(x, y); };
+  auto [lowest, highest] = std::minmax<__int128_t>(
+      {at(a.lowest, b.lowest), at(a.lowest, b.highest), at(a.highest, b.lowest), at(a.highest, b.highest)});
   if (lowest < INT64_MIN || highest > INT64_MAX)
     return {};
   return {static_cast<int64_t>(lowest), static_cast<int64_t>(highest)};
@@ -32,13 +32,13 @@ template <class Function> ValueRange overCorners(ValueRange a, ValueRange b, Fun
 ValueRange rangeAfter(ScalarOp op, ValueRange a, ValueRange b) {
   switch (op) {
   case ScalarOp::Add:
-    return overCorners(a, b, std::plus<__int128_t>());
+    return overCorners(a, b, std::plus<>());
   case ScalarOp::Sub:
-    return overCorners(a, b, std::minus<__int128_t>());
+    return overCorners(a, b, std::minus<>());
   case ScalarOp::Mul:
-    return overCorners(a, b, std::multiplies<__int128_t>());
+    return overCorners(a, b, std::multiplies<>());
   case ScalarOp::Div:
-    return b.lowest > 0 ? overCorners(a, b, std::divides<__int128_t>()) : ValueRange();
+    return b.lowest > 0 ? overCorners(a, b, std::divides<>()) : ValueRange();
   case ScalarOp::Rem:
     return b.lowest > 0 ? ValueRange{a.lowest < 0 ? 1 - b.highest : 0, b.highest - 1} : ValueRange();
   case ScalarOp::Max:

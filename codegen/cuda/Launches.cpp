@@ -243,7 +243,7 @@ private:
         kernel.loops[0] = odd;
       }
     }
-    passes.push_back(mapPoints(std::move(kernel), multiprocessorCount));
+    passes.push_back(mapPoints(kernel, multiprocessorCount));
   }
 
   bool wantsPieces(const Kernel &rest, size_t stage) const {

@@ -183,7 +183,7 @@ int64_t blockCount(const Pass &pass) {
                           pass.blockThreads / teams.lanes);
 }
 
-Pass mapStages(plan::Kernel kernel, int multiprocessorCount, bool mayCut) {
+Pass mapStages(const plan::Kernel &kernel, int multiprocessorCount, bool mayCut) {
   Facts facts(kernel);
   std::vector<Loops> stageLoops;
   size_t longest = 0;
@@ -226,7 +226,7 @@ Pass mapStages(plan::Kernel kernel, int multiprocessorCount, bool mayCut) {
   return withTeams(kernel, teams);
 }
 
-Pass mapPoints(plan::Kernel kernel, int multiprocessorCount) {
+Pass mapPoints(const plan::Kernel &kernel, int multiprocessorCount) {
   Facts facts(kernel);
   Loops loops = inMemoryOrder(parallelLoops(kernel), storesFirst(facts.streamsOf(kernel.stages)));
   Teams teams = oneLaneEach(facts, loops, Loops());
@@ -255,7 +255,7 @@ bool loadsWhatItAccumulates(const plan::Stage &stage, const plan::Kernel &kernel
   });
 }
 
-Pass mapScatter(plan::Kernel kernel, int multiprocessorCount, int64_t tableRows) {
+Pass mapScatter(const plan::Kernel &kernel, int multiprocessorCount, int64_t tableRows) {
   Facts facts(kernel);
   const plan::Stage &stage = kernel.stages[0];
   Loops picks(stage.loops.begin(), stage.loops.end());
