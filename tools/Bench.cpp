@@ -1,5 +1,6 @@
 #include "tools/Commands.h"
 #include "tools/Diagnostics.h"
+#include "tools/Machine.h"
 #include "tools/Progress.h"
 #include "tools/Source.h"
 #include "tools/Stream.h"
@@ -107,11 +108,13 @@ void writeFields(llvm::json::OStream &json, const Timing &timing) {
   json.attribute("predicted_ms", timing.predictedMs);
 }
 
-void printJson(const Report &report, int64_t batch, llvm::ArrayRef<Timing> timings) {
+void printJson(const Report &report, int64_t batch, llvm::StringRef hardware,
+               llvm::ArrayRef<Timing> timings) {
   llvm::json::OStream json(llvm::outs(), 2);
   json.object([&] {
     writeFields(json, timings.front());
     json.attribute("program", report.program);
+    json.attribute("hardware", hardware);
     json.attribute("batch", batch);
     json.attribute("steps", timings.front().stepsMs.size());
     if (timings.size() == 1)
@@ -127,13 +130,13 @@ void printJson(const Report &report, int64_t batch, llvm::ArrayRef<Timing> timin
   llvm::outs() << "\n";
 }
 
-void printTable(const Report &report, int64_t batch, llvm::StringRef backend,
+void printTable(const Report &report, int64_t batch, llvm::StringRef backend, llvm::StringRef hardware,
                 llvm::ArrayRef<Timing> timings) {
   double medianMs = timings.front().medianMs();
   llvm::outs() << llvm::formatv(
-      "Measured on the {0} backend: {1} for {2} step at batch {3}, the median of {4}.\n\n", backend,
-      formatMilliseconds(medianMs), report.program == trainProgram ? "a training" : "an inference", batch,
-      timings.front().stepsMs.size());
+      "Measured on the {0} backend: {1} for {2} step at batch {3}, the median of {4}.\nHardware: {5}.\n\n",
+      backend, formatMilliseconds(medianMs), report.program == trainProgram ? "a training" : "an inference",
+      batch, timings.front().stepsMs.size(), hardware);
   std::string predicted = ">predicted for " + report.cluster;
   Table table({"strategy", ">median", ">relative", ">fastest", ">slowest", predicted});
   for (const Timing &timing : timings) {
@@ -157,6 +160,9 @@ llvm::Error benchCommand(const Flags &flags) {
   ALLOT_ASSIGN(Report report, reportOf(plan, flags));
   int64_t batch = batchOf(flags, plan);
   std::string backend = flags.backend.empty() ? plan.backend : flags.backend;
+  std::vector<int> ordinals;
+  for (int device : plan::usedDevices(plan))
+    ordinals.push_back(plan.deviceOrdinals[device]);
 
   std::vector<Timing> timings;
   ALLOT_ASSIGN(timings.emplace_back(), measure("this plan", std::move(plan), report, flags));
@@ -164,10 +170,11 @@ llvm::Error benchCommand(const Flags &flags) {
     for (const Report::Baseline &baseline : report.baselines) {
       ALLOT_ASSIGN(timings.emplace_back(), measureBaseline(baseline, flags));
     }
+  ALLOT_ASSIGN(std::string hardware, describeHardware(backend, ordinals));
   if (flags.json)
-    printJson(report, batch, timings);
+    printJson(report, batch, hardware, timings);
   else
-    printTable(report, batch, backend, timings);
+    printTable(report, batch, backend, hardware, timings);
   return llvm::Error::success();
 }
 

@@ -3,9 +3,9 @@ add_subdirectory(selftest)
 find_package(CLI11 REQUIRED CONFIG)
 
 allot_library(allot_tools
-  Bench.cpp CommandLine.cpp Diagnostics.cpp Explain.cpp Inspect.cpp Opt.cpp Progress.cpp Run.cpp Source.cpp
-  Stream.cpp Text.cpp Train.cpp Validation.cpp
-  LINK allot_codegen allot_data allot_frontend allot_passes allot_plan_file CLI11::CLI11)
+  Bench.cpp CommandLine.cpp Diagnostics.cpp Explain.cpp Inspect.cpp Machine.cpp Opt.cpp Progress.cpp Run.cpp
+  Selftest.cpp Source.cpp Stream.cpp Text.cpp Train.cpp Validation.cpp
+  LINK allot_codegen allot_data allot_frontend allot_passes allot_plan_file allot_selftest CLI11::CLI11)
 set_source_files_properties(CommandLine.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_VERSION="${PROJECT_VERSION}")
 
 add_executable(allot AllotMain.cpp)

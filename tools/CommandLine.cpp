@@ -119,8 +119,8 @@ public:
   void data(const std::string &help) { value("--data", "FILE", help, readText(flags.dataPath))->required(); }
   void sessionFlags() {
     value("--weights", "FILE", "Start from these weights (safetensors)", readText(flags.weightsPath));
-    value("--backend", "cpu", "Run on the CPU, whatever the plan was made for",
-          readChoice<std::string>("--backend", flags.backend, {{"cpu", "cpu"}}));
+    value("--backend", "B", "Run on cpu or cuda, whatever the plan was made for",
+          readChoice<std::string>("--backend", flags.backend, {{"cpu", "cpu"}, {"cuda", "cuda"}}));
   }
   void importFlags();
   void compileFlags();
@@ -179,7 +179,8 @@ void Declarer::placementFlags() {
   CompileOptions &options = flags.compile;
   app.option_defaults()->group("Placement");
   compileValue("--cluster", "SPEC",
-               "cpu, cpu:N, or a machine such as 4xrtx2080ti:pcie3-nop2p (default " + flags.cluster + ")",
+               "cuda, cuda:2,3, cpu, cpu:N, or a machine such as 4xrtx2080ti:pcie3-nop2p (default " +
+                   (flags.cluster.empty() ? "the GPUs, else the CPU" : flags.cluster) + ")",
                readText(flags.cluster));
   compileValue("--strategy", "S", "auto (default), single, ddp, dataparallel or random:SEED",
                readParsed(options.strategy, parseStrategy));
@@ -265,6 +266,11 @@ void declareCommands(CLI::App &app, Flags &flags, Command &chosen) {
       command("inspect", "Show a model's inputs, outputs, modules and weights", inspectCommand);
   inspect.models();
   inspect.importFlags();
+
+  Declarer selftest = command("selftest", "Check this machine's devices and links", selftestCommand);
+  selftest.value("--cluster", "SPEC", "cuda, cuda:2,3, cpu or cpu:N (default the GPUs, else the CPU)",
+                 readText(flags.cluster));
+  selftest.toggle("--quick", "Run a few checks of each group", flags.quick);
 }
 
 /// `command` is read after parsing, which may set it.

@@ -11,6 +11,7 @@ llvm::Error trainCommand(const Flags &flags);
 llvm::Error runCommand(const Flags &flags);
 llvm::Error benchCommand(const Flags &flags);
 llvm::Error inspectCommand(const Flags &flags);
+llvm::Error selftestCommand(const Flags &flags);
 /// All of `allot-opt`.
 llvm::Error optCommand(const Flags &flags);
 

@@ -11,7 +11,8 @@ struct Flags {
   ImportOptions import;
   /// Its cluster, batch and learning rate are set from the members below; see `compileOptionsOf`.
   CompileOptions compile;
-  std::string cluster = "cpu";
+  /// Empty for this machine.
+  std::string cluster;
   std::optional<int64_t> batch;
   std::optional<double> learningRate;
   /// `--loss` as it was written.
@@ -22,7 +23,7 @@ struct Flags {
   std::string dataPath, validationPath, weightsPath, outputPath, logPath;
   std::string backend;
   std::optional<int64_t> epochs, steps;
-  bool noShuffle = false, json = false, compare = false;
+  bool noShuffle = false, json = false, compare = false, quick = false;
 
   // For allot-opt.
   std::vector<std::string> passes;

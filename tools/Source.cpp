@@ -5,6 +5,7 @@
 #include "ir/support/Files.h"
 #include "runtime/data/Weights.h"
 #include "tools/Diagnostics.h"
+#include "tools/Machine.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
@@ -18,14 +19,6 @@ static constexpr int64_t defaultBatch = 32;
 
 /// The name counts too, so that a missing or mangled plan is not reported as a bad model.
 static bool isPlan(llvm::StringRef path) { return path.ends_with(".allot") || plan::isPlanFile(path); }
-
-/// Every `--cluster` comes through here.
-static llvm::Expected<Cluster> findCluster(llvm::StringRef spec) {
-  llvm::Expected<Cluster> cluster = parseCluster(spec);
-  if (!cluster)
-    return asUsageError(cluster.takeError());
-  return cluster;
-}
 
 static llvm::Expected<plan::Plan> readPlanSource(const Flags &flags) {
   const std::string &path = *llvm::find_if(flags.import.models, isPlan);
@@ -65,7 +58,7 @@ llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
   CompileOptions options = flags.compile;
   if (options.optimizer.kind != OptimizerOptions::Sgd && options.optimizer.momentum != 0)
     return usageError("--momentum", "only sgd has this setting", "leave it out, or use --optimizer sgd");
-  ALLOT_ASSIGN(options.cluster, findCluster(flags.cluster));
+  ALLOT_ASSIGN(options.cluster, findCluster(flags.cluster.empty() ? flags.backend : flags.cluster));
   options.batch = flags.batch.value_or(defaultBatch);
   options.optimizer.learningRate = flags.learningRate.value_or(options.optimizer.learningRate);
   return options;

@@ -1,1 +1,1 @@
-allot_library(allot_cluster Cluster.cpp Timing.cpp LINK allot_plan LLVMTargetParser)
+allot_library(allot_cluster Cluster.cpp Gpus.cpp Timing.cpp LINK allot_plan LLVMTargetParser)

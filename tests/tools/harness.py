@@ -15,6 +15,21 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ALLOT_BUILD", ROOT / "build"))
 ROWS = 11
 
+# The default cluster is then the CPU on any machine.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+needs_double = unittest.skipUnless((BUILD / "lib/liballot-cuda.so").exists(), "built without CUDA")
+
+
+def on_double(gpus, **variables):
+    """The environment of a command that runs on that many GPUs of the CUDA double."""
+    inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    return {
+        **inherited,
+        "LD_LIBRARY_PATH": BUILD / "cuda-double",
+        "ALLOT_DOUBLE_GPUS": str(gpus),
+        **variables,
+    }
+
 
 def noise(*shape, seed=0):
     """Multiples of 1/64, which every float type holds exactly."""
@@ -92,11 +107,11 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stderr)
         return done
 
-    def refuse(self, command, *phrases, status=1):
+    def refuse(self, command, *phrases, status=1, env=None):
         """Expects one message with these phrases and a remedy, and every file as it was."""
         with self.subTest(command):
             before = {path: path.read_bytes() for path in self.folder.iterdir()}
-            done = self.attempt(command)
+            done = self.attempt(command, env=env)
             self.assertEqual(done.returncode, status, done.stderr)
             self.assertEqual(done.stdout, "")
             self.assertRegex(
