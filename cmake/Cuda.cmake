@@ -98,3 +98,5 @@ block(PROPAGATE ALLOT_CUDA ALLOT_CUDA_VERSION ALLOT_CUDA_SONAME_cudart ALLOT_CUD
     set(ALLOT_CUDA ON)
   endif()
 endblock()
+# ./dev reads this, to learn whether it has to install a toolkit.
+file(WRITE ${PROJECT_BINARY_DIR}/cuda-version "${ALLOT_CUDA_VERSION}")

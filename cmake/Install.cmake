@@ -5,6 +5,7 @@ set(installed allot allot-opt allot-cpu)
 # empty entries, which make the loader search the current folder.
 set_target_properties(${installed} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/allot" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${installed} RUNTIME_DEPENDENCY_SET loaded RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")
 install(RUNTIME_DEPENDENCY_SET loaded DESTINATION lib/allot
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt)\\.so")
 # CUDA's own libraries are gigabytes, so they stay where they were found. LD_LIBRARY_PATH can choose others.

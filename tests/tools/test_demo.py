@@ -1,8 +1,9 @@
 import json
+import re
 import subprocess
 
 from formats import unpack_tensors
-from harness import BUILD, ROOT, CommandTest
+from harness import BUILD, ROOT, CommandTest, needs_double, on_double
 
 EXAMPLES = ROOT / "examples"
 
@@ -24,6 +25,15 @@ class Demo(CommandTest):
         correct = sum(row.index(max(row)) == label for row, label in pairs)
         self.assertGreater(correct / 359, 0.97)
         self.assertRegex(done.stdout, rf"Validation accuracy: .*% \({correct} of 359\)")
+
+    @needs_double
+    def test_starts_to_learn_on_four_gpus_of_the_double(self):
+        flags = ["--steps", "23", "--cluster", "cuda"]
+        command = [EXAMPLES / "digits.sh", BUILD / "bin/allot", self.folder, *flags]
+        done = subprocess.run(command, env=on_double(4), capture_output=True, text=True, timeout=600)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertRegex(done.stdout, r"Cluster cuda,(.*\n)+.*features.* data-parallel +0-3 ")
+        self.assertGreater(int(re.search(r"\((\d+) of 359\)", done.stdout)[1]), 359 / 2)
 
     def test_no_held_out_image_is_trained_on(self):
         train, held_out = (

@@ -25,9 +25,15 @@ cat "$MOCKS/installer" >"${*: -2:1}"
 [ -z "${DOWNLOAD_FAILS:-}" ]
 """,
     "cmake": """#!/usr/bin/env bash
-echo cmake >>"$CALLS"
+cuda=${MACHINE_CUDA:-} chosen=
+if [[ ${*: -1} == -DCUDAToolkit_ROOT=* ]]; then cuda=${*: -1} && cuda=${cuda##*-} chosen=" with ${*: -1}"; fi
+echo "cmake$chosen" >>"$CALLS"
 while [ "$1" != -B ]; do shift; done
-mkdir -p "$2" && touch "$2/build.ninja"
+mkdir -p "$2" && touch "$2/build.ninja" && printf %s "$cuda" >"$2/cuda-version"
+""",
+    "nvidia-smi": """#!/usr/bin/env bash
+echo "$GPUS"
+[[ $GPUS != *failed* ]]
 """,
     "ninja": """#!/usr/bin/env bash
 echo "ninja ${*: -1}" >>"$CALLS"
@@ -42,7 +48,7 @@ class SetUp(unittest.TestCase):
         self.env = self.checkout / ".env"
         for folder in (self.checkout, self.bin, self.mocks):
             folder.mkdir()
-        for name in ("dev", "environment.yml"):
+        for name in ("dev", "environment.yml", "cuda-packages.yml"):
             shutil.copy(ROOT / name, self.checkout)
         for name in SHELL_TOOLS.split():
             (self.bin / name).symlink_to(shutil.which(name))
@@ -145,8 +151,66 @@ class SetUp(unittest.TestCase):
         self.assertFalse((self.env / "conda-meta/half").exists())
         self.assertFalse((self.checkout / ".env.partial").exists())
 
+    def test_installs_cuda_only_for_a_driver_without_a_toolkit_that_suits_it(self):
+        self.provide("installer", "micromamba")
+        self.provide("nvidia-smi", "nvidia-smi")
+        for gpus, machine, wanted in (
+            ("580.65.06, 9.0", "", "13.0"),
+            ("575.57.08, 9.0", "", "12.9"),
+            ("575.57.08, 9.0", "13.0", "12.9"),
+            ("590.44, 12.0\n590.44, 7.0", "", "12.9"),
+            ("590.44, 10.0\n590.44, 7.5", "", "13.0"),
+            ("580.65.06, 9.0", "12.9", None),
+            ("580.65.06, 9.0", "13.1", None),
+            ("NVIDIA-SMI has failed", "", None),
+            ("470.82.01", "", None),
+        ):
+            with self.subTest(gpus=gpus, machine=machine):
+                for folder in (self.checkout / "build", *self.checkout.glob(".env.cuda-*")):
+                    shutil.rmtree(folder, ignore_errors=True)
+                calls = self.dev("build", "allot", GPUS=gpus, MACHINE_CUDA=machine)
+                prefix = f"{self.env}.cuda-{wanted}"
+                if wanted:
+                    self.assertRegex(calls[-3], f"--prefix {prefix} .* libcudnn-dev.* cuda-version={wanted}$")
+                self.assertEqual(calls[-2], f"cmake with -DCUDAToolkit_ROOT={prefix}" if wanted else "cmake")
+                self.assertEqual(self.dev("build", "allot", GPUS=gpus, MACHINE_CUDA=machine), ["ninja allot"])
+        self.assertIn("driver 470.82.01 is too old", self.done.stderr)
+
+    def test_a_failed_cuda_install_can_be_tried_again_or_declined(self):
+        self.provide("installer", "micromamba")
+        self.dev("build")
+        self.provide("nvidia-smi", "nvidia-smi")
+        self.dev("build", status=1, GPUS="580.1, 9.0", INSTALL_FAILS="1")
+        self.assertRegex(self.done.stderr, "packages of cuda-packages.yml\n.*ALLOT_INSTALL_CUDA=no")
+        self.assertEqual(
+            self.dev("build", "a", GPUS="580.1, 9.0", ALLOT_INSTALL_CUDA="no"), ["cmake", "ninja a"]
+        )
+        self.assertRegex(self.dev("build", GPUS="580.1, 9.0")[-3], "cuda-version=13.0$")
+
+    def test_double_builds_and_runs_the_command_as_the_caller_would(self):
+        self.provide("installer", "micromamba")
+        self.dev("double", "4", "true", status=1)
+        self.assertIn("the double needs CUDA's headers", self.done.stderr)
+
+        shutil.rmtree(self.checkout / "build")
+        (self.checkout / "tests/cuda_double").mkdir(parents=True)
+        shutil.copy(ROOT / "tests/cuda_double/run", self.checkout / "tests/cuda_double")
+        (self.checkout / "build/cuda-double").mkdir(parents=True)
+        (self.checkout / "build/cuda-double/libnvidia-ml.so.1").touch()
+        command = ["bash", "-c", 'echo "$ALLOT_DOUBLE_GPUS $PWD $PATH $0"; exit 3', "a b"]
+        calls = self.dev("double", "4", *command, status=3, MACHINE_CUDA="13.0")
+        self.assertEqual(calls, ["cmake", "ninja cuda_double"])
+        self.assertEqual(self.done.stdout, f"4 {self.scratch} {self.bin} a b\n")
+
     def test_bad_usage_exits_with_2_before_any_set_up(self):
         self.provide("installer", "micromamba")
-        for words in ([], ["frobnicate"], ["install"]):
+        for words in (
+            [],
+            ["frobnicate"],
+            ["install"],
+            ["double", "4"],
+            ["double", "9", "true"],
+            ["gpu-bundle", "x"],
+        ):
             self.assertEqual(self.dev(*words, status=2), [])
             self.assertIn("usage: ./dev", self.done.stderr)
