@@ -4,6 +4,7 @@
 #include "ir/graph/Syntax.h"
 #include "ir/graph/Verifier.h"
 #include "ir/support/Files.h"
+#include "ir/support/Names.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FileSystem.h>

@@ -94,14 +94,4 @@ std::string joinPath(llvm::StringRef a, llvm::StringRef b) {
   return (a + (a.empty() || b.empty() ? "" : ".") + b).str();
 }
 
-std::string quotedList(llvm::ArrayRef<std::string> names) {
-  constexpr size_t mostShown = 12;
-  std::string text;
-  for (const std::string &name : names.take_front(mostShown))
-    text += (text.empty() ? "'" : ", '") + name + "'";
-  if (names.size() > mostShown)
-    text += " and " + std::to_string(names.size() - mostShown) + " more";
-  return names.empty() ? "none" : text;
-}
-
 } // namespace allot::frontend

@@ -56,7 +56,4 @@ std::vector<Value> dataInputs(const Graph &graph);
 /// "a.b", or whichever of the two is not empty.
 std::string joinPath(llvm::StringRef a, llvm::StringRef b);
 
-/// "'a', 'b', 'c'" for a message, cut short if there are many.
-std::string quotedList(llvm::ArrayRef<std::string> names);
-
 } // namespace allot::frontend

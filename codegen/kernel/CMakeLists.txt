@@ -1,2 +1,1 @@
-allot_library(allot_kernel_simplify KernelAnalysis.cpp KernelKey.cpp KernelSimplify.cpp ScalarEvaluation.cpp
-              LINK allot_plan)
+allot_library(allot_kernel_simplify KernelAnalysis.cpp KernelKey.cpp KernelSimplify.cpp LINK allot_plan)

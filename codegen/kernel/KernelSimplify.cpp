@@ -2,7 +2,7 @@
 
 #include "codegen/kernel/KernelAnalysis.h"
 #include "codegen/kernel/KernelKey.h"
-#include "codegen/kernel/ScalarEvaluation.h"
+#include "ir/support/ScalarEvaluation.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringMap.h>

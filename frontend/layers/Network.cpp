@@ -1,6 +1,7 @@
 #include "frontend/layers/Network.h"
 
 #include "frontend/ModelFile.h"
+#include "ir/support/Names.h"
 
 #include <llvm/ADT/StringExtras.h>
 

@@ -1,5 +1,7 @@
 #include "frontend/onnx/Number.h"
 
+#include "ir/support/ScalarEvaluation.h"
+
 #include <cmath>
 
 namespace allot::frontend {
@@ -29,68 +31,6 @@ std::optional<bool> compare(ScalarOp op, const Number &a, const Number &b) {
                         : op == ScalarOp::Less ? std::pair(below, atLeast)
                                                : std::pair(atMost, above);
   return holds || fails ? std::optional(holds) : std::nullopt;
-}
-
-std::optional<double> realResult(ScalarOp op, double a, double b) {
-  switch (op) {
-  case ScalarOp::Neg:
-    return -a;
-  case ScalarOp::Abs:
-    return std::abs(a);
-  case ScalarOp::Sqrt:
-    return std::sqrt(a);
-  case ScalarOp::Floor:
-    return std::floor(a);
-  case ScalarOp::Ceil:
-    return std::ceil(a);
-  case ScalarOp::Round:
-    return std::nearbyint(a);
-  case ScalarOp::Add:
-    return a + b;
-  case ScalarOp::Sub:
-    return a - b;
-  case ScalarOp::Mul:
-    return a * b;
-  case ScalarOp::Div:
-    return a / b;
-  case ScalarOp::Rem:
-    return std::fmod(a, b);
-  case ScalarOp::Pow:
-    return std::pow(a, b);
-  default:
-    return std::nullopt;
-  }
-}
-
-/// Unsigned, so that it wraps.
-std::optional<uint64_t> integerResult(ScalarOp op, int64_t a, int64_t b) {
-  auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
-  switch (op) {
-  case ScalarOp::Neg:
-    return -x;
-  case ScalarOp::Abs:
-    return a < 0 ? -x : x;
-  case ScalarOp::Add:
-    return x + y;
-  case ScalarOp::Sub:
-    return x - y;
-  case ScalarOp::Mul:
-    return x * y;
-  case ScalarOp::Div:
-    return b == 0 || b == -1 ? x * y : static_cast<uint64_t>(a / b);
-  case ScalarOp::Rem:
-    return b == 0 || b == -1 ? 0 : a % b;
-  case ScalarOp::Not:
-    return ~x;
-  case ScalarOp::And:
-    return x & y;
-  case ScalarOp::Or:
-    return x | y;
-  case ScalarOp::Xor:
-    return x ^ y;
-  default:
-    return std::nullopt;
-  }
 }
 
 bool isWhole(const Number &number) {
@@ -128,19 +68,6 @@ std::optional<int> resultPower(ScalarOp op, const Number &a, const Number &b, El
   }
 }
 
-std::optional<Scalar> scaleResult(ScalarOp op, const Scalar &a, const Scalar &b, ElementType result) {
-  if (op == ScalarOp::Cast)
-    return isFloat(a.type) ? Scalar::fromReal(result, a.real) : Scalar::fromInteger(result, a.integer);
-  if (op == ScalarOp::Not && result == ElementType::Bool)
-    return Scalar::fromInteger(result, a.integer == 0);
-  if (isFloat(result)) {
-    std::optional<double> real = realResult(op, a.real, b.real);
-    return real ? std::optional(Scalar::fromReal(result, *real)) : std::nullopt;
-  }
-  std::optional<uint64_t> bits = integerResult(op, a.integer, b.integer);
-  return bits ? std::optional(Scalar::fromInteger(result, static_cast<int64_t>(*bits))) : std::nullopt;
-}
-
 } // namespace
 
 std::optional<Number> evaluate(ScalarOp op, llvm::ArrayRef<Number> operands, ElementType result) {
@@ -157,10 +84,10 @@ std::optional<Number> evaluate(ScalarOp op, llvm::ArrayRef<Number> operands, Ele
     return always(b, a, std::less_equal{}) ? std::optional(op == ScalarOp::Min ? b : a) : std::nullopt;
   }
   std::optional<int> power = resultPower(op, a, b, result);
-  std::optional<Scalar> scale = scaleResult(op, a.scale, b.scale, result);
-  if (!power || !scale || std::abs(*power) > maxBatchPower)
+  if (!power || std::abs(*power) > maxBatchPower)
     return std::nullopt;
-  return Number{*scale, scale->toReal() == 0 ? 0 : *power};
+  Scalar scale = evaluateScalarOp(op, result, {a.scale, b.scale});
+  return Number{scale, scale.toReal() == 0 ? 0 : *power};
 }
 
 } // namespace allot::frontend

@@ -1,6 +1,7 @@
 #include "runtime/data/Safetensors.h"
 
 #include "ir/support/Files.h"
+#include "ir/support/Names.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/EndianStream.h>
@@ -127,7 +128,7 @@ llvm::Expected<StoredTensor> TensorFile::get(const std::string &name, ElementTyp
     auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(payloads));
     return userError(filePath,
                      "there is no tensor '" + name + "'; the file holds " +
-                         (names.empty() ? "none" : formatNames(names)),
+                         (names.empty() ? "none" : quotedList(names)),
                      "save a tensor under the name '" + name + "'");
   }
   const auto &[typeName, data] = found->second;
@@ -174,14 +175,6 @@ llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path) {
 
 std::string formatShape(llvm::ArrayRef<int64_t> shape) {
   return llvm::formatv("[{0:$[,]}]", llvm::make_range(shape.begin(), shape.end()));
-}
-
-std::string formatNames(llvm::ArrayRef<std::string> names) {
-  llvm::ArrayRef<std::string> shown = names.take_front(12);
-  std::string text = "'" + llvm::join(shown, "', '") + "'";
-  if (shown.size() < names.size())
-    text += " and " + std::to_string(names.size() - shown.size()) + " more";
-  return text;
 }
 
 } // namespace allot

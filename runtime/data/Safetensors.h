@@ -46,7 +46,4 @@ llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path);
 /// Such as "[32,10]".
 std::string formatShape(llvm::ArrayRef<int64_t> shape);
 
-/// Such as "'a', 'b' and 12 more", for messages.
-std::string formatNames(llvm::ArrayRef<std::string> names);
-
 } // namespace allot

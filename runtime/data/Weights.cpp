@@ -1,5 +1,6 @@
 #include "runtime/data/Weights.h"
 
+#include "ir/support/Names.h"
 #include "runtime/data/Dataset.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -49,9 +50,9 @@ llvm::Error loadWeights(plan::Plan &plan, llvm::StringRef path) {
     if (variable->role != VariableRole::Buffer && !isBatchCounter(name) && !matching.keys.contains(name))
       missing.push_back(name);
   if (!matching.unknownKeys.empty())
-    problems.push_back("the model has no " + formatNames(matching.unknownKeys));
+    problems.push_back("the model has no " + quotedList(matching.unknownKeys));
   if (!missing.empty())
-    problems.push_back("the file has no " + formatNames(missing));
+    problems.push_back("the file has no " + quotedList(missing));
   if (!problems.empty())
     return userError(path, "the weights do not match the model: " + llvm::join(problems, "; "),
                      "use weights saved from this model, or rename them as `allot inspect` shows");

@@ -1,8 +1,8 @@
 #include "tests/endtoend/GraphInterpreter.h"
 
-#include "codegen/kernel/ScalarEvaluation.h"
 #include "ir/graph/Builder.h"
 #include "ir/graph/Ops.h"
+#include "ir/support/ScalarEvaluation.h"
 
 #include <gtest/gtest.h>
 
@@ -234,8 +234,7 @@ private:
       arguments.push_back(Scalar::fromReal(widened(input->type.element), values[input->id][at]));
     for (int op = 0; op < scalarOpCount; ++op)
       if (node.is(ops::elementwise(static_cast<ScalarOp>(op))))
-        return plan::evaluateScalarOp(static_cast<ScalarOp>(op), widened(node.type.element), arguments)
-            .toReal();
+        return evaluateScalarOp(static_cast<ScalarOp>(op), widened(node.type.element), arguments).toReal();
     ADD_FAILURE() << "the reference lacks " << node.op->name.str();
     return NAN;
   }

@@ -1,7 +1,7 @@
 #include "tests/support/KernelInterpreter.h"
 
 #include "codegen/kernel/KernelAnalysis.h"
-#include "codegen/kernel/ScalarEvaluation.h"
+#include "ir/support/ScalarEvaluation.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
@@ -13,7 +13,7 @@ namespace {
 
 using plan::Instruction;
 
-Scalar convert(Scalar value, ElementType type) { return plan::evaluateScalarOp(ScalarOp::Cast, type, value); }
+Scalar convert(Scalar value, ElementType type) { return evaluateScalarOp(ScalarOp::Cast, type, value); }
 
 class Reduction {
 public:
@@ -24,8 +24,8 @@ public:
     term = convert(term, total.type);
     bool highest = kind == ReduceKind::Max || kind == ReduceKind::ArgMax;
     if (kind == ReduceKind::Sum || kind == ReduceKind::Product) {
-      total = plan::evaluateScalarOp(kind == ReduceKind::Sum ? ScalarOp::Add : ScalarOp::Mul, total.type,
-                                     {total, term});
+      total = evaluateScalarOp(kind == ReduceKind::Sum ? ScalarOp::Add : ScalarOp::Mul, total.type,
+                               {total, term});
     } else if (!std::isnan(total.real) &&
                (std::isnan(term.real) || (highest ? isLess(total, term) : isLess(term, total)))) {
       total = term;
@@ -126,7 +126,7 @@ private:
     llvm::SmallVector<Scalar, 3> arguments;
     for (int argument : instruction.arguments)
       arguments.push_back(values[argument]);
-    return plan::evaluateScalarOp(instruction.op, instruction.type, arguments);
+    return evaluateScalarOp(instruction.op, instruction.type, arguments);
   }
 
   void store(const plan::Store &store) const {
@@ -135,7 +135,7 @@ private:
       return;
     Scalar value = values[store.value];
     if (store.accumulate)
-      value = plan::evaluateScalarOp(ScalarOp::Add, value.type, {Scalar::load(value.type, address), value});
+      value = evaluateScalarOp(ScalarOp::Add, value.type, {Scalar::load(value.type, address), value});
     value.store(address);
   }
 

@@ -1,11 +1,11 @@
-#include "codegen/kernel/ScalarEvaluation.h"
+#include "ir/support/ScalarEvaluation.h"
 
 #include <llvm/Support/ErrorHandling.h>
 
 #include <algorithm>
 #include <cmath>
 
-namespace allot::plan {
+namespace allot {
 namespace {
 
 template <class Number> bool compare(ScalarOp op, Number a, Number b) {
@@ -133,4 +133,4 @@ Scalar evaluateScalarOp(ScalarOp op, ElementType resultType, llvm::ArrayRef<Scal
                              static_cast<int64_t>(evaluateInteger(op, a.type, a.integer, b.integer)));
 }
 
-} // namespace allot::plan
+} // namespace allot
