@@ -12,7 +12,7 @@ llvm::Error freeze(Module &module, const CompileOptions &options) {
     for (Variable &variable : module.variables()) {
       if (variable.role != VariableRole::Parameter)
         continue;
-      names.push_back(variable.name);
+      names.emplace_back(variable.name);
       if (glob.matchesParameter(variable.name))
         hasMatched = variable.frozen = true;
     }

@@ -24,9 +24,9 @@ llvm::Error PinTable::checkAllMatch(const Module &module) const {
   std::vector<llvm::StringRef> modules, variables;
   for (const Graph &graph : module.graphs)
     for (const auto &node : graph.nodes)
-      modules.push_back(node->origin->module);
+      modules.emplace_back(node->origin->module);
   for (const Variable &variable : module.variables())
-    variables.push_back(variable.name);
+    variables.emplace_back(variable.name);
   for (const auto &[glob, pin] : pins) {
     if (llvm::any_of(modules, [&](llvm::StringRef path) { return glob.matchesModule(path); }) ||
         llvm::any_of(variables, [&](llvm::StringRef name) { return glob.matchesParameter(name); }))

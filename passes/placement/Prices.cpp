@@ -89,6 +89,9 @@ double Prices::oneWay(Value value, const Layout &from, const Layout &to) const {
     deviceCount += !from.group.contains(device);
   TransferTime time = collectiveTime(options.cluster, kind, deviceCount,
                                      static_cast<double>(value->type.sizeBytes(options.batch)));
+  // Between two parallel groups no library collective fits, so the pieces are packed and sent one by one.
+  if (from.group != to.group && from.group.size() > 1 && to.group.size() > 1)
+    time.latencySeconds *= 2;
   // Weights and their gradients travel in packs, which share one latency.
   using enum plan::CollectiveKind;
   bool isPacked = isWeight[value->id] && (kind == Broadcast || kind == Reduce || kind == AllReduce);
