@@ -71,6 +71,7 @@ void describe(Candidate &candidate) {
   const plan::Program &main = candidate.plan.programs.front();
   Report &report = candidate.report;
   report.program = main.name;
+  report.loss = options.loss ? nameOf(*options.loss) : "";
   report.cluster = options.cluster.spec;
   report.precision = options.precision == plan::Precision::Tf32 ? "tf32" : "fp32";
   report.batchNorm = options.perDeviceBatchNorm ? "per-device" : "global";

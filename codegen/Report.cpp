@@ -81,12 +81,13 @@ static bool fromJSON(const json::Value &value, Report &report, json::Path path) 
   json::ObjectMapper in(value, path);
   std::map<std::string, Report::Baseline> baselines;
   SearchSummary search;
-  if (!in || !in.map("program", report.program) || !in.map("cluster", report.cluster) ||
-      !in.map("strategy", report.strategy) || !in.map("precision", report.precision) ||
-      !in.map("batch_norm", report.batchNorm) || !in.map("batch", report.batch) ||
-      !in.map("step_ms", report.stepMs) || !in.map("devices", report.devices) ||
-      !in.map("segments", report.segments) || !in.map("collectives", report.collectives) ||
-      !in.map("baselines", baselines) || !in.map("untrained", report.untrained) || !in.map("search", search))
+  if (!in || !in.map("program", report.program) || !in.map("loss", report.loss) ||
+      !in.map("cluster", report.cluster) || !in.map("strategy", report.strategy) ||
+      !in.map("precision", report.precision) || !in.map("batch_norm", report.batchNorm) ||
+      !in.map("batch", report.batch) || !in.map("step_ms", report.stepMs) ||
+      !in.map("devices", report.devices) || !in.map("segments", report.segments) ||
+      !in.map("collectives", report.collectives) || !in.map("baselines", baselines) ||
+      !in.map("untrained", report.untrained) || !in.map("search", search))
     return false;
   // Backwards, the names are in the order that they are written in: single, ddp, dataparallel.
   for (auto &[name, baseline] : llvm::reverse(baselines))
@@ -103,6 +104,7 @@ std::string toJson(const Report &report) {
   json::OStream out(stream, /*IndentSize=*/2);
   out.object([&] {
     out.attribute("program", report.program);
+    out.attribute("loss", text(report.loss));
     out.attribute("cluster", text(report.cluster));
     out.attribute("strategy", report.strategy);
     out.attribute("precision", report.precision);

@@ -35,6 +35,8 @@ struct Report {
 
   /// "train" or "infer".
   std::string program;
+  /// As `--loss` spells it; empty for inference.
+  std::string loss;
   std::string cluster, strategy, precision, batchNorm;
   int64_t batch = 1;
   double stepMs = 0;
@@ -53,6 +55,6 @@ struct Report {
 /// The output of `allot explain --json`, which plans also store.
 std::string toJson(const Report &report);
 /// `file` is for messages.
-llvm::Expected<Report> parseReport(llvm::StringRef json, llvm::StringRef file);
+llvm::Expected<Report> parseReport(llvm::StringRef text, llvm::StringRef file);
 
 } // namespace allot

@@ -61,6 +61,10 @@ llvm::Expected<Pin> parsePin(llvm::StringRef text) {
   return pin;
 }
 
+std::string nameOf(const LossOptions &loss) {
+  return loss.kind == LossOptions::Output ? "output:" + loss.output : lossNames[loss.kind].str();
+}
+
 std::string nameOf(const Strategy &strategy) {
   return strategy.kind == Strategy::Random ? "random:" + std::to_string(strategy.seed)
                                            : strategyNames[strategy.kind].str();

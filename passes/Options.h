@@ -61,6 +61,7 @@ llvm::Expected<Strategy> parseStrategy(llvm::StringRef text);
 llvm::Expected<Pin> parsePin(llvm::StringRef text);
 
 /// As the flag spells it.
+std::string nameOf(const LossOptions &loss);
 std::string nameOf(const Strategy &strategy);
 llvm::StringRef nameOf(Pin::Kind kind);
 

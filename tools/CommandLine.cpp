@@ -160,10 +160,7 @@ void Declarer::trainingFlags() {
   app.option_defaults()->group("Training");
   compileValue("--loss", "L",
                "cross-entropy, mse, l1, bce, bce-logits or output:NAME; without it, inference only",
-               [&flags = flags](StringRef text) {
-                 flags.loss = text;
-                 return readParsed(flags.compile.loss, parseLoss)(text);
-               });
+               readParsed(flags.compile.loss, parseLoss));
   compileValue("--optimizer", "O", "sgd (default), adam or adamw",
                readParsed(optimizer.kind, parseOptimizer));
   value("--lr", "X", "The learning rate (default 0.001, or the plan's)",

@@ -15,8 +15,6 @@ struct Flags {
   std::string cluster;
   std::optional<int64_t> batch;
   std::optional<double> learningRate;
-  /// `--loss` as it was written.
-  std::string loss;
   /// The flags given whose choices a plan has already made.
   std::vector<std::string> compileFlagsGiven;
 

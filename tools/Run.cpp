@@ -1,3 +1,4 @@
+#include "ir/support/Names.h"
 #include "tools/Commands.h"
 #include "tools/Source.h"
 #include "tools/Stream.h"
@@ -53,13 +54,13 @@ void Result::fill(llvm::ArrayRef<int64_t> rows, const HostTensor &piece) {
 }
 
 /// The size of the first batch axis of the data. `Dataset` checks the rest.
-int64_t rowsInData(const Graph &graph, const TensorFile &file) {
+std::optional<int64_t> rowsInData(const Graph &graph, const TensorFile &file) {
   for (Value input : graph.inputs())
     if (auto shape = file.shapes().find(input->symbol().str()); shape != file.shapes().end())
       for (auto [dim, actual] : llvm::zip(input->type.shape, shape->second))
         if (dim.size.batchPower == 1)
           return std::max<int64_t>(actual / dim.size.scale, 1);
-  return 1;
+  return std::nullopt;
 }
 
 /// Model files are compiled for inference alone, at the sizes of the data.
@@ -70,7 +71,8 @@ llvm::Expected<plan::Plan> planFor(Flags flags, const TensorFile &file) {
   flags.compile.loss.reset();
   flags.import.dataShapes = file.shapes();
   ALLOT_ASSIGN(Module module, importModels(flags.import));
-  flags.batch = flags.batch.value_or(rowsInData(*module.findGraph(inferProgram), file));
+  if (!flags.batch)
+    flags.batch = rowsInData(*module.findGraph(inferProgram), file);
   return compileModule(module, flags);
 }
 
@@ -85,7 +87,7 @@ llvm::Expected<std::vector<plan::Signature>> chooseOutputs(const plan::Program &
   for (const std::string &name : flags.import.outputs)
     if (!llvm::is_contained(names, name))
       return userError(flags.import.models.front(),
-                       "the plan has no output '" + name + "', only " + formatNames(names),
+                       "the plan has no output '" + name + "', only " + quotedList(names),
                        "to read another value, give the model files in place of the plan");
   return chosen;
 }

@@ -3,13 +3,13 @@
 #include "codegen/Compile.h"
 #include "ir/plan/PlanFile.h"
 #include "ir/support/Files.h"
+#include "runtime/data/Dataset.h"
 #include "runtime/data/Weights.h"
 #include "tools/Diagnostics.h"
 #include "tools/Machine.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
-#include <llvm/Support/JSON.h>
 
 #include <filesystem>
 
@@ -72,15 +72,26 @@ llvm::Expected<plan::Plan> loadPlan(const Flags &flags) {
   return compileModule(module, flags);
 }
 
+/// A model exported without a symbolic batch runs only its own rows, so `batch` becomes that number.
+static llvm::Error adoptFixedBatch(const Module &module, const Flags &flags, int64_t &batch) {
+  std::vector<Value> inputs = module.graphs.empty() ? std::vector<Value>() : module.graphs.front().inputs();
+  llvm::erase_if(inputs, [](Value input) { return input->type.rank() == 0; });
+  if (inputs.empty() ||
+      llvm::any_of(inputs, [](Value input) { return !input->type.elementCount().isStatic(); }))
+    return llvm::Error::success();
+  batch = std::max<int64_t>(inputs.front()->type.dim(0).size.scale, 1);
+  if (flags.batch.value_or(batch) == batch)
+    return llvm::Error::success();
+  return nodeError(*inputs.front()->origin,
+                   llvm::formatv("its shape is fixed at {0}, so it cannot take --batch {1}",
+                                 inputs.front()->type.str(), *flags.batch),
+                   fixedBatchRemedy);
+}
+
 llvm::Expected<plan::Plan> compileModule(const Module &module, const Flags &flags) {
   ALLOT_ASSIGN(CompileOptions options, compileOptionsOf(flags));
-  ALLOT_ASSIGN(plan::Plan plan, compile(module, options));
-  if (options.loss) {
-    ALLOT_ASSIGN(auto report, llvm::json::parse(plan.report));
-    (*report.getAsObject())["loss"] = flags.loss;
-    plan.report = llvm::formatv("{0}", report);
-  }
-  return plan;
+  ALLOT_TRY(adoptFixedBatch(module, flags, options.batch));
+  return compile(module, options);
 }
 
 llvm::Expected<const plan::Program *> programOf(const plan::Plan &plan, llvm::StringRef name,
@@ -98,11 +109,8 @@ llvm::Expected<Report> reportOf(const plan::Plan &plan, const Flags &flags) {
 }
 
 llvm::Expected<LossOptions> lossOf(const plan::Plan &plan, llvm::StringRef file) {
-  std::optional<llvm::json::Value> report = llvm::expectedToOptional(llvm::json::parse(plan.report));
-  if (report && report->getAsObject())
-    if (std::optional<llvm::StringRef> loss = report->getAsObject()->getString("loss"))
-      return parseLoss(*loss);
-  return userError(file, "the plan does not say which loss it has", "compile it again with `allot compile`");
+  ALLOT_ASSIGN(Report report, parseReport(plan.report, file));
+  return parseLoss(report.loss);
 }
 
 int64_t batchOf(const Flags &flags, const plan::Plan &plan) { return flags.batch.value_or(plan.maxBatch); }

@@ -18,11 +18,17 @@ llvm::Error shapeError(const TensorFile &file, const plan::Signature &input) {
   auto extents = llvm::map_range(input.shape, [](const plan::Size &extent) {
     return extent == plan::Size::of({}) ? "B" : extent.str();
   });
+  auto isEqual = [](const plan::Size &extent, int64_t size) { return extent == size; };
+  llvm::ArrayRef<int64_t> shape = file.shapes().at(input.name);
+  bool differsInRows = shape.size() == input.shape.size() && !shape.empty() &&
+                       input.shape.front().isConstant() &&
+                       std::equal(input.shape.begin() + 1, input.shape.end(), shape.begin() + 1, isEqual);
   return userError(file.path() + ": tensor '" + input.name + "'",
-                   llvm::formatv("its shape is {0}, but the model takes [{1}]{2}",
-                                 formatShape(file.shapes().at(input.name)), llvm::join(extents, ","),
+                   llvm::formatv("its shape is {0}, but the model takes [{1}]{2}", formatShape(shape),
+                                 llvm::join(extents, ","),
                                  llvm::any_of(input.shape, hasRows) ? ", where B counts the rows" : ""),
-                   "save it in that shape, or change the model's input");
+                   "save it in that shape, or " +
+                       (differsInRows ? fixedBatchRemedy : llvm::StringRef("change the model's input")));
 }
 
 /// Gives the tensor the rank of its input, and returns its number of rows, if the input has a batch axis.

@@ -5,6 +5,9 @@
 
 namespace allot {
 
+inline constexpr llvm::StringRef fixedBatchRemedy =
+    "export the model with a symbolic batch, such as with dynamic_axes={'x': {0: 'batch'}}; see docs/onnx.md";
+
 /// The inputs of a program that its caller supplies.
 std::vector<plan::Signature> dataInputsOf(const plan::Program &program);
 

@@ -54,6 +54,12 @@ class BadInput(CommandTest):
                 self.refuse(command, "d.st: ", phrase)
         self.refuse(f"{RUN} --data absent.st", "absent.st: cannot read the data")
 
+    def test_a_model_exported_at_a_fixed_batch(self):
+        self.write("m.onnx", onnx(NODES, [port("x", [2, 4])], [port("y", [2, 3])], WEIGHTS))
+        self.refuse(f"{COMPILE} --batch 64", "m.onnx: ", "fixed at f32[2,4]", "symbolic batch")
+        for command in (TRAIN, RUN):
+            self.refuse(command, "d.st: ", "the model takes [2,4]", "symbolic batch")
+
     def test_data_that_does_not_fit_the_model(self):
         for tensors, phrase in (
             ({"x": X}, "there is no tensor 'target'; the file holds 'x'"),
