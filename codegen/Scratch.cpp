@@ -11,12 +11,21 @@ bool combinesIterations(const plan::Stage &stage) {
   return !stage.reductions.empty() || llvm::any_of(stage.stores, std::mem_fn(&plan::Store::accumulate));
 }
 
+/// oneDNN repacks the filter. Winograd's algorithm makes it and the images up to four times as large, and
+/// takes a few hundred tiles of the images at a time.
+int64_t cpuConvolutionScratch(const plan::Convolution &conv, int64_t filterBytes, int64_t imageBytes) {
+  if (llvm::ArrayRef(conv.strides) != llvm::ArrayRef<int64_t>{1, 1} || conv.filter.extents.back() == 1)
+    return 2 * filterBytes;
+  return 4 * filterBytes + std::min(3 * imageBytes, 32 * mebibyte);
+}
+
 int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool isGpu) {
   if (const auto *conv = std::get_if<plan::Convolution>(&step.work)) {
-    // oneDNN repacks the filter. cuDNN's fast fp32 engines transpose all three tensors.
+    // cuDNN's fast fp32 engines transpose all three tensors.
     int64_t filter = viewBytes(conv->filter, binding);
     int64_t all = filter + viewBytes(conv->input, binding) + viewBytes(conv->output, binding);
-    return mebibyte + (isGpu ? std::min(all + filter, 2048 * mebibyte) : 2 * filter);
+    return mebibyte + (isGpu ? std::min(all + filter, 2048 * mebibyte)
+                             : cpuConvolutionScratch(*conv, filter, all - filter));
   }
   if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
     return isGpu ? std::min(mebibyte + 4 * viewBytes(matmul->result, binding), 32 * mebibyte) : mebibyte;

@@ -6,8 +6,9 @@
 namespace allot::runtime {
 
 std::string cacheFolder() {
-  for (auto [variable, suffix] :
-       {std::pair{"ALLOT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/allot"}, {"HOME", "/.cache/allot"}})
+  for (auto [variable, suffix] : {std::pair{"ALLOT_CACHE_DIR", ""},
+                                  {"XDG_CACHE_HOME", "/allot/kernels"},
+                                  {"HOME", "/.cache/allot/kernels"}})
     if (const char *folder = std::getenv(variable); folder && *folder != '\0')
       return std::string(folder) + suffix;
   return "";

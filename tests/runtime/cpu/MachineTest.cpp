@@ -47,8 +47,9 @@ TEST(CacheFolder, FollowsTheEnvironment) {
     setenv(name, "", /*overwrite=*/1);
   }
   EXPECT_EQ(runtime::cacheFolder(), "");
-  for (auto [name, expected] :
-       {std::pair{"HOME", "/x/.cache/allot"}, {"XDG_CACHE_HOME", "/x/allot"}, {"ALLOT_CACHE_DIR", "/x"}}) {
+  for (auto [name, expected] : {std::pair{"HOME", "/x/.cache/allot/kernels"},
+                                {"XDG_CACHE_HOME", "/x/allot/kernels"},
+                                {"ALLOT_CACHE_DIR", "/x"}}) {
     setenv(name, "/x", /*overwrite=*/1);
     EXPECT_EQ(runtime::cacheFolder(), expected);
   }
