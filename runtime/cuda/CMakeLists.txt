@@ -1,12 +1,16 @@
-# The descriptors are a library of their own so that tests can give them to a cuDNN that has no GPU.
-allot_library(allot_cudnn_graph CudnnGraph.cpp Status.cpp LINK allot_plan Cuda::cudnn Cuda::cudart)
+# What works with no GPU is a library of its own, so that tests can try it on the real cuDNN and NVRTC.
+allot_library(allot_cuda_deviceless CudnnGraph.cpp Nvrtc.cpp Status.cpp
+              LINK allot_plan Cuda::cudart Cuda::cudnn Cuda::nvrtc)
 
 add_library(allot-cuda MODULE
   Collective.cpp Convolution.cpp CopyTransport.cpp CudaBackend.cpp CudaDevice.cpp Discovery.cpp EngineChoices.cpp
-  Gpu.cpp KernelLibrary.cpp LinkCheck.cpp Matmul.cpp NcclTransport.cpp Nvml.cpp Nvrtc.cpp Site.cpp Trials.cpp)
+  Gpu.cpp KernelLibrary.cpp LinkCheck.cpp Matmul.cpp NcclTransport.cpp Nvml.cpp Site.cpp Trials.cpp)
 target_link_libraries(allot-cuda PRIVATE
-  allot_backend allot_cuda_emitter allot_cudnn_graph Cuda::cublasLt Cuda::nccl Cuda::nvrtc ${CMAKE_DL_LIBS})
+  allot_backend allot_cuda_deviceless allot_cuda_emitter Cuda::cublasLt Cuda::nccl ${CMAKE_DL_LIBS})
 # Its LLVM must not meet the one in the program that loads it.
 target_link_options(allot-cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--no-undefined)
 
-add_dependencies(allot_runtime allot-cuda)
+# The sanitizers' builds run only the CPU's tests.
+if(NOT ALLOT_SANITIZE)
+  add_dependencies(allot_runtime allot-cuda)
+endif()

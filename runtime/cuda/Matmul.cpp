@@ -159,9 +159,13 @@ Status Matmuls::addPart(const plan::Matmul &call, const Site &site) {
   // What cuBLASLt cannot do moves to our own kernel: first the ReLU, and then the bias.
   for (plan::Epilogue fused = call.epilogue, ours;;) {
     bool usable = false;
-    ALLOT_CHECK(product.choose(fused, site, usable));
-    if (usable)
-      ALLOT_CHECK(product.run(NAN, target, site.gpu.compute()));
+    Status status = product.choose(fused, site, usable);
+    if (status.ok() && usable)
+      status = product.run(NAN, target, site.gpu.compute());
+    // An epilogue may be refused by either call, and with more than one code.
+    if (!status.ok() && !fused.bias && !fused.relu)
+      return status;
+    usable &= status.ok();
     if (usable && fused.relu)
       ALLOT_CHECK(trials.isNan(target, usable));
     if (usable) {

@@ -61,7 +61,7 @@ Status compileImage(const std::string &source, Architecture architecture, std::s
                                  : readOutput<nvrtcGetCUBINSize, nvrtcGetCUBIN>(program.get(), image);
   constexpr size_t shownBytes = 600;
   if (std::string log; readOutput<nvrtcGetProgramLogSize, nvrtcGetProgramLog>(program.get(), log).ok())
-    status.problem += ": " + llvm::StringRef(log.c_str()).take_front(shownBytes).trim().str();
+    status.problem += ": " + llvm::StringRef(log).rtrim('\0').take_front(shownBytes).trim().str();
   return status;
 }
 

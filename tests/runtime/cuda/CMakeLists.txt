@@ -9,7 +9,7 @@ allot_test(cuda_backend_tests CollectivesTest.cpp FaultsTest.cpp LibrariesTest.c
 allot_test_on_double(cuda_backend_tests 8 ALLOT_TEST_BACKEND=cuda)
 
 allot_test(cuda_real_library_tests RealLibrariesTest.cpp
-           LINK allot_codegen allot_cuda_emitter allot_cudnn_graph allot_frontend allot_plan_builder allot_runtime)
+           LINK allot_codegen allot_cuda_deviceless allot_cuda_emitter allot_frontend allot_plan_builder allot_runtime)
 
 # run_on_double(NAME PROGRAM FILTER [VARIABLE=VALUE...]): runs some of the CPU's tests through the CUDA plug-in.
 function(run_on_double name program filter)
@@ -23,3 +23,7 @@ run_on_double(cuda_runtime_on_one_gpu runtime_tests "Conversions.*:${sessions}" 
 run_on_double(cuda_op_table endtoend_tests "OpTable.*")
 run_on_double(cuda_any_placement endtoend_tests "AnyPlacement.*")
 run_on_double(cuda_any_placement_on_two_gpus endtoend_tests "AnyPlacement.*" ALLOT_TEST_GPUS=2)
+
+add_test(NAME cuda_commands COMMAND Python::Interpreter -B -m unittest test_cuda_commands
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+allot_test_on_double(cuda_commands 4 ALLOT_BUILD=${PROJECT_BINARY_DIR} PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools)

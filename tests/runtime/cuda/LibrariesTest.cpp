@@ -157,7 +157,7 @@ TEST_F(Caches, CompileAProgramsKernelsTogetherAndOnce) {
   };
   EXPECT_EQ(compilationsFor(3), 1);
   EXPECT_EQ(compilationsFor(3), 0);
-  // Its shards have three rows, as some of the last did, and one: only that one's kernels are new.
+  // Shards of two rows have been seen, and are loaded from the first bundle. Those of one row are new.
   Counter libraries{"cudaLibraryLoadData"};
   lossOf(*open(samplePlan(3)), 4);
   EXPECT_EQ(libraries(), 2);

@@ -6,6 +6,7 @@
 #include "ir/plan/Views.h"
 #include "runtime/Devices.h"
 #include "runtime/cuda/CudnnGraph.h"
+#include "runtime/cuda/Nvrtc.h"
 #include "tests/plan/PlanBuilder.h"
 #include "tests/runtime/Tensors.h"
 
@@ -26,6 +27,20 @@ TEST(RealRuntime, SaysThatThereIsNoDriver) {
   EXPECT_THAT(messageOf(Session::open(std::make_shared<plan::Plan>(samplePlan(2)), {.backend = "cuda"})),
               isTheMessage);
   EXPECT_THAT(messageOf(runtime::listCudaDevices()), isTheMessage);
+}
+
+TEST(RealNvrtc, GivesACubinOrElsePtxOrElseItsLog) {
+  std::string source = cuda::kernelPreamble().str() + R"(extern "C" __global__ void f(float *x) { *x = 1; })";
+  for (auto [capability, mark] : {std::pair{90, "\177ELF"}, {990, ".visible .entry f("}}) {
+    cuda::Architecture architecture;
+    std::string image;
+    EXPECT_EQ(cuda::chooseArchitecture({.computeCapability = capability}, architecture).problem, "");
+    EXPECT_EQ(cuda::compileImage(source, architecture, image).problem, "");
+    EXPECT_THAT(image, testing::HasSubstr(mark));
+  }
+  std::string image;
+  EXPECT_THAT(cuda::compileImage("nonsense", {.number = 90}, image).problem,
+              testing::StartsWith("nvrtcCompileProgram failed: NVRTC_ERROR_COMPILATION: kernels.cu("));
 }
 
 /// An H100 as its data sheet describes it, but for the architecture.
