@@ -61,6 +61,19 @@ class Bundle(unittest.TestCase):
     def test_parts_past_the_deadline_are_reported(self):
         self.assertIn("selftest: no time was left", self.check("--seconds=0", env={}))
 
+    def test_a_part_that_overruns_is_stopped_and_the_next_runs(self):
+        script = """import check, sys
+check.PART_SECONDS["eager"] = 0.1
+parts = check.Parts(check.DEFAULT_SECONDS)
+parts.run("eager", "slow", [sys.executable, "-c", "import time; time.sleep(100)"])
+parts.measure("compile", "silent", [sys.executable, "-c", ""])
+print(*parts.problems, sep="\\n")
+"""
+        done = subprocess.run(
+            [sys.executable, "-c", script], cwd=self.folder, capture_output=True, text=True, timeout=60
+        )
+        self.assertRegex(done.stdout, r"\Aslow: stopped after .*\nsilent: it printed no result\n\Z")
+
     @needs_double
     def test_finds_cuda_in_pips_packages_and_refuses_to_time_the_double(self):
         site = self.scratch / "site"
