@@ -137,8 +137,10 @@ std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, con
     return launch;
   // With fewer filters, gathering the windows would cost more than multiplying by them.
   constexpr int64_t fewestFilters = 16;
+  // oneDNN 3.13 gets this gradient wrong for a strided 1x1 filter on fewer channels than a vector holds.
+  bool isPointwise = plan::elementCount(llvm::ArrayRef(call.filter.extents).drop_front(2)) == 1;
   if (call.direction == plan::Convolution::BackwardFilter && groupCountOf(call) == 1 &&
-      call.filter.extents[0].value() >= fewestFilters)
+      (isPointwise || call.filter.extents[0].value() >= fewestFilters))
     return prepareFilterGradient(call, site);
   return std::make_unique<LibraryConvolution>(call, site);
 }

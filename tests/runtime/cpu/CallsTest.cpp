@@ -25,7 +25,7 @@ std::vector<std::vector<double>> resultsOf(const std::function<void(PlanBuilder 
     build(builder);
     auto session = open(builder.plan);
     for (int run = 0; run < 2; ++run)
-      results.push_back(valuesOf(valueOf(session->run("call", inputs))["result"]));
+      results.push_back(valuesOf(must(session->run("call", inputs))["result"]));
   }
   return results;
 }
@@ -252,18 +252,31 @@ TEST(Convolution, RunsWideLayersInTiles) {
   }
 }
 
+// Sharding leaves a device with few channels, or one, where libraries take special routes.
+TEST(Convolution, RunsStridedPointwiseFiltersOnFewChannels) {
+  for (int64_t channels : {1, 2, 4, 9})
+    for (int64_t filters : {1, 3, 17})
+      for (const Shape &strides : {Shape{2, 1}, Shape{1, 2}, Shape{2, 2}})
+        for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
+          expectConvolution({3, channels, filters, 1, {6, 4}, {1, 1}, strides, {1, 1}, {0, 0}, {0, 0}},
+                            direction, /*epilogue=*/false);
+}
+
 TEST(Convolution, RunsOnRandomGeometries) {
   std::mt19937 random(1);
   auto upTo = [&](int64_t highest) { return 1 + static_cast<int64_t>(random() % highest); };
-  for (int round = 0; round < 40; ++round) {
+  for (int round = 0; round < countFromEnvironment("ALLOT_RANDOM_CONVOLUTIONS", 60); ++round) {
     int64_t groups = upTo(2) == 1 ? 1 : upTo(9), widest = upTo(3) == 1 ? 1 : 24 / groups;
     ConvolutionCase test{upTo(3), groups * upTo(widest), groups * upTo(widest), groups};
+    // Libraries have routes of their own for filters that are 1x1, dense or unpadded.
+    int64_t largestWindow = upTo(3) == 1 ? 1 : 4, largestDilation = upTo(2),
+            padChoices = upTo(2) == 1 ? 1 : 4;
     for (int64_t axes = upTo(3); axes > 0; --axes) {
-      test.window.push_back(upTo(4));
+      test.window.push_back(upTo(largestWindow));
       test.strides.push_back(upTo(3));
-      test.dilations.push_back(upTo(2));
-      test.padBegin.push_back(upTo(4) - 1);
-      test.padEnd.push_back(upTo(4) - 1);
+      test.dilations.push_back(upTo(largestDilation));
+      test.padBegin.push_back(upTo(padChoices) - 1);
+      test.padEnd.push_back(upTo(padChoices) - 1);
       int64_t span = test.dilations.back() * (test.window.back() - 1) + 1;
       test.size.push_back(std::max<int64_t>(span - test.padBegin.back() - test.padEnd.back(), 1) + upTo(6) -
                           1);
