@@ -9,6 +9,7 @@
 #include <llvm/Support/FormatVariadic.h>
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace allot::test {
@@ -98,7 +99,7 @@ TEST(IgnoredLabels, TheDivisorIsTheGlobalWeightOfTheLabelsThatCount) {
     must(b.takeError());
 
     CompileOptions options = trainingOptions(3, "ddp", 24, "output:loss");
-    double common = std::log(1 + std::exp(1.0)), rare = common - 1;
+    double common = std::log(1 + std::numbers::e), rare = common - 1;
     EXPECT_NEAR(Trainer(compilePlan(model, options)).step(data),
                 (7 * common + rareWeight * rare) / (7 + rareWeight), 1e-6);
     EXPECT_EQ(differenceFromOneDevice(model, options, {data, data, data}), "");

@@ -49,17 +49,17 @@ plan::Plan lowerPlaced(Module module, const CompileOptions &options) {
 
 Trainer::Trainer(plan::Plan plan) : session(open(std::move(plan), {.backend = backendUnderTest()})) {}
 
-double Trainer::step(const TensorMap &data) {
+double Trainer::step(const TensorMap &data) const {
   return valuesOf(must(session->run(trainProgram, data)).at("loss")).at(0);
 }
 
-Values Trainer::infer(const TensorMap &data, const std::string &output) {
+Values Trainer::infer(const TensorMap &data, const std::string &output) const {
   return valuesOf(must(session->run(inferProgram, data)).at(output));
 }
 
-Values Trainer::variable(llvm::StringRef name) { return valuesOf(must(session->readVariable(name))); }
+Values Trainer::variable(llvm::StringRef name) const { return valuesOf(must(session->readVariable(name))); }
 
-selftest::Outcome Trainer::outcomeOf(llvm::ArrayRef<TensorMap> batches) {
+selftest::Outcome Trainer::outcomeOf(llvm::ArrayRef<TensorMap> batches) const {
   selftest::Outcome outcome;
   for (const TensorMap &data : batches)
     outcome["losses"].push_back(step(data));

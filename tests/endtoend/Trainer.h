@@ -28,11 +28,11 @@ public:
   explicit Trainer(plan::Plan plan);
 
   /// Gives the loss.
-  double step(const TensorMap &data);
-  Values infer(const TensorMap &data, const std::string &output);
-  Values variable(llvm::StringRef name);
+  double step(const TensorMap &data) const;
+  Values infer(const TensorMap &data, const std::string &output) const;
+  Values variable(llvm::StringRef name) const;
   /// The loss of a step on each batch, and then every weight.
-  selftest::Outcome outcomeOf(llvm::ArrayRef<TensorMap> batches);
+  selftest::Outcome outcomeOf(llvm::ArrayRef<TensorMap> batches) const;
 
   std::unique_ptr<Session> session;
 };

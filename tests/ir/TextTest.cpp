@@ -90,7 +90,7 @@ TEST(Text, MistakesAreNamedWithTheirLine) {
       {"table @w: f32[-2]", "a tensor has a negative size"},
       {"table @w: f32[9999999,9999999,0]", "is too large"},
       {"table @\"w: f32[2]", "a string does not end"},
-      {"table @\"\\q\": f32[2]", "a backslash is not followed"},
+      {R"(table @"\q": f32[2])", "a backslash is not followed"},
       {"table @w: f32[B^9]", "the batch has a power outside 1 to 4"},
       {"table @w: f32[|0|]", "a part that is not positive"},
       {"table @w: f32[2] on {0,0}", "names a device twice"},
@@ -113,7 +113,7 @@ TEST(Text, MistakesAreNamedWithTheirLine) {
       {inGraph("%y = assign %x {name = \"w\"}\n%z = assign %x {name = \"w\"}"),
        "line 4: 'w' is assigned twice"},
       {inGraph("%y = input {name = \"x\"} : f32[3]"), "the input 'x' is both f32[2] and f32[3]"},
-      {"graph @g(%x: f32[2]) { return %x as \"y\", %x as \"y\" }", "two outputs are named 'y'"}};
+      {R"(graph @g(%x: f32[2]) { return %x as "y", %x as "y" })", "two outputs are named 'y'"}};
   for (const auto &[text, message] : cases)
     EXPECT_THAT(
         messageOf(parseModule(text, "m.ir")),

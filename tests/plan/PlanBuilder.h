@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/plan/Plan.h"
+#include "tests/support/Errors.h"
 
 #include <llvm/Support/Error.h>
 
@@ -49,9 +50,5 @@ private:
 /// starts as 1, 0, -1, 2. `infer` takes x[B,4] and index[B]; it gives edges[B,1,3] = relu(x[i+1] - x[i] +
 /// 0.5), picked[B] = w[index], which it checks, and the step and the seed.
 plan::Plan samplePlan(int deviceCount, int64_t maxBatch = 8);
-
-/// Empty for success.
-inline std::string messageOf(llvm::Error error) { return llvm::toString(std::move(error)); }
-template <class T> std::string messageOf(llvm::Expected<T> result) { return messageOf(result.takeError()); }
 
 } // namespace allot::test

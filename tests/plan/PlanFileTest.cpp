@@ -33,7 +33,7 @@ protected:
 
   std::string bytesOf(const Plan &plan) const {
     EXPECT_EQ(messageOf(writePlan(plan, path)), "");
-    return valueOf(readTextFile(path, "plan"));
+    return must(readTextFile(path, "plan"));
   }
   llvm::Expected<Plan> read(const std::string &bytes) const {
     std::remove(path.c_str());
@@ -69,7 +69,7 @@ TEST_F(PlanFileTest, ReadsBackWhatWasWritten) {
   std::string bytes = bytesOf(plan);
   EXPECT_TRUE(isPlanFile(path));
 
-  Plan back = valueOf(readPlan(path));
+  Plan back = must(readPlan(path));
   EXPECT_THAT(textOf(back), HasSubstr("f32 = -0\n"));
   EXPECT_EQ(textOf(back), textOf(plan));
   EXPECT_EQ(back.report, plan.report);
@@ -84,21 +84,21 @@ TEST_F(PlanFileTest, MapsLargeWeightsAligned) {
   builder.variable("odd", {.extents = {3}, .group = {{0}}}, {1, 2, 3});
   builder.variable("large", {.extents = {1 << 16}, .group = {{0}}}, std::vector<float>(1 << 16, 7));
   bytesOf(builder.plan);
-  Plan back = valueOf(readPlan(path));
+  Plan back = must(readPlan(path));
   EXPECT_EQ(reinterpret_cast<uintptr_t>(back.variables[1].initial.bytes().data()) % 64, 0U);
   EXPECT_TRUE(back.variables[1].initial == builder.plan.variables[1].initial);
 }
 
 TEST_F(PlanFileTest, RunsTheSavedFileOfVersion1) {
-  auto session = open(valueOf(readPlan(ALLOT_SOURCE_DIR "/tests/plan/version1.plan")));
+  auto session = open(must(readPlan(ALLOT_SOURCE_DIR "/tests/plan/version1.plan")));
   HostTensor x = tensorOf({3, 4}, {1, 2, 3, 4, 0, 1, 0, 1, 2, 0, 0, 0});
   TensorMap outputs =
-      valueOf(session->run("infer", {{"x", x}, {"index", tensorOf({3}, {3, 2, 0}, ElementType::I64)}}));
+      must(session->run("infer", {{"x", x}, {"index", tensorOf({3}, {3, 2, 0}, ElementType::I64)}}));
   EXPECT_THAT(valuesOf(outputs["edges"]), ElementsAre(1.5, 1.5, 1.5, 1.5, 0, 1.5, 0, 0.5, 0.5));
   EXPECT_THAT(valuesOf(outputs["picked"]), ElementsAre(2, -1, 1));
-  outputs = valueOf(session->run("train", {{"x", x}, {"y", tensorOf({3}, {2, 2, 0})}}));
+  outputs = must(session->run("train", {{"x", x}, {"y", tensorOf({3}, {2, 2, 0})}}));
   EXPECT_THAT(valuesOf(outputs["loss"]), ElementsAre(20));
-  EXPECT_THAT(valuesOf(valueOf(session->readVariable("w"))), ElementsAre(0.875, -0.125, -1.1875, 1.75));
+  EXPECT_THAT(valuesOf(must(session->readVariable("w"))), ElementsAre(0.875, -0.125, -1.1875, 1.75));
 }
 
 TEST_F(PlanFileTest, RefusesEveryTruncationAndEveryFlippedByte) {

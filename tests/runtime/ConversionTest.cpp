@@ -68,7 +68,7 @@ TensorMap reduceTerms(ReduceKind kind, const std::array<double, 3> &values) {
   TensorMap inputs;
   for (auto [device, value] : llvm::zip_equal(group.devices, values))
     inputs["0." + std::to_string(device)] = tensorOf({1}, {value});
-  return valueOf(open(cases.builder.plan)->run(Conversions::program, inputs));
+  return must(open(cases.builder.plan)->run(Conversions::program, inputs));
 }
 
 // NCCL's own all-reduce has an order of its own.

@@ -61,7 +61,7 @@ void Conversions::expectCorrect(Session &session, int64_t batch) const {
   for (const Input &input : cases.inputs)
     inputs[input.signature.name] = randomTensor(Shape(plan::valuesOf(atBatch(input.signature.shape, batch))),
                                                 inputs.size() + batch, input.signature.type);
-  TensorMap outputs = valueOf(session.run(program, inputs));
+  TensorMap outputs = must(session.run(program, inputs));
   for (auto [index, step] : llvm::enumerate(cases.steps)) {
     const Conversion &conversion = std::get<Collective>(step.work).conversions[0];
     std::vector<double> expected = reduce(valuesOfCase(inputs, index), conversion.from.reduction);

@@ -24,8 +24,8 @@ protected:
                                                               const std::atomic<bool> &aborted) {
       return device == 1 && label == faultyLabel ? fault(aborted) : Status{};
     };
-    return valueOf(openOnTestBackend(samplePlan(3), {.queued = GetParam(), .beforeStep = beforeStep},
-                                     {.deadlineSeconds = deadlineSeconds}));
+    return must(openOnTestBackend(samplePlan(3), {.queued = GetParam(), .beforeStep = beforeStep},
+                                  {.deadlineSeconds = deadlineSeconds}));
   }
 
   static Status hangUntil(const std::atomic<bool> &released) {

@@ -43,9 +43,9 @@ History train(Session &session, size_t runsAhead) {
       EXPECT_EQ(messageOf(session.start("train", trainingBatch(batches[step], step))), "");
     }
     if (step >= runsAhead)
-      history.push_back(valuesOf(valueOf(session.finish()).at("loss")).front());
+      history.push_back(valuesOf(must(session.finish()).at("loss")).front());
   }
-  llvm::append_range(history, valuesOf(valueOf(session.readVariable("w"))));
+  llvm::append_range(history, valuesOf(must(session.readVariable("w"))));
   return history;
 }
 
@@ -65,7 +65,7 @@ TEST(Session, TrainsAtAnyBatchOnAnyNumberOfDevices) {
 TEST(Session, OrdersQueuesByTheBytesThatStepsTouch) {
   for (Queue slow : {Queue::Compute, Queue::Communication})
     for (size_t runsAhead : {0, 1})
-      EXPECT_THAT(train(*valueOf(openOnTestBackend(samplePlan(3), {.slowQueue = slow})), runsAhead),
+      EXPECT_THAT(train(*must(openOnTestBackend(samplePlan(3), {.slowQueue = slow})), runsAhead),
                   isExpectedHistory());
 }
 
@@ -74,7 +74,7 @@ TEST(Session, GivesWrongResultsIfTheBackendIgnoresWaits) {
   GTEST_SKIP() << "this test races on purpose";
 #endif
   auto session =
-      valueOf(openOnTestBackend(samplePlan(3), {.slowQueue = Queue::Communication, .ignoresWaits = true}));
+      must(openOnTestBackend(samplePlan(3), {.slowQueue = Queue::Communication, .ignoresWaits = true}));
   EXPECT_THAT(train(*session, 0), testing::Not(isExpectedHistory()));
 }
 
@@ -85,7 +85,7 @@ TEST(Session, OffersTheComputeBetweenEventsForReplay) {
       longest = count;
   };
   auto session =
-      valueOf(openOnTestBackend(samplePlan(2), {.slowQueue = Queue::Communication, .onCombine = onCombine}));
+      must(openOnTestBackend(samplePlan(2), {.slowQueue = Queue::Communication, .onCombine = onCombine}));
   EXPECT_THAT(train(*session, 1), isExpectedHistory());
   EXPECT_EQ(longest, 3U);
 }
@@ -93,22 +93,22 @@ TEST(Session, OffersTheComputeBetweenEventsForReplay) {
 TEST(Session, SuppliesTheControlInputs) {
   auto session = open(samplePlan(2), {.seed = 42});
   auto seen = [&](const char *name) {
-    return valuesOf(valueOf(session->run("infer", inferenceBatch({0})))[name]);
+    return valuesOf(must(session->run("infer", inferenceBatch({0})))[name]);
   };
   EXPECT_THAT(seen("seed"), ElementsAre(42));
   EXPECT_THAT(seen("step"), ElementsAre(0));
   session->setStep(10);
   session->setLearningRate(0);
-  valueOf(session->run("train", trainingBatch(4)));
+  must(session->run("train", trainingBatch(4)));
   EXPECT_THAT(seen("step"), ElementsAre(11));
-  EXPECT_THAT(valuesOf(valueOf(session->readVariable("w"))), ElementsAre(1, 0, -1, 2));
+  EXPECT_THAT(valuesOf(must(session->readVariable("w"))), ElementsAre(1, 0, -1, 2));
 }
 
 TEST(Session, ReportsAFailedCheckAndCarriesOn) {
   auto session = open(samplePlan(3));
   EXPECT_EQ(messageOf(session->run("infer", inferenceBatch({0, 1, 1e9}))),
             "sample: pick: index 1000000000 is above 3\n  fix: use 0 to 3");
-  EXPECT_THAT(valuesOf(valueOf(session->run("infer", inferenceBatch({3, 2})))["picked"]), ElementsAre(2, -1));
+  EXPECT_THAT(valuesOf(must(session->run("infer", inferenceBatch({3, 2})))["picked"]), ElementsAre(2, -1));
 }
 
 TEST(Session, ReadsAndWritesVariablesWhateverTheirHome) {
@@ -118,12 +118,12 @@ TEST(Session, ReadsAndWritesVariablesWhateverTheirHome) {
   builder.variable("alone", {.extents = extents, .order = {2, 1, 0}, .group = {{1}}}, {});
   builder.variable("sharded", {{}, extents, {0, 2, 1}, {{0, 1, 2}, {1, 9, 4}}, Distributed::Split, 1}, {});
   for (bool queued : {false, true}) {
-    auto session = valueOf(openOnTestBackend(builder.plan, {.queued = queued}));
+    auto session = must(openOnTestBackend(builder.plan, {.queued = queued}));
     for (const char *name : {"replicated", "alone", "sharded"}) {
-      EXPECT_THAT(valuesOf(valueOf(session->readVariable(name))), testing::Each(0));
+      EXPECT_THAT(valuesOf(must(session->readVariable(name))), testing::Each(0));
       HostTensor value = randomTensor({5, 3, 40}, 3);
       EXPECT_EQ(messageOf(session->writeVariable(name, value)), "");
-      HostTensor back = valueOf(session->readVariable(name));
+      HostTensor back = must(session->readVariable(name));
       EXPECT_EQ(back.shape, value.shape);
       EXPECT_EQ(valuesOf(back), valuesOf(value));
     }
@@ -134,10 +134,10 @@ TEST(Session, NeverOpensAnUnusedDevice) {
   PlanBuilder builder(4, 1);
   builder.variable("w", {.extents = {1}, .group = {{2, 3}}}, {1});
   std::atomic<int> opened = 0;
-  valueOf(openOnTestBackend(builder.plan, {.beforeOpen = [&](int device) {
-                              opened |= 1 << device;
-                              return runtime::Status{};
-                            }}));
+  must(openOnTestBackend(builder.plan, {.beforeOpen = [&](int device) {
+                           opened |= 1 << device;
+                           return runtime::Status{};
+                         }}));
   EXPECT_EQ(opened, 0b1100);
 }
 

@@ -2,26 +2,19 @@
 
 #include "runtime/Session.h"
 #include "tests/support/Backend.h"
+#include "tests/support/Errors.h"
 
-#include <stdexcept>
-
-// Host tensors and sessions, briefly. GoogleTest reports an exception as a failure of the test.
+// Host tensors and sessions, briefly.
 namespace allot::test {
 
 using Shape = llvm::SmallVector<int64_t, 4>;
-
-template <class T> T valueOf(llvm::Expected<T> result) {
-  if (!result)
-    throw std::runtime_error(llvm::toString(result.takeError()));
-  return std::forward<T>(*result);
-}
 
 /// On the backend under test.
 inline std::unique_ptr<Session> open(plan::Plan plan, const SessionOptions &options = {}) {
   plan.backend = backendUnderTest();
   for (int &ordinal : plan.deviceOrdinals)
     ordinal = ordinalUnderTest(ordinal);
-  return valueOf(Session::open(std::make_shared<plan::Plan>(std::move(plan)), options));
+  return must(Session::open(std::make_shared<plan::Plan>(std::move(plan)), options));
 }
 
 inline HostTensor tensorOf(Shape shape, const std::vector<double> &values,

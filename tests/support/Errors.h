@@ -18,7 +18,7 @@ inline void must(llvm::Error error) {
 
 template <class T> T must(llvm::Expected<T> result) {
   must(result.takeError());
-  return std::move(*result);
+  return std::forward<T>(*result);
 }
 
 } // namespace allot::test

@@ -24,8 +24,8 @@ TEST(CpuDevices, GetEqualSharesOfTheAllowedCores) {
       return runtime::Status{};
     };
     auto session =
-        valueOf(openOnTestBackend(samplePlan(deviceCount), {.queued = false, .beforeStep = beforeStep}));
-    valueOf(session->run("train", trainingBatch(8)));
+        must(openOnTestBackend(samplePlan(deviceCount), {.queued = false, .beforeStep = beforeStep}));
+    must(session->run("train", trainingBatch(8)));
 
     int each = std::max(1, CPU_COUNT(&allowed) / deviceCount);
     cpu_set_t used{};

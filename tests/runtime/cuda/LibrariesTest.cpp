@@ -59,8 +59,8 @@ TensorMap layerInputs() {
 }
 
 std::vector<double> firstRowOf(Session &session) {
-  valueOf(session.run("layer", layerInputs()));
-  std::vector<double> values = valuesOf(valueOf(session.readVariable("result")));
+  must(session.run("layer", layerInputs()));
+  std::vector<double> values = valuesOf(must(session.readVariable("result")));
   values.resize(width);
   return values;
 }
@@ -75,7 +75,7 @@ protected:
 TEST_P(Libraries, LeaveTheStoreAloneWhilePreparing) {
   auto session = open(layerPlan(GetParam()));
   EXPECT_EQ(messageOf(session->prepare("layer", 1)), "");
-  EXPECT_THAT(valuesOf(valueOf(session->readVariable("result"))), testing::Each(9));
+  EXPECT_THAT(valuesOf(must(session->readVariable("result"))), testing::Each(9));
   EXPECT_THAT(firstRowOf(*session), isExact());
 }
 

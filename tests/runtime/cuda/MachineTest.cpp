@@ -13,7 +13,7 @@ using Machine = OnTheDouble;
 
 TEST_F(Machine, IsListedWithoutAContext) {
   setVariable("ALLOT_DOUBLE_MEMORY_MIB", "1024,2048");
-  std::vector<DeviceInfo> gpus = valueOf(runtime::listCudaDevices());
+  std::vector<DeviceInfo> gpus = must(runtime::listCudaDevices());
   ASSERT_EQ(gpus.size(), 8);
   const DeviceInfo &gpu = gpus[1];
   EXPECT_EQ(std::tuple(gpu.name, gpu.ordinal, gpu.memoryBytes, gpu.computeCapability),
@@ -31,23 +31,23 @@ TEST_F(Machine, IsListedWithoutAContext) {
 TEST_F(Machine, HasItsLinksNumberedAsTheVisibleGpusAre) {
   setVariable("ALLOT_DOUBLE_LINKS", "nvlink");
   setVariable("CUDA_VISIBLE_DEVICES", "3,0,2");
-  std::vector<DeviceInfo> gpus = valueOf(runtime::listCudaDevices());
+  std::vector<DeviceInfo> gpus = must(runtime::listCudaDevices());
   ASSERT_EQ(gpus.size(), 3);
   EXPECT_EQ(gpus[0].links[2].nvLinkCount, 4);
   EXPECT_FALSE(gpus[0].links[2].throughSwitch);
   EXPECT_EQ(gpus[0].links[1].nvLinkCount, 0);
 
   setVariable("ALLOT_DOUBLE_LINKS", "nvswitch");
-  runtime::PeerLink link = valueOf(runtime::listCudaDevices())[0].links[1];
+  runtime::PeerLink link = must(runtime::listCudaDevices())[0].links[1];
   EXPECT_EQ(std::pair(link.nvLinkCount, link.throughSwitch), std::pair(18, true));
 
   setVariable("ALLOT_DOUBLE_LINKS", "none");
-  EXPECT_FALSE(valueOf(runtime::listCudaDevices())[0].links[1].peerAccess);
+  EXPECT_FALSE(must(runtime::listCudaDevices())[0].links[1].peerAccess);
 }
 
 TEST_F(Machine, IsListedWithoutNvml) {
   allotDoubleInject("no-nvml");
-  std::vector<DeviceInfo> gpus = valueOf(runtime::listCudaDevices());
+  std::vector<DeviceInfo> gpus = must(runtime::listCudaDevices());
   EXPECT_EQ(gpus[0].pcieGeneration, 0);
   EXPECT_TRUE(gpus[0].links[1].peerAccess);
 }
@@ -59,7 +59,7 @@ TEST_F(Machine, KeepsItsUnusedGpusUntouched) {
   allotDoubleReset();
   PlanBuilder builder(3, 1);
   builder.variable("w", {.extents = {1}, .group = DeviceGroup::single(1)}, {7});
-  EXPECT_THAT(valuesOf(valueOf(open(builder.plan)->readVariable("w"))), testing::ElementsAre(7));
+  EXPECT_THAT(valuesOf(must(open(builder.plan)->readVariable("w"))), testing::ElementsAre(7));
   EXPECT_EQ(allotDoubleTouchedGpus(), 0b10);
 
   setVariable("CUDA_VISIBLE_DEVICES", "6,4");

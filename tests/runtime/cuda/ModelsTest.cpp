@@ -16,11 +16,11 @@ protected:
     Value x = maker.input({Extent::batch(), widths.front()});
     for (auto [inputs, outputs] : llvm::zip(widths, widths.drop_front()))
       x = b.apply(ScalarOp::Tanh, {b.matmul(x, maker.parameter({inputs, outputs}))});
-    return valueOf(maker.finish(x));
+    return must(maker.finish(x));
   }
 
   static CompileOptions trainingOn(const char *cluster, int64_t batch) {
-    return {.cluster = valueOf(parseCluster(cluster)),
+    return {.cluster = must(parseCluster(cluster)),
             .batch = batch,
             .loss = LossOptions{LossOptions::Output, "loss"}};
   }
@@ -30,10 +30,10 @@ TEST_F(Models, BroadcastASegmentsParametersInOneCall) {
   selftest::Example example = perceptron({5, 7, 33, 9, 3});
   CompileOptions options = trainingOn("4xv100:nvlink", 8);
   options.strategy = {Strategy::DataParallel};
-  auto session = open(valueOf(compile(example.module, options)));
+  auto session = open(must(compile(example.module, options)));
   EXPECT_EQ(messageOf(session->prepare(trainProgram, 8)), "");
   Counter broadcasts{"ncclBroadcast"}, reductions{"ncclReduce"};
-  valueOf(session->run(trainProgram, example.makeData(8, 0)));
+  must(session->run(trainProgram, example.makeData(8, 0)));
   EXPECT_EQ(broadcasts(), 4);
   EXPECT_EQ(reductions(), 4);
 }
@@ -44,7 +44,7 @@ TEST_F(Models, TakeTheMemoryThatWasPredicted) {
   selftest::Example example = perceptron({32, classes});
   CompileOptions options = trainingOn("4xv100:nvlink", batch);
   options.memoryCapBytes = 2 * outputBytes;
-  plan::Plan plan = valueOf(compile(example.module, options));
+  plan::Plan plan = must(compile(example.module, options));
   std::vector<int64_t> peaks = peakBytes(plan);
   auto [least, most] = std::ranges::minmax(peaks);
   EXPECT_LT(most, 1.1 * least);

@@ -46,7 +46,7 @@ protected:
   }
 
   static double lossOf(Session &session, int64_t rows = 8) {
-    return valuesOf(valueOf(session.run("train", trainingBatch(rows))).at("loss")).front();
+    return valuesOf(must(session.run("train", trainingBatch(rows))).at("loss")).front();
   }
 
   /// Counts calls from now on.

@@ -96,7 +96,7 @@ void expectRoomForKernels(const plan::Plan &plan) {
   for (const plan::Step &symbolic : plan.programs.front().steps) {
     plan::Step step = plan::bind(symbolic, {plan.maxBatch, symbolic.devices.front(), plan.splits});
     if (const auto *kernel = std::get_if<plan::Kernel>(&step.work)) {
-      EXPECT_LE(valueOf(cuda::emitKernel(*kernel, 132)).scratchBytes, step.scratchBytes) << step.label;
+      EXPECT_LE(must(cuda::emitKernel(*kernel, 132)).scratchBytes, step.scratchBytes) << step.label;
     }
   }
 }
@@ -104,11 +104,11 @@ void expectRoomForKernels(const plan::Plan &plan) {
 class RealCudnn : public testing::TestWithParam<std::string> {};
 
 TEST_P(RealCudnn, HasAStrictEngineWithinTheScratchOfEachConvolution) {
-  Module module = valueOf(importModels({.models = {GetParam()}}));
-  plan::Plan plan = valueOf(compile(module, {.cluster = valueOf(parseCluster("2xh100-sxm:nvswitch")),
-                                             .batch = 128,
-                                             .loss = LossOptions{LossOptions::MeanSquared},
-                                             .strategy = {Strategy::Ddp}}));
+  Module module = must(importModels({.models = {GetParam()}}));
+  plan::Plan plan = must(compile(module, {.cluster = must(parseCluster("2xh100-sxm:nvswitch")),
+                                          .batch = 128,
+                                          .loss = LossOptions{LossOptions::MeanSquared},
+                                          .strategy = {Strategy::Ddp}}));
   expectRoomForKernels(plan);
   std::vector<plan::Step> steps = convolutionsOf(plan);
   EXPECT_FALSE(steps.empty());
