@@ -11,7 +11,7 @@ namespace allot {
 namespace {
 
 using Floats = std::vector<float>;
-using test::valueOf;
+using test::must;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -36,22 +36,22 @@ class Runner {
 public:
   explicit Runner(const Module &module) {
     CompileOptions options{
-        .cluster = valueOf(parseCluster("cpu:1")), .batch = 4, .optimizer = {.learningRate = 1}};
+        .cluster = must(parseCluster("cpu:1")), .batch = 4, .optimizer = {.learningRate = 1}};
     if (module.graphs[0].outputs[0].name == "loss")
       options.loss = {LossOptions::Output, "loss"};
-    session = test::open(valueOf(compile(module, options)));
+    session = test::open(must(compile(module, options)));
   }
 
   std::map<std::string, Floats> run(const TensorMap &inputs, llvm::StringRef program = inferProgram) {
     std::map<std::string, Floats> outputs;
-    for (const auto &[name, value] : valueOf(session->run(program, inputs)))
+    for (const auto &[name, value] : must(session->run(program, inputs)))
       outputs[name] = floats(value);
     return outputs;
   }
   std::string failure(const TensorMap &inputs) {
     return llvm::toString(session->run(inferProgram, inputs).takeError());
   }
-  Floats variable(llvm::StringRef name) { return floats(valueOf(session->readVariable(name))); }
+  Floats variable(llvm::StringRef name) { return floats(must(session->readVariable(name))); }
 
 private:
   static Floats floats(const HostTensor &value) {
