@@ -18,8 +18,6 @@ namespace {
 using runtime::DeviceInfo;
 
 constexpr size_t maxDevices = 256;
-/// For the context with the libraries' code, and for NCCL's buffers.
-constexpr int64_t contextBytes = int64_t{1} << 30, ncclBytes = int64_t{1} << 29;
 
 /// Looks only for the driver's own libraries, since loading CUDA's takes far longer.
 bool hasDriver() {
@@ -101,7 +99,7 @@ llvm::StringRef defaultSpec() {
 
 Cluster clusterOfGpus(llvm::ArrayRef<DeviceInfo> gpus, llvm::ArrayRef<int> ordinals) {
   std::set<int> distinct(ordinals.begin(), ordinals.end());
-  int64_t reservedBytes = contextBytes + (distinct.size() > 1 ? ncclBytes : 0);
+  int64_t reservedBytes = reservedGpuBytes(static_cast<int>(distinct.size()));
   Cluster cluster{.backend = "cuda"};
   for (int ordinal : ordinals)
     cluster.devices.push_back(modelOfGpu(gpus[ordinal], reservedBytes, llvm::count(ordinals, ordinal)));

@@ -78,7 +78,9 @@ llvm::Expected<Cluster> gpuCluster(llvm::StringRef spec, llvm::StringRef text) {
   if (linkName.empty() && count > 1)
     return specError(spec, "several GPUs need a link", "add one, as in " + machine + ":pcie4");
   ALLOT_ASSIGN(LinkModel link, gpuLink(spec, *gpu, linkName.empty() ? "pcie3" : linkName));
-  return Cluster{.backend = "cuda", .devices = std::vector(count, modelOf(*gpu)), .link = link};
+  DeviceModel device = modelOf(*gpu);
+  device.memoryBytes -= reservedGpuBytes(count);
+  return Cluster{.backend = "cuda", .devices = std::vector(count, device), .link = link};
 }
 
 } // namespace

@@ -69,6 +69,12 @@ double nvlinkGbpsEach(int computeCapability) {
   return computeCapability < 100 ? 50 : 100;
 }
 
+int64_t reservedGpuBytes(int gpuCount) {
+  // For the context with the libraries' code, and for NCCL's buffers.
+  constexpr int64_t contextBytes = int64_t{1} << 30, ncclBytes = int64_t{1} << 29;
+  return contextBytes + (gpuCount > 1 ? ncclBytes : 0);
+}
+
 DeviceModel modelOf(const GpuSheet &gpu) {
   return {.name = gpu.name.str(),
           .memoryBytes = gpu.memoryGib << 30,

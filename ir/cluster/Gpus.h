@@ -29,6 +29,9 @@ GpuSheet estimateSheet(int computeCapability, int multiprocessorCount, double cl
 /// One NVLink of that architecture, both directions together.
 double nvlinkGbpsEach(int computeCapability);
 
+/// What a plan must leave free on each of `gpuCount` GPUs. It is an estimate.
+int64_t reservedGpuBytes(int gpuCount);
+
 DeviceModel modelOf(const GpuSheet &gpu);
 LinkModel nvlinkModel(double bothWaysGbps, bool throughSwitch);
 LinkModel pcieModel(int generation, int laneCount, bool goesThroughHost);

@@ -11,7 +11,8 @@ TEST(Clusters, AreReadInAnyLetterCase) {
   EXPECT_EQ(cluster.size(), 4);
   EXPECT_EQ(cluster.backend, "cuda");
   EXPECT_EQ(cluster.devices[3].ordinal, 3);
-  EXPECT_EQ(cluster.devices[3].memoryBytes, int64_t{11} << 30);
+  // 11 GiB, less 1.5 for CUDA and NCCL.
+  EXPECT_EQ(cluster.devices[3].memoryBytes, int64_t{19} << 29);
   EXPECT_LT(cluster.link.bytesPerSecond, must(parseCluster("4xrtx2080ti:pcie3")).link.bytesPerSecond);
   EXPECT_EQ(must(parseCluster("1xt4")).size(), 1);
 }
