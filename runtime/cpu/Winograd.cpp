@@ -16,8 +16,6 @@ namespace {
 using Direction = plan::Convolution::Direction;
 using Grid = std::array<float *, size_t{WinogradScheme::largestTile} * WinogradScheme::largestTile>;
 
-int64_t divideUp(int64_t count, int64_t size) { return (count + size - 1) / size; }
-
 /// Channels-last images, and where their tiles start relative to the tiles of the result.
 struct Images {
   float *data = nullptr;
@@ -52,8 +50,9 @@ public:
         source(direction == Direction::BackwardData ? call.output : call.input, site),
         target(direction == Direction::BackwardData ? call.input : call.output, site),
         filter(site.floatsOf(call.filter)), filterCount(call.filter.extents[0].value()),
-        filterChannels(call.filter.extents[1].value()), tilesDown(divideUp(target.height, scheme.outputs)),
-        tilesAcross(divideUp(target.width, scheme.outputs)),
+        filterChannels(call.filter.extents[1].value()),
+        tilesDown(llvm::divideCeilSigned(target.height, scheme.outputs)),
+        tilesAcross(llvm::divideCeilSigned(target.width, scheme.outputs)),
         tileCount(target.count * tilesDown * tilesAcross),
         epilogue{call.epilogue.bias ? site.floatsOf(*call.epilogue.bias) : nullptr, call.epilogue.relu} {
     auto startOf = [&](int64_t pad) {
@@ -63,8 +62,9 @@ public:
     source.left = startOf(call.padBegin[1]);
     // Few enough tiles at a time to stay in cache, and enough to pay for reading the filters again.
     int64_t widest = std::max(source.channels, target.channels);
-    roundCount = static_cast<int>(divideUp(tileCount, std::clamp<int64_t>(2 * widest, 128, 512)));
-    int64_t roundTiles = divideUp(tileCount, roundCount);
+    roundCount =
+        static_cast<int>(llvm::divideCeilSigned(tileCount, std::clamp<int64_t>(2 * widest, 128, 512)));
+    int64_t roundTiles = llvm::divideCeilSigned(tileCount, roundCount);
     sources = Planes(scratchLayout, pointCount, roundTiles, source.channels);
     targets = Planes(scratchLayout, pointCount, roundTiles, target.channels);
     filters = Planes(scratchLayout, pointCount, filterCount, filterChannels);
@@ -190,12 +190,14 @@ bool isFaster(const plan::Convolution &call, const WinogradScheme &scheme, const
   const plan::Sizes &result = (call.direction == Direction::BackwardData ? call.input : call.output).extents;
   auto sizeOf = [](const plan::Size &size) { return static_cast<double>(size.value()); };
   double channels = sizeOf(call.filter.extents[1]), filters = sizeOf(call.filter.extents[0]);
-  double tiles = sizeOf(result[0]) * static_cast<double>(divideUp(result[2].value(), scheme.outputs) *
-                                                         divideUp(result[3].value(), scheme.outputs));
+  double tiles =
+      sizeOf(result[0]) * static_cast<double>(llvm::divideCeilSigned(result[2].value(), scheme.outputs) *
+                                              llvm::divideCeilSigned(result[3].value(), scheme.outputs));
   double direct = sizeOf(result[0]) * sizeOf(result[2]) * sizeOf(result[3]) * scheme.window * scheme.window *
                   channels * filters;
   // Threads share out the points of a tile whole.
-  auto points = static_cast<double>(divideUp(int64_t{scheme.tile} * scheme.tile, team.size()) * team.size());
+  auto points = static_cast<double>(llvm::divideCeilSigned(int64_t{scheme.tile} * scheme.tile, team.size()) *
+                                    team.size());
   double perPoint = (tiles + multiplicationsPerTransformedWeight) * channels * filters +
                     tiles * (channels + filters) * multiplicationsPerTransformed;
   return points * perPoint < margin * direct;
