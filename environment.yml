@@ -16,6 +16,11 @@ dependencies:
   - libonnx=1.22
   - flatbuffers=25.12
   - onednn=3.13
+  - openmpi=5
+  - dlpack=1
+  - libzip=1
+  - libpng=1.6
+  - libjpeg-turbo=3
   - gtest=1.17
   - gmock=1.17
   - cli11=2.7
@@ -23,5 +28,10 @@ dependencies:
   - zstd=1
   - libxml2-devel=2
   - python=3.12
+  - numpy=2
+  - pip
+  - nanobind=2
+  - scikit-build-core=1
+  - pkg-config
   - ruff=0.16
   - mypy=1.20
