@@ -35,6 +35,9 @@ mkdir -p "$2" && touch "$2/build.ninja" && printf %s "$cuda" >"$2/cuda-version"
 echo "$GPUS"
 [[ $GPUS != *failed* ]]
 """,
+    "ctest": """#!/usr/bin/env bash
+echo "ctest with $ALLOT_TEST_PYTHON" >>"$CALLS"
+""",
     "ninja": """#!/usr/bin/env bash
 echo "ninja ${*: -1}" >>"$CALLS"
 """,
@@ -48,7 +51,7 @@ class SetUp(unittest.TestCase):
         self.env = self.checkout / ".env"
         for folder in (self.checkout, self.bin, self.mocks):
             folder.mkdir()
-        for name in ("dev", "environment.yml", "cuda-packages.yml"):
+        for name in ("dev", "environment.yml", "cuda-packages.yml", "python-packages.yml"):
             shutil.copy(ROOT / name, self.checkout)
         for name in SHELL_TOOLS.split():
             (self.bin / name).symlink_to(shutil.which(name))
@@ -130,6 +133,17 @@ class SetUp(unittest.TestCase):
         shutil.rmtree(elsewhere)
         self.dev("build", status=1)
         self.assertIn("links to nothing", self.done.stderr)
+
+    def test_the_tests_get_pytorch_beside_the_environment(self):
+        self.provide("installer", "micromamba")
+        self.provide("ctest", "ctest")
+        elsewhere = self.scratch / "elsewhere"
+        self.assertNotIn("pytorch", " ".join(self.dev("build", ALLOT_ENV=elsewhere)))
+        install, *rest = self.dev("test", "-R", "python", ALLOT_ENV=elsewhere)
+        self.assertIn(f" --prefix {elsewhere}.python ", install)
+        self.assertIn(" pytorch-cpu=", install)
+        self.assertEqual(rest[-1], f"ctest with {elsewhere}.python/bin/python")
+        self.assertEqual(self.dev("test", "-R", "python", ALLOT_ENV=elsewhere), rest)
 
     def test_never_removes_what_it_did_not_make(self):
         self.provide("installer", "micromamba")
