@@ -4,5 +4,6 @@ add_subdirectory(cuda)
 
 allot_library(allot_codegen
   AssignBuffers.cpp Assignments.cpp AssignStrides.cpp Compile.cpp Fusion.cpp KernelBuilder.cpp Lower.cpp NodeRoles.cpp
+  Describe.cpp Layers.cpp
   Report.cpp Schedule.cpp Scratch.cpp Segments.cpp Simulate.cpp SizeTable.cpp Store.cpp Strided.cpp
   LINK allot_passes)

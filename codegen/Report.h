@@ -3,12 +3,14 @@
 #include "ir/support/Error.h"
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace allot {
 
 /// What the compiler chose for a plan's main program, and what it predicts. No figure here is a measurement.
+/// Describe.h fills it. A member that an older plan lacks keeps its default.
 struct Report {
   struct Device {
     int id = 0;
@@ -21,40 +23,122 @@ struct Report {
     /// "device", "data-parallel", "broadcast" or "model-parallel".
     std::string placement;
     std::vector<int> devices;
+    /// Above 1, the devices are a grid with rows this long: the batch is split across rows, the model within.
+    int columns = 1;
     /// The fewest module paths that cover the segment, in graph order.
     std::vector<std::string> modules;
     std::vector<std::string> parameters;
     int64_t parameterBytes = 0;
+    /// Of the parameters whose home is split over the devices.
+    int64_t shardedBytes = 0;
   };
+  /// An input of the model, or neighbouring nodes of one module. A module that is called twice gives two.
+  struct Layer {
+    struct Operand {
+      /// An earlier layer.
+      int layer = 0;
+      /// The collective that brings the value over; empty if it stays where it is.
+      std::string transfer;
+    };
+    /// The module's path. A node outside every module is a layer of its own, named by its place in the file.
+    std::string name;
+    bool isModule = true;
+    /// As in `Segment`; empty for an input.
+    std::string placement;
+    std::vector<int> devices;
+    /// The op that does most of its work, and the type of its result.
+    std::string op, result;
+    int64_t parameterBytes = 0;
+    std::vector<Operand> operands;
+  };
+  /// Another way to run the same model.
   struct Baseline {
-    /// "single", "ddp" or "dataparallel".
     std::string name;
     double stepMs = 0;
     bool fits = true;
+    /// As in `Report`.
+    std::optional<double> computeMs;
+    /// On the fullest device; 0 if unknown.
+    int64_t peakBytes = 0;
+    std::map<std::string, int> collectives;
+  };
+  struct Program {
+    std::string name;
+    double stepMs = 0;
+  };
+  /// The smallest of the batches tried at which the search takes more devices.
+  struct BreakEven {
+    int64_t batch = 0;
+    /// 0 if it takes no more at any batch up to `batch`.
+    int devices = 0;
   };
 
-  /// "train" or "infer".
+  /// The names in `variants`.
+  static constexpr llvm::StringLiteral unmerged = "unmerged", merged = "merged",
+                                       ddpPerDevice = "ddp-per-device", tf32 = "tf32", bf16 = "bf16";
+
+  /// The names of the model's files, without their folders.
+  std::vector<std::string> files;
+  /// The main program's name.
   std::string program;
   /// As `--loss` spells it; empty for inference.
   std::string loss;
   std::string cluster, strategy, precision, batchNorm;
+  /// The rows in a step, over all replicas.
   int64_t batch = 1;
+  /// Independent copies of the plan that serve side by side.
+  int replicas = 1;
   double stepMs = 0;
+  /// What the busiest device computes for. In the rest of the step it transfers, or waits.
+  std::optional<double> computeMs;
+  /// Why the times are extrapolations; empty if measurements back them.
+  std::optional<std::vector<std::string>> extrapolated;
   std::vector<Device> devices;
   std::vector<Segment> segments;
   /// Launches in one step, for every name of `plan::CollectiveKind` but "local". Only parameters count as a
   /// "broadcast"; any other is a "copy".
   std::map<std::string, int> collectives;
+  /// "single", "ddp" and "dataparallel", which share the plan's precision and BatchNorm setting.
   std::vector<Baseline> baselines;
+  /// What one other setting would give.
+  std::vector<Baseline> variants;
+  std::optional<BreakEven> breakEven;
+  /// Every program of the plan, the main one first.
+  std::vector<Program> programs;
   /// Parameters that training leaves as they are: frozen, or outside the loss.
   std::vector<std::string> untrained;
   double searchSeconds = 0;
   bool searchExact = true;
+  /// Under memory caps, the share by which the best plan of the search's cost model may be faster.
+  double searchGap = 0;
+
+  /// Of the main program's forward pass, in order.
+  std::vector<Layer> layers;
+  /// The text of a cluster file, so that a saved plan can be simulated on any machine.
+  std::string machine;
+
+  /// A baseline or a variant; null if there is none of that name.
+  const Baseline *find(llvm::StringRef name) const;
+  /// Whether every device has room for its peak.
+  bool fits() const;
+  /// The devices that hold anything, in ascending order.
+  std::vector<int> usedDevices() const;
 };
 
-/// The output of `allot explain --json`, which plans also store.
+/// A described plan, as a baseline or a variant of another.
+Report::Baseline summarize(llvm::StringRef name, const Report &report);
+
+/// Whether the dotted `path` is `module`, or lies in it.
+bool isWithinModule(llvm::StringRef path, llvm::StringRef module);
+
+/// All of the report, as plans store it.
 std::string toJson(const Report &report);
+/// The output of `allot explain --json`, which leaves out `layers` and `machine`.
+std::string toPublicJson(const Report &report);
 /// `file` is for messages.
 llvm::Expected<Report> parseReport(llvm::StringRef text, llvm::StringRef file);
+
+/// Names from a model are bytes, and JSON takes only UTF-8.
+std::string asUtf8(llvm::StringRef name);
 
 } // namespace allot

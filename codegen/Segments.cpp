@@ -2,7 +2,6 @@
 
 #include "ir/graph/Ops.h"
 #include "passes/Analysis.h"
-#include "passes/Options.h"
 #include "passes/Regions.h"
 
 #include <llvm/ADT/MapVector.h>
@@ -28,17 +27,19 @@ public:
     }
   }
 
-  std::vector<Report::Segment> run(int64_t batch) {
+  Segmentation run(int64_t batch) {
+    Segmentation found;
     std::vector<bool> isWeight = findWeightNodes(graph);
     // A module's small ops may run elsewhere, so it is listed where most of its work is.
     llvm::MapVector<llvm::StringRef, std::map<size_t, double>> workByModule;
     for (const auto &node : graph.nodes) {
+      int64_t parameterBytes = 0;
       for (const Variable *parameter : parametersAt[node->id]) {
         batchKinds[node->region] = batchKindOf(*parameter);
-        Report::Segment &segment = segments[segmentOf(*node)];
-        segment.parameters.push_back(parameter->name);
-        segment.parameterBytes += parameter->type.sizeBytes(1);
+        addParameter(segments[segmentOf(*node)], *parameter);
+        parameterBytes += parameter->type.sizeBytes(1);
       }
+      found.nodes.push_back({kindOf(*node), parameterBytes});
       Cost cost = node->op->cost(*node);
       if (isLayerWork(*node, isWeight) && cost.flopsPerPoint > 0)
         workByModule[node->origin->module][segmentOf(*node)] +=
@@ -52,7 +53,8 @@ public:
       llvm::erase_if(segments, [](const Report::Segment &segment) {
         return segment.modules.empty() && segment.parameters.empty();
       });
-    return std::move(segments);
+    found.segments = std::move(segments);
+    return found;
   }
 
 private:
@@ -60,12 +62,16 @@ private:
     return parameter.group.size() == 1 ? Pin::Broadcast : Pin::DataParallel;
   }
 
-  size_t segmentOf(const Node &node) {
-    Pin::Kind kind = batchKinds.try_emplace(node.region, Pin::DataParallel).first->second;
+  Pin::Kind kindOf(const Node &node) {
     if (node.group.size() == 1)
-      kind = Pin::Device;
-    else if (styles.lookup(node.region) == ParallelStyle::Model)
-      kind = Pin::ModelParallel;
+      return Pin::Device;
+    if (styles.lookup(node.region) == ParallelStyle::Model)
+      return Pin::ModelParallel;
+    return batchKinds.try_emplace(node.region, Pin::DataParallel).first->second;
+  }
+
+  size_t segmentOf(const Node &node) {
+    Pin::Kind kind = kindOf(node);
     auto [entry, isNew] = indices.try_emplace({node.region, node.group.str(), kind}, segments.size());
     if (isNew)
       segments.push_back({.placement = nameOf(kind).str(),
@@ -109,7 +115,14 @@ private:
 
 } // namespace
 
-std::vector<Report::Segment> findSegments(const Module &module, const Graph &graph, int64_t batch) {
+void addParameter(Report::Segment &segment, const Variable &parameter) {
+  segment.parameters.push_back(parameter.name);
+  segment.parameterBytes += parameter.type.sizeBytes(1);
+  if (parameter.type.splitAxis() >= 0)
+    segment.shardedBytes += parameter.type.sizeBytes(1);
+}
+
+Segmentation segmentGraph(const Module &module, const Graph &graph, int64_t batch) {
   return SegmentFinder(module, graph).run(batch);
 }
 

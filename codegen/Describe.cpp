@@ -1,0 +1,101 @@
+#include "codegen/Describe.h"
+
+#include "codegen/Layers.h"
+#include "codegen/Scratch.h"
+#include "codegen/Simulate.h"
+#include "ir/graph/Ops.h"
+
+#include <llvm/ADT/StringSet.h>
+#include <llvm/Support/Path.h>
+
+namespace allot {
+namespace {
+
+std::vector<std::string> findFiles(const Graph &graph) {
+  std::vector<std::string> files;
+  for (const auto &node : graph.nodes)
+    if (llvm::StringRef name = llvm::sys::path::filename(node->origin->file);
+        !name.empty() && !llvm::is_contained(files, name))
+      files.push_back(name.str());
+  return files;
+}
+
+bool listsModule(const Report &report, llvm::StringRef path) {
+  return llvm::any_of(report.segments, [&](const Report::Segment &segment) {
+    return llvm::any_of(segment.modules,
+                        [&](llvm::StringRef listed) { return isWithinModule(path, listed); });
+  });
+}
+
+/// Another objective may train a part of the model that the main graph never runs.
+void addSegmentsOfOtherGraphs(Report &report, const Module &module, int64_t batch) {
+  llvm::StringSet<> listed;
+  for (const Report::Segment &segment : report.segments)
+    listed.insert_range(segment.parameters);
+  auto isNewParameter = [&](const std::unique_ptr<Node> &node) {
+    return node->is(ops::read) && module.findVariable(node->symbol())->role == VariableRole::Parameter &&
+           !listed.contains(node->symbol());
+  };
+  for (const Graph &graph : module.graphs) {
+    if (llvm::none_of(graph.nodes, isNewParameter))
+      continue;
+    for (const Report::Segment &other : segmentGraph(module, graph, batch).segments) {
+      Report::Segment added{.placement = other.placement, .devices = other.devices};
+      for (const std::string &name : other.parameters)
+        if (listed.insert(name).second)
+          addParameter(added, *module.findVariable(name));
+      llvm::copy_if(other.modules, std::back_inserter(added.modules),
+                    [&](llvm::StringRef path) { return !listsModule(report, path); });
+      if (!added.parameters.empty())
+        report.segments.push_back(std::move(added));
+    }
+  }
+}
+
+std::map<std::string, int> countCollectives(const plan::Program &program) {
+  using enum plan::CollectiveKind;
+  std::map<std::string, int> counts;
+  for (int kind = static_cast<int>(Broadcast); kind < plan::collectiveKindCount; ++kind)
+    counts[nameOf(static_cast<plan::CollectiveKind>(kind)).str()] = 0;
+  for (const plan::Step &step : program.steps)
+    if (const auto *collective = std::get_if<plan::Collective>(&step.work);
+        collective && collective->kind != Local)
+      ++counts[nameOf(collective->kind == Broadcast && !collective->movesParameters ? Copy : collective->kind)
+                   .str()];
+  return counts;
+}
+
+} // namespace
+
+void describePlacement(Report &report, const Module &module, const Graph &graph, int64_t batch) {
+  Segmentation segmentation = segmentGraph(module, graph, batch);
+  report.files = findFiles(graph);
+  report.layers = findLayers(graph, segmentation, batch);
+  report.segments = std::move(segmentation.segments);
+  addSegmentsOfOtherGraphs(report, module, batch);
+}
+
+void describePlan(Report &report, const plan::Plan &plan, const CompileOptions &options) {
+  const plan::Program &main = plan.programs.front();
+  report.program = main.name;
+  report.loss = options.loss ? nameOf(*options.loss) : "";
+  report.cluster = options.cluster.spec;
+  report.precision = options.precision == plan::Precision::Tf32 ? "tf32" : "fp32";
+  report.batchNorm = options.perDeviceBatchNorm ? "per-device" : "global";
+  report.batch = options.batch;
+  report.stepMs = 1e3 * simulate(plan, main, options.cluster);
+  report.collectives = countCollectives(main);
+  report.devices.clear();
+  for (auto [id, peak] : llvm::enumerate(peakBytes(plan)))
+    report.devices.push_back({static_cast<int>(id), peak,
+                              options.memoryCapBytes.value_or(options.cluster.devices[id].memoryBytes)});
+}
+
+void finishReport(Report &report, plan::Plan &plan, const CompileOptions &options) {
+  report.programs = {{report.program, report.stepMs}};
+  for (const plan::Program &program : llvm::drop_begin(plan.programs))
+    report.programs.push_back({program.name, 1e3 * simulate(plan, program, options.cluster)});
+  plan.report = toJson(report);
+}
+
+} // namespace allot
