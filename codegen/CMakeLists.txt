@@ -3,7 +3,7 @@ add_subdirectory(llvm)
 add_subdirectory(cuda)
 
 allot_library(allot_codegen
-  AssignBuffers.cpp Assignments.cpp AssignStrides.cpp Compile.cpp Fusion.cpp KernelBuilder.cpp Lower.cpp NodeRoles.cpp
-  Describe.cpp Layers.cpp
-  Report.cpp Schedule.cpp Scratch.cpp Segments.cpp Simulate.cpp SizeTable.cpp Store.cpp Strided.cpp
+  AssignBuffers.cpp Assignments.cpp AssignStrides.cpp Compile.cpp Describe.cpp Driver.cpp Fusion.cpp
+  InputBounds.cpp KernelBuilder.cpp Layers.cpp Lower.cpp NodeRoles.cpp Report.cpp Schedule.cpp Scratch.cpp
+  Segments.cpp Simulate.cpp SizeTable.cpp Store.cpp Strided.cpp
   LINK allot_passes)

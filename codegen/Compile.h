@@ -7,9 +7,12 @@
 
 namespace allot {
 
-/// Places and lowers an imported module. With a loss the plan has a training and an inference program, and is
-/// placed for training; without, it has the inference program alone. `Plan::report` holds the JSON of
+/// Places and lowers the graphs of an imported module that have the names of ProgramName.h. With a loss the
+/// plan is placed for training; without, it has no training program. `Plan::report` holds the JSON of
 /// Report.h.
 llvm::Expected<plan::Plan> compile(const Module &module, const CompileOptions &options);
+
+/// All that `compile` does before placement. The graph that matters most comes first.
+llvm::Expected<Module> prepareModule(const Module &module, const CompileOptions &options);
 
 } // namespace allot

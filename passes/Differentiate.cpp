@@ -87,8 +87,10 @@ private:
 llvm::Error differentiate(Module &module, const CompileOptions &options) {
   // A variable read twice would get two gradients.
   ALLOT_TRY(simplify(module, options));
-  ALLOT_ASSIGN(Graph * train, findTrainGraph(module));
-  return Differentiator(module, *train).run();
+  ALLOT_ASSIGN(std::vector<Graph *> graphs, findTrainGraphs(module));
+  for (Graph *graph : graphs)
+    ALLOT_TRY(Differentiator(module, *graph).run());
+  return llvm::Error::success();
 }
 
 } // namespace allot

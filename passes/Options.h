@@ -12,6 +12,9 @@ struct LossOptions {
   Kind kind = CrossEntropy;
   /// For `Output`: the model output that is the loss.
   std::string output;
+  /// For `CrossEntropy`, as PyTorch defines them. There is a weight for each class, or none.
+  double labelSmoothing = 0;
+  std::vector<double> classWeights;
 };
 
 /// As torch.optim defines them. What is unset takes its default there.
@@ -21,6 +24,32 @@ struct OptimizerOptions {
   double learningRate = 1e-3;
   double momentum = 0;
   std::optional<double> weightDecay;
+  double dampening = 0, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
+  bool nesterov = false, amsgrad = false, maximize = false;
+};
+
+struct ParameterGroup {
+  /// Its learning rate is the control `$lr:NAME`, or `$lr` if it has no name.
+  std::string name;
+  std::vector<std::string> parameters;
+  OptimizerOptions optimizer;
+  /// Whether it counts its own `$updates:NAME`, and takes its momentum or first beta from `$momentum:NAME`.
+  bool hasOwnControls = false;
+};
+
+/// One loss, and the parameters that it trains. It applies to the graphs named `train:NAME`, or `train`.
+struct Objective {
+  std::string name;
+  LossOptions loss;
+  /// Whether training returns the graph's other outputs after the loss.
+  bool keepsOutputs = false;
+  std::optional<double> clipNorm;
+  std::vector<ParameterGroup> groups;
+};
+
+struct RateGlob {
+  std::string glob;
+  double learningRate = 0;
 };
 
 struct Strategy {
@@ -43,6 +72,14 @@ struct CompileOptions {
   /// Absent for inference only.
   std::optional<LossOptions> loss;
   OptimizerOptions optimizer;
+  /// Where two match, the later wins.
+  std::vector<RateGlob> rateGlobs;
+  std::optional<double> clipNorm;
+  /// From a recipe, in place of the four members above. `loss` and `optimizer` then repeat the first
+  /// objective's, for those who ask only whether and how much the plan trains.
+  std::vector<Objective> objectives;
+  /// The batches in each update. Above 1, each training program has an `accumulate` beside it.
+  int64_t accumulation = 1;
   std::vector<std::string> freezeGlobs;
   Strategy strategy;
   /// Where two match, the later wins.

@@ -20,7 +20,7 @@ llvm::Error addOptimizer(Module &module, const CompileOptions &options);
 /// parameter's name.
 inline constexpr llvm::StringLiteral gradientPrefix = "gradient:";
 
-/// The graph that the training passes work on.
-llvm::Expected<Graph *> findTrainGraph(Module &module);
+/// The graphs that the training passes work on. There is at least one.
+llvm::Expected<std::vector<Graph *>> findTrainGraphs(Module &module);
 
 } // namespace allot

@@ -1,6 +1,7 @@
 #include "passes/Pipeline.h"
 
 #include "ir/graph/Verifier.h"
+#include "ir/support/ProgramName.h"
 #include "passes/Passes.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -39,11 +40,14 @@ llvm::Error runPasses(Module &module, llvm::ArrayRef<llvm::StringRef> names, con
   return llvm::Error::success();
 }
 
-llvm::Expected<Graph *> findTrainGraph(Module &module) {
-  Graph *graph = module.findGraph(trainProgram);
-  if (!graph || graph->outputs.empty())
+llvm::Expected<std::vector<Graph *>> findTrainGraphs(Module &module) {
+  std::vector<Graph *> graphs;
+  for (Graph &graph : module.graphs)
+    if (programKindOf(graph.name) == ProgramName::Train)
+      graphs.push_back(&graph);
+  if (graphs.empty() || llvm::any_of(graphs, [](const Graph *graph) { return graph->outputs.empty(); }))
     return userError("", "there is no graph @train with an output", "name the graph to be trained @train");
-  return graph;
+  return graphs;
 }
 
 } // namespace allot

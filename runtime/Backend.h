@@ -122,6 +122,11 @@ public:
   virtual Status await(Queue /*queue*/, Event & /*event*/) { return unsupported(); }
   /// Never blocks. It also reports a failure of any work that was queued.
   virtual Status poll(Event & /*event*/, bool & /*complete*/) { return unsupported(); }
+  /// An event that also notes when it completes. `secondsBetween` takes two that have.
+  virtual Status createTimedEvent(std::unique_ptr<Event> & /*event*/) { return unsupported(); }
+  virtual Status secondsBetween(Event & /*from*/, Event & /*to*/, double & /*seconds*/) {
+    return unsupported();
+  }
 
   /// Ends all queued work, by cancelling it after an abort. No device frees anything until all have closed.
   virtual void close() {}
@@ -145,7 +150,7 @@ public:
 using BackendEntry = void(const plan::Plan &plan, double deadlineSeconds, std::unique_ptr<Backend> &backend,
                           Status &status);
 /// The number changes with the layout of anything that crosses the interface.
-inline constexpr const char *backendEntryName = "allotCreateBackend2";
+inline constexpr const char *backendEntryName = "allotCreateBackend3";
 
 struct DeviceInfo;
 /// What a plug-in for GPUs also exports, under the name `devicesEntryName`.

@@ -2,7 +2,7 @@
 allot_library(allot_backend CacheFolder.cpp Signal.cpp LINK allot_plan Threads::Threads)
 
 allot_library(allot_runtime
-  BackendLoader.cpp DeviceRunner.cpp DeviceSet.cpp DeviceThreads.cpp Executor.cpp HostLink.cpp HostTensor.cpp
+  BackendLoader.cpp Controls.cpp DeviceRunner.cpp DeviceSet.cpp DeviceThreads.cpp Executor.cpp HostLink.cpp HostTensor.cpp
   InputChecks.cpp Schedule.cpp Session.cpp StridedCopy.cpp Waits.cpp
   LINK allot_backend ${CMAKE_DL_LIBS})
 set_source_files_properties(StridedCopy.cpp PROPERTIES COMPILE_OPTIONS -O3)

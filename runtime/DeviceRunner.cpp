@@ -101,7 +101,7 @@ Status DeviceRunner::prepare(const Addresses &addresses, int64_t batch) {
   activity.begin("allocating room for its inputs and outputs", Activity::Alone);
   ALLOT_CHECK(allocateStaging(program, programs[&program]));
   Prepared &entry =
-      prepared.try_emplace({&program, batch}, *device, index, programs.at(&program)).first->second;
+      prepared.try_emplace({&program, batch}, *device, index, programs.at(&program), traces).first->second;
   forEachInput(program, [&](size_t position, const plan::Distributed &place) {
     entry.inputs.add(position, plan::atBatch(place, batch), addresses);
   });

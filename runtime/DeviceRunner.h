@@ -21,8 +21,8 @@ struct RunRequest {
 /// All that a session keeps on one device. Only the device's thread uses it.
 class DeviceRunner {
 public:
-  DeviceRunner(const plan::Plan &plan, int index, Activity &activity)
-      : plan(plan), index(index), activity(activity) {}
+  DeviceRunner(const plan::Plan &plan, int index, Activity &activity, bool traces)
+      : plan(plan), index(index), activity(activity), traces(traces) {}
 
   /// Opens the device and allocates its store.
   Status open(Backend &backend, uint8_t *&storeAddress);
@@ -61,9 +61,9 @@ private:
     PerSlot<Staging> inputs, results;
   };
   struct Prepared {
-    Prepared(Device &device, int index, ProgramMemory &memory)
+    Prepared(Device &device, int index, ProgramMemory &memory, bool traces)
         : memory(memory), inputs(device, index, CopyDirection::ToDevice),
-          results(device, index, CopyDirection::ToHost), schedule(device, index) {}
+          results(device, index, CopyDirection::ToHost), schedule(device, index, traces) {}
     ProgramMemory &memory;
     HostLink inputs, results;
     Schedule schedule;
@@ -79,6 +79,7 @@ private:
   const plan::Plan &plan;
   int index;
   Activity &activity;
+  bool traces;
   std::unique_ptr<Device> device;
   std::unique_ptr<Memory> store, arena;
   Staging variableStaging;

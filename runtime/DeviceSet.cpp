@@ -5,15 +5,16 @@
 namespace allot::runtime {
 
 DeviceSet::DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend,
-                     double deadlineSeconds)
+                     const SessionOptions &options)
     : plan(std::move(plan)), backend(std::move(backend)), runners(this->plan->deviceCount()),
-      stores(runners.size()), arenas(runners.size()), threads(*this->backend, deadlineSeconds) {}
+      stores(runners.size()), arenas(runners.size()), threads(*this->backend, options.deadlineSeconds),
+      traces(options.traceSteps) {}
 
 llvm::Error DeviceSet::open() {
   std::vector<int> used = plan::usedDevices(*plan);
   threads.start(used);
   ALLOT_TRY(onAll([this](int device, Activity &activity) -> Status {
-    runners[device] = std::make_unique<DeviceRunner>(*plan, device, activity);
+    runners[device] = std::make_unique<DeviceRunner>(*plan, device, activity, traces);
     ALLOT_CHECK(runners[device]->open(*backend, stores[device]));
     for (const plan::Variable &variable : plan->variables) {
       ALLOT_CHECK(activity.checkRunning());
@@ -89,6 +90,21 @@ llvm::Error DeviceSet::finish(const RunRequest &run) {
   ALLOT_TRY(status());
   threads.wait(submitted[run.slot]);
   return status();
+}
+
+std::vector<StepSpan> DeviceSet::traceOf(const RunRequest &run) const {
+  std::vector<StepSpan> spans;
+  for (const std::unique_ptr<DeviceRunner> &runner : runners)
+    if (traces && runner)
+      runner->scheduleOf(*run.program, run.batch).appendTrace(run.slot, spans);
+  double origin = std::numeric_limits<double>::infinity();
+  for (const StepSpan &span : spans)
+    origin = std::min(origin, span.beginSeconds);
+  for (StepSpan &span : spans) {
+    span.beginSeconds -= origin;
+    span.endSeconds -= origin;
+  }
+  return spans;
 }
 
 llvm::Error DeviceSet::writeVariable(const plan::Variable &variable, Blob value) {

@@ -8,7 +8,8 @@ namespace allot::runtime {
 /// and every later call repeats it.
 class DeviceSet {
 public:
-  DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend, double deadlineSeconds);
+  DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend,
+            const SessionOptions &options);
   DeviceSet(const DeviceSet &) = delete;
   DeviceSet &operator=(const DeviceSet &) = delete;
 
@@ -24,6 +25,8 @@ public:
   /// `run`, and all that it points to, must stay as they are until it is finished.
   void start(const RunRequest &run);
   llvm::Error finish(const RunRequest &run);
+  /// Of a finished run whose slot has not been used again. Empty unless steps are traced.
+  std::vector<StepSpan> traceOf(const RunRequest &run) const;
 
   llvm::Error writeVariable(const plan::Variable &variable, Blob value);
   llvm::Expected<Blob> readVariable(const plan::Variable &variable);
@@ -44,7 +47,7 @@ private:
   std::vector<uint8_t *> stores, arenas;
   DeviceThreads threads;
   PerSlot<DeviceThreads::Ticket> submitted{};
-  bool onHost = true, hasArenas = false;
+  bool traces, onHost = true, hasArenas = false;
   std::optional<bool> closedCleanly;
 };
 

@@ -2,6 +2,7 @@
 
 #include "ir/plan/Verifier.h"
 #include "ir/plan/Views.h"
+#include "ir/support/ProgramName.h"
 #include "runtime/DeviceSet.h"
 #include "runtime/InputChecks.h"
 
@@ -18,8 +19,8 @@ struct Run {
   RunRequest request;
   /// Keeps the caller's tensors alive while devices read them.
   std::vector<Blob> inputs;
-  int64_t step = 0;
-  float learningRate = 0;
+  /// For each input, room for its value if it is a control.
+  std::vector<int64_t> controls;
   /// Room for each output at the largest batch.
   std::vector<Blob> outputs;
   std::vector<int64_t> checkValues;
@@ -31,9 +32,8 @@ struct Run {
 struct SharedState {
   SharedState(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options,
               std::unique_ptr<Backend> backend)
-      : seed(options.seed), devices(std::move(plan), std::move(backend), options.deadlineSeconds) {}
+      : devices(std::move(plan), std::move(backend), options) {}
 
-  int64_t seed;
   std::map<const plan::Program *, PerSlot<Run>> runs;
   DeviceSet devices;
 };
@@ -50,6 +50,7 @@ HostTensor tensorAt(const plan::Signature &signature, int64_t batch, Blob data) 
 
 llvm::Error allocateResults(Run &run, const plan::Program &program, int64_t maxBatch) {
   run.inputs.resize(program.inputs.size());
+  run.controls.resize(program.inputs.size());
   run.request.inputs.resize(program.inputs.size());
   for (const plan::Output &output : program.outputs) {
     // Pages that a small batch never writes cost nothing.
@@ -73,7 +74,11 @@ llvm::Error evaluateChecks(const Run &run) {
   for (const plan::Check &check : run.request.program->checks)
     for (size_t i = 0; i < check.devices.size(); ++i)
       if (int64_t value = values.consume_front(); value != plan::Check::passed)
-        return userError(check.place, check.subject + " " + std::to_string(value) + " " + check.problem,
+        return userError(check.place,
+                         check.subject + " " + std::to_string(value) + " " + check.problem +
+                             (hasBackwardPass(run.request.program->name)
+                                  ? ", and the step has already changed the variables"
+                                  : ""),
                          check.remedy);
   return llvm::Error::success();
 }
@@ -82,8 +87,8 @@ class Executor final : public Session {
 public:
   Executor(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options,
            std::unique_ptr<Backend> backend)
-      : loaded(plan), shared(std::make_unique<SharedState>(std::move(plan), options, std::move(backend))) {
-    setLearningRate(loaded->learningRate);
+      : Session(*plan, options.seed), loaded(plan),
+        shared(std::make_unique<SharedState>(std::move(plan), options, std::move(backend))) {
     for (const plan::Variable &variable : loaded->variables)
       variables[variable.signature.name] = &variable;
   }
@@ -118,7 +123,9 @@ public:
     if (started.size() == maxStartedRuns)
       return userError("session", "too many runs are unfinished", "call finish() before the next start()");
     ALLOT_ASSIGN(const plan::Program *program, findProgram(name));
+    ALLOT_ASSIGN(program, chooseVariant(*loaded, *program, inputs));
     ALLOT_ASSIGN(int64_t batch, deriveBatch(*loaded, *program, inputs));
+    ALLOT_TRY(checkBounds(*program, inputs));
     ALLOT_TRY(prepare(*program, batch));
 
     // Runs that do not overlap keep to one slot, whose memory is in cache.
@@ -130,8 +137,7 @@ public:
     setInputs(run, inputs);
     shared->devices.start(run.request);
     started.push_back(&run);
-    if (name == trainProgram)
-      setStep(step() + 1);
+    advanceControls(*program);
     return llvm::Error::success();
   }
 
@@ -144,6 +150,7 @@ public:
     started.erase(started.begin());
     ALLOT_TRY(shared->devices.finish(run.request));
     llvm::fill(run.inputs, Blob());
+    trace = shared->devices.traceOf(run.request);
     ALLOT_TRY(evaluateChecks(run));
     return run.outputsAtBatch.at(run.request.batch);
   }
@@ -167,14 +174,17 @@ public:
     return shared->devices.writeVariable(*variable, value.data);
   }
 
+  std::vector<StepSpan> takeTrace() override { return std::exchange(trace, {}); }
+
 private:
   llvm::Expected<const plan::Program *> findProgram(llvm::StringRef name) const {
     if (const plan::Program *program = loaded->findProgram(name))
       return program;
     auto names = llvm::map_range(loaded->programs, [](const plan::Program &program) { return program.name; });
     return userError("program '" + name + "'", "the plan has no such program",
-                     name == trainProgram ? "compile the model with --loss"
-                                          : "choose from: " + llvm::join(names, ", "));
+                     name == trainProgram && llvm::none_of(names, hasBackwardPass)
+                         ? "compile the model with --loss"
+                         : "choose from: " + llvm::join(names, ", "));
   }
 
   llvm::Expected<const plan::Variable *> findVariable(llvm::StringRef name) const {
@@ -207,17 +217,12 @@ private:
   }
 
   void setInputs(Run &run, const TensorMap &inputs) const {
-    run.step = step();
-    run.learningRate = static_cast<float>(learningRate());
-    for (auto [input, kept, address] :
-         llvm::zip_equal(run.request.program->inputs, run.inputs, run.request.inputs)) {
+    for (auto [input, kept, control, address] :
+         llvm::zip_equal(run.request.program->inputs, run.inputs, run.controls, run.request.inputs)) {
       const std::string &name = input.signature.name;
-      if (name == stepInput) {
-        address = reinterpret_cast<const uint8_t *>(&run.step);
-      } else if (name == seedInput) {
-        address = reinterpret_cast<const uint8_t *>(&shared->seed);
-      } else if (name == learningRateInput) {
-        address = reinterpret_cast<const uint8_t *>(&run.learningRate);
+      if (isControlInput(name)) {
+        loadControl(name, &control);
+        address = reinterpret_cast<const uint8_t *>(&control);
       } else {
         kept = inputs.at(name).data;
         address = kept.bytes().data();
@@ -230,6 +235,7 @@ private:
   llvm::StringMap<const plan::Variable *> variables;
   /// Oldest first.
   llvm::SmallVector<Run *, maxStartedRuns> started;
+  std::vector<StepSpan> trace;
 };
 
 } // namespace

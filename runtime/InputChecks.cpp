@@ -1,5 +1,7 @@
 #include "runtime/InputChecks.h"
 
+#include "ir/support/ProgramName.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FormatVariadic.h>
@@ -45,6 +47,62 @@ static std::optional<int64_t> solveForBatch(const plan::Signature &signature, co
   return std::nullopt;
 }
 
+static bool hasShape(const HostTensor &tensor, const plan::Signature &signature, int64_t batch) {
+  return llvm::equal(signature.shape, tensor.shape, [&](const plan::Size &symbolic, int64_t extent) {
+    return symbolic.evaluate({.batch = batch}) == extent;
+  });
+}
+
+/// What is missing, or of another type or batch, is left for `deriveBatch` to report.
+static bool takesShapes(const plan::Program &program, const TensorMap &inputs) {
+  return llvm::all_of(program.inputs, [&](const plan::Input &input) {
+    auto found = inputs.find(input.signature.name);
+    return found == inputs.end() || hasShape(found->second, input.signature,
+                                             solveForBatch(input.signature, found->second).value_or(1));
+  });
+}
+
+llvm::Expected<const plan::Program *> chooseVariant(const plan::Plan &plan, const plan::Program &program,
+                                                    const TensorMap &inputs) {
+  auto variants = llvm::make_filter_range(
+      plan.programs, [&](const plan::Program &other) { return withoutVariant(other.name) == program.name; });
+  if (!llvm::hasNItemsOrMore(variants, 2) || takesShapes(program, inputs))
+    return &program;
+  for (const plan::Program &variant : variants)
+    if (takesShapes(variant, inputs))
+      return &variant;
+
+  std::vector<std::string> given, taken;
+  for (const plan::Program &variant : variants) {
+    std::vector<std::string> types;
+    for (const plan::Input &input : variant.inputs)
+      if (auto found = inputs.find(input.signature.name); found != inputs.end()) {
+        types.push_back(signatureStr(input.signature));
+        if (taken.empty())
+          given.push_back("'" + found->first + "' " + found->second.typeStr());
+      }
+    taken.push_back(llvm::join(types, " with "));
+  }
+  return userError("program '" + program.name + "'", "it was not compiled for " + llvm::join(given, " with "),
+                   "give " + llvm::join(taken, ", or ") + "; or compile with this size in --dim too");
+}
+
+llvm::Error checkBounds(const plan::Program &program, const TensorMap &inputs) {
+  for (const plan::Input &input : program.inputs)
+    for (const plan::Bounds &bounds : input.bounds) {
+      const HostTensor &tensor = inputs.at(input.signature.name);
+      for (size_t offset = 0; offset < tensor.data.size(); offset += sizeInBytes(tensor.type)) {
+        int64_t value = Scalar::load(tensor.type, tensor.data.bytes().data() + offset).integer;
+        if ((value < bounds.min || value > bounds.max) && value != bounds.except)
+          return userError(
+              bounds.place,
+              llvm::formatv("{0} {1} is outside {2} to {3}", bounds.subject, value, bounds.min, bounds.max),
+              bounds.remedy);
+      }
+    }
+  return llvm::Error::success();
+}
+
 llvm::Error checkBatch(const plan::Plan &plan, int64_t batch, const llvm::Twine &place) {
   if (batch < 1)
     return userError(place, "the batch is empty", "give at least one row");
@@ -58,10 +116,7 @@ llvm::Error checkBatch(const plan::Plan &plan, int64_t batch, const llvm::Twine 
 llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signature, int64_t batch,
                         llvm::StringRef what) {
   auto place = [&] { return (what + " '" + signature.name + "'").str(); };
-  auto matches = [&](const plan::Size &symbolic, int64_t extent) {
-    return symbolic.evaluate({.batch = batch}) == extent;
-  };
-  if (tensor.type != signature.type || !llvm::equal(signature.shape, tensor.shape, matches)) {
+  if (tensor.type != signature.type || !hasShape(tensor, signature, batch)) {
     bool fixed = llvm::all_of(signature.shape, [](const plan::Size &extent) { return extent.isConstant(); });
     return userError(place(),
                      "is " + tensor.typeStr() + ", but the plan takes " + signatureStr(signature) +

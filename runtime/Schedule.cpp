@@ -70,8 +70,9 @@ Status Schedule::prepare(const Addresses &addresses, int64_t batch, Activity &ac
         plan::bind(symbolic, {.batch = batch, .device = deviceIndex, .splits = addresses.plan.splits});
     if (!simplify(step))
       continue;
-    operations.push_back(
-        {.description = plan::describeStep(addresses.program, index), .queue = queueOf(step)});
+    operations.push_back({.description = plan::describeStep(addresses.program, index),
+                          .queue = queueOf(step),
+                          .step = static_cast<int>(index)});
     Operation &operation = operations.back();
     activity.begin(operation.description.c_str(), operation.kind());
     ALLOT_CHECK(activity.checkRunning());
@@ -93,7 +94,7 @@ Status Schedule::prepare(const Addresses &addresses, int64_t batch, Activity &ac
 Status Schedule::finishPreparing(Activity &activity) {
   activity.begin("compiling its kernels", Activity::Alone);
   ALLOT_CHECK(device.finishPreparing());
-  return combineLaunches();
+  return traces ? Status{} : combineLaunches();
 }
 
 Status Schedule::rehearse(Activity &activity) {
@@ -117,6 +118,10 @@ Status Schedule::createEvents() {
     if (needed[index])
       for (std::unique_ptr<Event> &event : operation.events)
         ALLOT_CHECK(device.createEvent(event));
+  for (Operation &operation : operations)
+    for (Instant &instant : llvm::concat<Instant>(operation.begins, operation.ends))
+      if (traces && operation.launch)
+        ALLOT_CHECK(device.createTimedEvent(instant.event));
   return {};
 }
 
@@ -143,15 +148,18 @@ Status Schedule::combineLaunches() {
 
 Status Schedule::submit(int slot, Activity &activity) {
   for (size_t index = 0; index < operations.size(); ++index) {
-    const Operation &operation = operations[index];
+    Operation &operation = operations[index];
     // A device with queues blocks here only when one is full, which may be behind a collective.
     activity.begin(operation.description.c_str(), onHost ? operation.kind() : Activity::WithOthers);
     ALLOT_CHECK(activity.checkRunning());
     if (operation.waitsFor)
       ALLOT_CHECK(device.await(operation.queue, *operations[*operation.waitsFor].events[slot]));
-    if (operation.launch)
+    if (operation.launch) {
+      ALLOT_CHECK(mark(operation.queue, operation.begins[slot]));
       ALLOT_CHECK(
           device.submit(operation.queue, operation.combined ? *operation.combined : *operation.launch));
+      ALLOT_CHECK(mark(operation.queue, operation.ends[slot]));
+    }
     index += operation.combinedCount - 1;
     if (Event *event = operations[index].events[slot].get())
       ALLOT_CHECK(device.record(operation.queue, *event));
@@ -166,7 +174,34 @@ Status Schedule::await(int slot, Activity &activity) {
       activity.begin(operation.description.c_str(), operation.kind());
       ALLOT_CHECK(awaitOnHost(device, *event, activity));
     }
+  return traces ? readMarks(slot) : Status{};
+}
+
+Status Schedule::mark(Queue queue, Instant &instant) {
+  if (instant.event)
+    return device.record(queue, *instant.event);
+  if (traces)
+    instant.seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   return {};
+}
+
+Status Schedule::readMarks(int slot) {
+  Event *origin = nullptr;
+  for (Operation &operation : operations)
+    for (Instant *instant : {&operation.begins[slot], &operation.ends[slot]})
+      if (instant->event) {
+        origin = origin ? origin : instant->event.get();
+        ALLOT_CHECK(device.secondsBetween(*origin, *instant->event, instant->seconds));
+      }
+  return {};
+}
+
+void Schedule::appendTrace(int slot, std::vector<StepSpan> &spans) const {
+  for (const Operation &operation : operations)
+    if (operation.launch)
+      spans.push_back({deviceIndex, operation.step, operation.queue == Queue::Communication,
+                       operation.begins[slot].seconds, operation.ends[slot].seconds});
 }
 
 } // namespace allot::runtime

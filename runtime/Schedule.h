@@ -16,7 +16,8 @@ Status awaitOnHost(Device &device, Event &event, const Activity &activity);
 /// compute queue, and later work on that queue follows all of it.
 class Schedule {
 public:
-  Schedule(Device &device, int index) : device(device), deviceIndex(index), onHost(device.isHost()) {}
+  Schedule(Device &device, int index, bool traces)
+      : device(device), deviceIndex(index), onHost(device.isHost()), traces(traces) {}
 
   /// The three phases of `Device`'s preparation. No device starts one before all have ended the last.
   Status prepare(const Addresses &addresses, int64_t batch, Activity &activity);
@@ -26,8 +27,17 @@ public:
   Status submit(int slot, Activity &activity);
   /// Follows the progress of a submitted run to its end. Not for a host device.
   Status await(int slot, Activity &activity);
+  /// The steps of the slot's last run, which has ended. Host devices share a clock; others start from 0.
+  void appendTrace(int slot, std::vector<StepSpan> &spans) const;
 
 private:
+  /// The begin or the end of a traced launch.
+  struct Instant {
+    /// Null on a host device.
+    std::unique_ptr<Event> event;
+    double seconds = 0;
+  };
+
   struct Operation {
     std::string description;
     Queue queue = Queue::Compute;
@@ -40,16 +50,21 @@ private:
     /// Replays this launch and the following ones, `combinedCount` in all.
     std::unique_ptr<Launch> combined;
     size_t combinedCount = 1;
+    /// The launch's position in the program.
+    int step = 0;
+    PerSlot<Instant> begins, ends;
 
     Activity::Kind kind() const { return queue == Queue::Compute ? Activity::Alone : Activity::WithOthers; }
   };
 
   Status createEvents();
   Status combineLaunches();
+  Status mark(Queue queue, Instant &instant);
+  Status readMarks(int slot);
 
   Device &device;
   int deviceIndex;
-  bool onHost;
+  bool onHost, traces;
   /// Activities refer to their descriptions, so they never move.
   std::deque<Operation> operations;
 };

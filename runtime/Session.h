@@ -14,6 +14,17 @@ struct SessionOptions {
   /// A run fails once its devices have done nothing but wait for each other for this long. A step that needs
   /// no other device may take 50 times as long.
   double deadlineSeconds = 120;
+  /// Times each step, for `Session::takeTrace`. On a GPU, steps are then launched one by one.
+  bool traceSteps = false;
+};
+
+/// When a device ran a step, in seconds from the start of the run.
+struct StepSpan {
+  int device = 0;
+  /// A position in `Program::steps`.
+  int step = 0;
+  bool isCommunication = false;
+  double beginSeconds = 0, endSeconds = 0;
 };
 
 /// A plan loaded on its devices, with the current value of each variable. Use it from one thread at a time.
@@ -28,6 +39,7 @@ public:
   virtual const plan::Plan &plan() const = 0;
 
   /// Runs a program on `inputs`, at the batch that their shapes give, and returns its outputs by name.
+  /// Of a program's variants, it runs the one that takes those shapes.
   /// Tensors that the program does not take are ignored. Every started run must have been finished.
   virtual llvm::Expected<TensorMap> run(llvm::StringRef program, const TensorMap &inputs) = 0;
 
@@ -47,16 +59,34 @@ public:
   /// Takes effect after the runs started so far.
   virtual llvm::Error writeVariable(llvm::StringRef name, const HostTensor &value) = 0;
 
-  /// What the next run gets as its step: each run of the training program adds 1.
+  /// The steps of the run that finished last, by device and then in order. Empty without `traceSteps`.
+  virtual std::vector<StepSpan> takeTrace() = 0;
+
+  // The controls of Roles.h. With the variables they are all the state of training. A change applies to runs
+  // started from now on.
+
+  /// Each run with a backward pass adds 1.
   int64_t step() const { return nextStep; }
   void setStep(int64_t step) { nextStep = step; }
-  /// The plan's, until it is set. It applies to runs started from now on.
-  double learningRate() const { return nextLearningRate; }
-  void setLearningRate(double rate) { nextLearningRate = rate; }
+  int64_t seed() const { return nextSeed; }
+  void setSeed(int64_t seed) { nextSeed = seed; }
+  using Controls = std::map<std::string, double, std::less<>>;
+  /// The others that the plan has, and always `$lr`. A training run adds 1 to its own `$updates`.
+  const Controls &controls() const { return nextControls; }
+  llvm::Error setControl(llvm::StringRef name, double value);
+  double learningRate() const { return nextControls.find(std::string_view(learningRateInput))->second; }
+  void setLearningRate(double rate) { nextControls.find(std::string_view(learningRateInput))->second = rate; }
+
+protected:
+  Session(const plan::Plan &plan, int64_t seed);
+  /// Stores the value of the control `name` at `bytes`, which has room for an I64.
+  void loadControl(llvm::StringRef name, void *bytes) const;
+  /// Counts a run that has been started.
+  void advanceControls(const plan::Program &program);
 
 private:
-  int64_t nextStep = 0;
-  double nextLearningRate = 0;
+  int64_t nextStep = 0, nextSeed = 0;
+  Controls nextControls;
 };
 
 } // namespace allot

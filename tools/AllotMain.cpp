@@ -1,3 +1,3 @@
-#include "tools/CommandLine.h"
+#include "tools/commandline/Main.h"
 
 int main(int argc, char **argv) { return allot::allotMain(argc, argv); }

@@ -1,4 +1,3 @@
-#include "tools/Commands.h"
 #include "tools/Diagnostics.h"
 #include "tools/Machine.h"
 #include "tools/Progress.h"
@@ -13,6 +12,11 @@
 
 namespace allot {
 namespace {
+
+struct BenchFlags : Flags {
+  std::optional<int64_t> steps;
+  bool json = false, compare = false;
+};
 
 constexpr int64_t defaultSteps = 20;
 constexpr double warmUpMs = 200;
@@ -59,7 +63,7 @@ llvm::Expected<TensorMap> validInputs(Session &session, const plan::Program &pro
 
 /// Steps follow each other as they do in training, and a step's time runs from the end of the one before.
 llvm::Expected<Timing> measure(llvm::StringRef name, plan::Plan plan, const Report &report,
-                               const Flags &flags) {
+                               const BenchFlags &flags) {
   int64_t batch = batchOf(flags, plan), steps = flags.steps.value_or(defaultSteps);
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
   ALLOT_ASSIGN(const plan::Program *program, programOf(session->plan(), report.program, flags));
@@ -87,7 +91,7 @@ llvm::Expected<Timing> measure(llvm::StringRef name, plan::Plan plan, const Repo
   return timing;
 }
 
-llvm::Expected<Timing> measureBaseline(const Report::Baseline &baseline, Flags flags) {
+llvm::Expected<Timing> measureBaseline(const Report::Baseline &baseline, BenchFlags flags) {
   if (!baseline.fits)
     return Timing{baseline.name, baseline.stepMs};
   ALLOT_ASSIGN(flags.compile.strategy, parseStrategy(baseline.name));
@@ -151,9 +155,7 @@ void printTable(const Report &report, int64_t batch, llvm::StringRef backend, ll
   table.print(llvm::outs());
 }
 
-} // namespace
-
-llvm::Error benchCommand(const Flags &flags) {
+llvm::Error bench(const BenchFlags &flags) {
   if (flags.compare)
     ALLOT_TRY(refusePlan(flags, "--compare"));
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
@@ -177,5 +179,18 @@ llvm::Error benchCommand(const Flags &flags) {
     printTable(report, batch, backend, hardware, timings);
   return llvm::Error::success();
 }
+
+void declareFlags(FlagList &list, BenchFlags &flags) {
+  list.value("--steps", "N", "The steps to time, after warming up (default 20)",
+             readCount("--steps", flags.steps));
+  list.toggle("--json", "Print JSON", flags.json);
+  list.toggle("--compare", "Time the baselines too", flags.compare);
+  declareSessionFlags(list, flags);
+  declareSource(list, flags);
+}
+
+} // namespace
+
+Action benchCommand(FlagList &list) { return makeAction(list, bench, declareFlags); }
 
 } // namespace allot

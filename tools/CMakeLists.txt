@@ -3,10 +3,13 @@ add_subdirectory(selftest)
 find_package(CLI11 REQUIRED CONFIG)
 
 allot_library(allot_tools
-  Bench.cpp CommandLine.cpp Diagnostics.cpp Explain.cpp Inspect.cpp Machine.cpp Opt.cpp Progress.cpp Run.cpp
-  Selftest.cpp Source.cpp Stream.cpp Text.cpp Train.cpp Validation.cpp
+  commandline/FlagList.cpp commandline/Main.cpp Diagnostics.cpp Flags.cpp Opt.cpp Source.cpp Text.cpp
+  Bench.cpp Explain.cpp
+  Inspect.cpp Run.cpp
+  Machine.cpp Selftest.cpp
+  Progress.cpp Stream.cpp Train.cpp Validation.cpp
   LINK allot_codegen allot_data allot_frontend allot_passes allot_plan_file allot_selftest CLI11::CLI11)
-set_source_files_properties(CommandLine.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(commandline/Main.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_VERSION="${PROJECT_VERSION}")
 
 add_executable(allot AllotMain.cpp)
 target_link_libraries(allot PRIVATE allot_tools)

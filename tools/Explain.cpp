@@ -1,7 +1,7 @@
 #include "codegen/Report.h"
 #include "ir/plan/PlanFile.h"
 #include "ir/support/Units.h"
-#include "tools/Commands.h"
+#include "runtime/data/Weights.h"
 #include "tools/Source.h"
 #include "tools/Text.h"
 
@@ -101,9 +101,15 @@ void printReport(const Report &report, llvm::raw_ostream &out) {
     printList("Untrained parameters (frozen, or outside the loss)", report.untrained, out);
 }
 
-} // namespace
+struct ExplainFlags : Flags {
+  bool json = false;
+};
 
-llvm::Error explainCommand(const Flags &flags) {
+struct WriteFlags : Flags {
+  std::string outputPath;
+};
+
+llvm::Error explain(const ExplainFlags &flags) {
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
   ALLOT_ASSIGN(Report report, reportOf(plan, flags));
   if (flags.json)
@@ -113,15 +119,35 @@ llvm::Error explainCommand(const Flags &flags) {
   return llvm::Error::success();
 }
 
-llvm::Error compileCommand(const Flags &flags) {
+llvm::Error writePlan(const WriteFlags &flags) {
   ALLOT_TRY(refusePlan(flags, "compile"));
-  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath));
+  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.weightsPath}));
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
   ALLOT_ASSIGN(Report report, reportOf(plan, flags));
+  if (!flags.weightsPath.empty())
+    ALLOT_TRY(loadWeights(plan, flags.weightsPath));
   ALLOT_TRY(plan::writePlan(plan, flags.outputPath));
   llvm::errs() << "Wrote " << flags.outputPath << ". ";
   printVerdict(report, llvm::errs());
   return llvm::Error::success();
+}
+
+} // namespace
+
+Action explainCommand(FlagList &list) {
+  return makeAction(list, explain, [](FlagList &own, ExplainFlags &flags) {
+    own.toggle("--json", "Print JSON", flags.json);
+    declareSource(own, flags);
+  });
+}
+
+Action compileCommand(FlagList &list) {
+  return makeAction(list, writePlan, [](FlagList &own, WriteFlags &flags) {
+    declareModels(own, flags);
+    own.value("-o", "PLAN", "Where to write the plan", readText(flags.outputPath)).required();
+    own.value("--weights", "FILE", "Give the plan these weights (safetensors)", readText(flags.weightsPath));
+    declareCompileFlags(own, flags);
+  });
 }
 
 } // namespace allot

@@ -2,30 +2,39 @@
 
 #include "frontend/Import.h"
 #include "passes/Options.h"
+#include "tools/commandline/Commands.h"
 
+// The flags that several commands share. A command derives from `Flags` to add its own.
 namespace allot {
 
-/// What a command line says, each value checked on its own. A command reads the flags that it declares.
+/// A command's SOURCE, and how to compile and open it. Each value has been checked on its own.
 struct Flags {
   /// `import.models` may instead be one plan.
   ImportOptions import;
-  /// Its cluster, batch and learning rate are set from the members below; see `compileOptionsOf`.
+  /// What the members below also name is set from them; see `compileOptionsOf`.
   CompileOptions compile;
   /// Empty for this machine.
   std::string cluster;
-  std::optional<int64_t> batch;
+  std::optional<int64_t> batch, accumulation;
   std::optional<double> learningRate;
+  double labelSmoothing = 0;
+  std::vector<double> classWeights;
+  std::string recipePath;
   /// The flags given whose choices a plan has already made.
   std::vector<std::string> compileFlagsGiven;
 
-  std::string dataPath, validationPath, weightsPath, outputPath, logPath;
-  std::string backend;
-  std::optional<int64_t> epochs, steps;
-  bool noShuffle = false, json = false, compare = false, quick = false;
-
-  // For allot-opt.
-  std::vector<std::string> passes;
-  bool noWeights = false, noOrigins = false, listPasses = false, printPlan = false;
+  std::string weightsPath, backend;
 };
+
+/// Model files, as required arguments.
+void declareModels(FlagList &list, Flags &flags);
+/// A plan or model files, with the flags to compile them.
+void declareSource(FlagList &list, Flags &flags);
+/// How model files are read.
+void declareImportFlags(FlagList &list, Flags &flags);
+/// Those, and how a model is trained and placed. A command that declared `--cluster` first keeps its own.
+void declareCompileFlags(FlagList &list, Flags &flags);
+/// `--weights` and `--backend`.
+void declareSessionFlags(FlagList &list, Flags &flags);
 
 } // namespace allot

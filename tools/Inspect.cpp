@@ -1,6 +1,5 @@
 #include "ir/graph/Op.h"
 #include "ir/support/Units.h"
-#include "tools/Commands.h"
 #include "tools/Source.h"
 #include "tools/Text.h"
 
@@ -55,9 +54,7 @@ void printModules(const Graph &graph, llvm::raw_ostream &out) {
   table.print(out);
 }
 
-} // namespace
-
-llvm::Error inspectCommand(const Flags &flags) {
+llvm::Error inspect(const Flags &flags) {
   ALLOT_TRY(refusePlan(flags, "inspect"));
   ALLOT_ASSIGN(Module module, importModels(flags.import));
   llvm::StringSet<> reached = variablesBehindOutputs(*module.findGraph(trainProgram));
@@ -91,5 +88,14 @@ llvm::Error inspectCommand(const Flags &flags) {
   }
   return llvm::Error::success();
 }
+
+void declareFlags(FlagList &list, Flags &flags) {
+  declareModels(list, flags);
+  declareImportFlags(list, flags);
+}
+
+} // namespace
+
+Action inspectCommand(FlagList &list) { return makeAction(list, inspect, declareFlags); }
 
 } // namespace allot

@@ -2,15 +2,20 @@
 #include "ir/plan/Printer.h"
 #include "ir/support/Files.h"
 #include "passes/Pipeline.h"
-#include "tools/Commands.h"
 #include "tools/Diagnostics.h"
 #include "tools/Source.h"
 #include "tools/Text.h"
 
 namespace allot {
+namespace {
+
+struct OptFlags : Flags {
+  std::vector<std::string> passes;
+  bool noWeights = false, noOrigins = false, listPasses = false, printPlan = false;
+};
 
 /// Textual IR does not go through the importer, so it may have any graphs, at any stage of compiling.
-static llvm::Expected<Module> readModule(const Flags &flags) {
+llvm::Expected<Module> readModule(const Flags &flags) {
   llvm::StringRef path = flags.import.models.front();
   if (flags.import.models.size() > 1 || path.ends_with_insensitive(".onnx") ||
       path.ends_with_insensitive(".pbtxt"))
@@ -19,11 +24,11 @@ static llvm::Expected<Module> readModule(const Flags &flags) {
   return parseModule(text, path == "-" ? "<stdin>" : path);
 }
 
-static bool isPass(llvm::StringRef name) {
+bool isPass(llvm::StringRef name) {
   return llvm::any_of(allPasses(), [&](const Pass &pass) { return pass.name == name; });
 }
 
-llvm::Error optCommand(const Flags &flags) {
+llvm::Error transform(const OptFlags &flags) {
   if (flags.listPasses) {
     Table table({"pass", "what it does"});
     for (const Pass &pass : allPasses())
@@ -46,5 +51,25 @@ llvm::Error optCommand(const Flags &flags) {
   }
   return llvm::Error::success();
 }
+
+void declareFlags(FlagList &list, OptFlags &flags) {
+  flags.cluster = "cpu:1";
+  flags.batch = 8;
+  list.positionals("FILE", "Textual IR, - for standard input, or model files", readList(flags.import.models));
+  list.value("--passes", "A,B", "The passes to run, in order", [&flags](llvm::StringRef text) {
+    for (llvm::StringRef name : llvm::split(text, ','))
+      flags.passes.push_back(name.trim().str());
+    return llvm::Error::success();
+  });
+  list.toggle("--list-passes", "List the passes, and stop", flags.listPasses);
+  list.toggle("--no-weights", "Leave out the variables' values", flags.noWeights);
+  list.toggle("--no-origins", "Leave out where nodes come from", flags.noOrigins);
+  list.toggle("--plan", "Compile the result, and print the plan's steps", flags.printPlan);
+  declareCompileFlags(list, flags);
+}
+
+} // namespace
+
+Action optCommand(FlagList &list) { return makeAction(list, transform, declareFlags); }
 
 } // namespace allot

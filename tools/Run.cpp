@@ -1,5 +1,4 @@
 #include "ir/support/Names.h"
-#include "tools/Commands.h"
 #include "tools/Source.h"
 #include "tools/Stream.h"
 
@@ -7,6 +6,10 @@
 
 namespace allot {
 namespace {
+
+struct RunFlags : Flags {
+  std::string dataPath, outputPath;
+};
 
 /// One output for all rows, filled a batch at a time.
 class Result {
@@ -69,6 +72,7 @@ llvm::Expected<plan::Plan> planFor(Flags flags, const TensorFile &file) {
     return loadPlan(flags);
   ALLOT_TRY(compileOptionsOf(flags).takeError());
   flags.compile.loss.reset();
+  flags.recipePath.clear();
   flags.import.dataShapes = file.shapes();
   ALLOT_ASSIGN(Module module, importModels(flags.import));
   if (!flags.batch)
@@ -92,10 +96,8 @@ llvm::Expected<std::vector<plan::Signature>> chooseOutputs(const plan::Program &
   return chosen;
 }
 
-} // namespace
-
-llvm::Error runCommand(const Flags &flags) {
-  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.weightsPath}));
+llvm::Error inferOnData(const RunFlags &flags) {
+  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.dataPath, flags.weightsPath}));
   ALLOT_ASSIGN(TensorFile file, TensorFile::open(flags.dataPath, "data"));
   ALLOT_ASSIGN(plan::Plan plan, planFor(flags, file));
   ALLOT_ASSIGN(const plan::Program *program, programOf(plan, inferProgram, flags));
@@ -130,5 +132,19 @@ llvm::Error runCommand(const Flags &flags) {
     llvm::errs() << "Wrote '" << name << "', " << tensor.typeStr() << ", to " << flags.outputPath << ".\n";
   return llvm::Error::success();
 }
+
+void declareFlags(FlagList &list, RunFlags &flags) {
+  list.value("--data", "FILE", "Safetensors, with a tensor for each input", readText(flags.dataPath))
+      .required();
+  list.value("-o", "FILE", "Where to write the outputs (safetensors)", readText(flags.outputPath)).required();
+  list.value("--output", "NAME", "Write this named value, in place of the outputs",
+             readList(flags.import.outputs));
+  declareSessionFlags(list, flags);
+  declareSource(list, flags);
+}
+
+} // namespace
+
+Action runCommand(FlagList &list) { return makeAction(list, inferOnData, declareFlags); }
 
 } // namespace allot

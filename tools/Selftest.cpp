@@ -1,8 +1,8 @@
-#include "tools/Commands.h"
 #include "tools/Diagnostics.h"
 #include "tools/Machine.h"
 #include "tools/Progress.h"
 #include "tools/Text.h"
+#include "tools/commandline/Commands.h"
 #include "tools/selftest/Trial.h"
 
 #include <llvm/ADT/SetVector.h>
@@ -11,6 +11,11 @@
 
 namespace allot {
 namespace {
+
+struct SelftestFlags {
+  std::string cluster;
+  bool quick = false;
+};
 
 using namespace selftest;
 
@@ -90,9 +95,7 @@ int64_t runGroup(const Group &group, llvm::StringRef backend) {
   return failedCount;
 }
 
-} // namespace
-
-llvm::Error selftestCommand(const Flags &flags) {
+llvm::Error checkMachine(const SelftestFlags &flags) {
   ALLOT_ASSIGN(Cluster cluster, findCluster(flags.cluster));
   if (!cluster.spec.starts_with(cluster.backend))
     return usageError("--cluster " + cluster.spec, "a described machine cannot be tested",
@@ -123,5 +126,15 @@ llvm::Error selftestCommand(const Flags &flags) {
                      "machine is sound");
   return llvm::Error::success();
 }
+
+void declareFlags(FlagList &list, SelftestFlags &flags) {
+  list.value("--cluster", "SPEC", "cuda, cuda:2,3, cpu or cpu:N (default the GPUs, else the CPU)",
+             readText(flags.cluster));
+  list.toggle("--quick", "Run a few checks of each group", flags.quick);
+}
+
+} // namespace
+
+Action selftestCommand(FlagList &list) { return makeAction(list, checkMachine, declareFlags); }
 
 } // namespace allot

@@ -3,6 +3,7 @@
 #include "codegen/Compile.h"
 #include "ir/plan/PlanFile.h"
 #include "ir/support/Files.h"
+#include "passes/Recipe.h"
 #include "runtime/data/Dataset.h"
 #include "runtime/data/Weights.h"
 #include "tools/Diagnostics.h"
@@ -11,6 +12,7 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
 
+#include <cmath>
 #include <filesystem>
 
 namespace allot {
@@ -19,6 +21,33 @@ static constexpr int64_t defaultBatch = 32;
 
 /// The name counts too, so that a missing or mangled plan is not reported as a bad model.
 static bool isPlan(llvm::StringRef path) { return path.ends_with(".allot") || plan::isPlanFile(path); }
+
+/// Flags that only change the value of a control need no new plan, if the plan has that control.
+static llvm::Error applyControlFlags(const Flags &flags, llvm::StringRef path, plan::Plan &plan) {
+  auto set = [&](llvm::StringRef flag, llvm::StringRef name, double value) -> llvm::Error {
+    auto control = std::ranges::find(plan.controls, name, &plan::Control::name);
+    if (control == plan.controls.end())
+      return usageError(flag, path + " was compiled without it", "compile the model again with this flag");
+    control->initial = value;
+    return llvm::Error::success();
+  };
+  for (const RateGlob &rate : flags.compile.rateGlobs)
+    ALLOT_TRY(set("--lr-for " + rate.glob, qualified(learningRateInput, rate.glob), rate.learningRate));
+  if (flags.compile.clipNorm)
+    ALLOT_TRY(set("--clip-norm", clipInput, *flags.compile.clipNorm));
+  if (flags.accumulation && *flags.accumulation != accumulationOf(plan))
+    ALLOT_TRY(set("--accumulate", lossScaleInput, 1 / static_cast<double>(*flags.accumulation)));
+  auto usesPlainRate = [](const plan::Program &program) {
+    return llvm::any_of(program.inputs,
+                        [](const plan::Input &input) { return input.signature.name == learningRateInput; });
+  };
+  auto isGroupRate = [](const plan::Control &control) { return control.name.starts_with(learningRateInput); };
+  if (flags.learningRate && llvm::any_of(plan.controls, isGroupRate) &&
+      llvm::none_of(plan.programs, usesPlainRate))
+    return usageError("--lr", "every parameter of " + path + " is in a group with its own rate",
+                      "use --lr-for GROUP=X");
+  return llvm::Error::success();
+}
 
 static llvm::Expected<plan::Plan> readPlanSource(const Flags &flags) {
   const std::string &path = *llvm::find_if(flags.import.models, isPlan);
@@ -32,6 +61,7 @@ static llvm::Expected<plan::Plan> readPlanSource(const Flags &flags) {
   if (flags.batch > plan.maxBatch)
     return usageError("--batch", llvm::formatv("{0} runs batches of at most {1}", path, plan.maxBatch),
                       llvm::formatv("compile the model again with --batch {0}", *flags.batch));
+  ALLOT_TRY(applyControlFlags(flags, path, plan));
   return plan;
 }
 
@@ -54,13 +84,58 @@ llvm::Error refusePlan(const Flags &flags, llvm::StringRef user) {
                     "give the files that it was compiled from");
 }
 
-llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
-  CompileOptions options = flags.compile;
-  if (options.optimizer.kind != OptimizerOptions::Sgd && options.optimizer.momentum != 0)
+/// The flags that say how to train, which a recipe replaces.
+static std::vector<llvm::StringRef> trainingFlagsGiven(const Flags &flags) {
+  std::vector<llvm::StringRef> given;
+  for (llvm::StringRef name : {"--loss", "--label-smoothing", "--class-weights", "--optimizer", "--momentum",
+                               "--nesterov", "--betas", "--eps", "--weight-decay"})
+    if (llvm::is_contained(flags.compileFlagsGiven, name))
+      given.push_back(name);
+  if (flags.learningRate)
+    given.emplace_back("--lr");
+  if (!flags.compile.rateGlobs.empty())
+    given.emplace_back("--lr-for");
+  if (flags.compile.clipNorm)
+    given.emplace_back("--clip-norm");
+  return given;
+}
+
+static llvm::Error checkTrainingFlags(const Flags &flags) {
+  const CompileOptions &options = flags.compile;
+  std::vector<llvm::StringRef> given = trainingFlagsGiven(flags);
+  if (!flags.recipePath.empty() && !given.empty())
+    return usageError(given.front(), "the recipe " + flags.recipePath + " settles this", "set it there");
+  bool isSgd = options.optimizer.kind == OptimizerOptions::Sgd;
+  if (!isSgd && options.optimizer.momentum != 0)
     return usageError("--momentum", "only sgd has this setting", "leave it out, or use --optimizer sgd");
+  if (options.optimizer.nesterov && options.optimizer.momentum == 0)
+    return usageError("--nesterov", "there is no momentum", "use sgd with --momentum, such as 0.9");
+  for (llvm::StringRef name : given) {
+    if (isSgd && (name == "--betas" || name == "--eps"))
+      return usageError(name, "sgd has no such setting", "leave it out, or use --optimizer adam");
+    if ((name == "--label-smoothing" || name == "--class-weights") && options.loss &&
+        options.loss->kind != LossOptions::CrossEntropy)
+      return usageError(name, "only cross-entropy has this setting",
+                        "leave it out, or use --loss cross-entropy");
+  }
+  return llvm::Error::success();
+}
+
+llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
+  ALLOT_TRY(checkTrainingFlags(flags));
+  CompileOptions options = flags.compile;
   ALLOT_ASSIGN(options.cluster, findCluster(flags.cluster.empty() ? flags.backend : flags.cluster));
   options.batch = flags.batch.value_or(defaultBatch);
   options.optimizer.learningRate = flags.learningRate.value_or(options.optimizer.learningRate);
+  if (options.loss) {
+    options.loss->labelSmoothing = flags.labelSmoothing;
+    options.loss->classWeights = flags.classWeights;
+  }
+  if (!flags.recipePath.empty()) {
+    ALLOT_ASSIGN(std::string text, readTextFile(flags.recipePath, "recipe"));
+    ALLOT_TRY(readRecipe(text, flags.recipePath, options));
+  }
+  options.accumulation = flags.accumulation.value_or(options.accumulation);
   return options;
 }
 
@@ -110,17 +185,29 @@ llvm::Expected<Report> reportOf(const plan::Plan &plan, const Flags &flags) {
 
 llvm::Expected<LossOptions> lossOf(const plan::Plan &plan, llvm::StringRef file) {
   ALLOT_ASSIGN(Report report, parseReport(plan.report, file));
-  return parseLoss(report.loss);
+  ALLOT_ASSIGN(LossOptions loss, parseLoss(report.loss));
+  loss.labelSmoothing = plan.labelSmoothing;
+  loss.classWeights = plan.classWeights;
+  return loss;
+}
+
+int64_t accumulationOf(const plan::Plan &plan) {
+  for (const plan::Control &control : plan.controls)
+    if (control.name == lossScaleInput && control.initial >= 1.0 / INT32_MAX && control.initial <= 1)
+      return std::llround(1 / control.initial);
+  return 1;
 }
 
 int64_t batchOf(const Flags &flags, const plan::Plan &plan) { return flags.batch.value_or(plan.maxBatch); }
 
-llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flags &flags) {
+llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flags &flags,
+                                                     SessionOptions options) {
   if (!flags.weightsPath.empty())
     ALLOT_TRY(loadWeights(plan, flags.weightsPath));
   plan.learningRate = flags.learningRate.value_or(plan.learningRate);
-  return Session::open(std::make_shared<const plan::Plan>(std::move(plan)),
-                       {.backend = flags.backend, .seed = static_cast<int64_t>(flags.import.seed)});
+  options.backend = flags.backend;
+  options.seed = static_cast<int64_t>(flags.import.seed);
+  return Session::open(std::make_shared<const plan::Plan>(std::move(plan)), options);
 }
 
 llvm::Error checkOutput(const Flags &flags, llvm::StringRef flag, llvm::StringRef path,
@@ -129,7 +216,7 @@ llvm::Error checkOutput(const Flags &flags, llvm::StringRef flag, llvm::StringRe
     return llvm::Error::success();
   ALLOT_TRY(checkWritable(path));
   std::vector<llvm::StringRef> kept = alsoKept;
-  kept.insert(kept.end(), {flags.dataPath, flags.validationPath});
+  kept.insert(kept.end(), {flags.recipePath});
   for (llvm::StringRef model : flags.import.models)
     kept.insert(kept.end(), {model, model.split('=').second});
   for (llvm::StringRef other : kept)

@@ -30,13 +30,17 @@ llvm::Expected<Report> reportOf(const plan::Plan &plan, const Flags &flags);
 /// The loss that a plan with a training program was compiled with. `file` is for messages.
 llvm::Expected<LossOptions> lossOf(const plan::Plan &plan, llvm::StringRef file);
 
+/// The batches in each update, which `loadPlan` has taken from `--accumulate` if it was given.
+int64_t accumulationOf(const plan::Plan &plan);
+
 /// The rows in a full batch: `--batch`, or the plan's.
 int64_t batchOf(const Flags &flags, const plan::Plan &plan);
 
 /// Applies `--weights`, `--backend`, `--seed` and `--lr`.
-llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flags &flags);
+llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flags &flags,
+                                                     SessionOptions options = {});
 
-/// Fails now, before any long work, if `path` cannot be written, or would replace the source, the data or one
+/// Fails now, before any long work, if `path` cannot be written, or would replace the source or one
 /// of `alsoKept`. An empty path passes.
 llvm::Error checkOutput(const Flags &flags, llvm::StringRef flag, llvm::StringRef path,
                         llvm::ArrayRef<llvm::StringRef> alsoKept = {});

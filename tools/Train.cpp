@@ -1,5 +1,4 @@
 #include "runtime/data/Weights.h"
-#include "tools/Commands.h"
 #include "tools/Diagnostics.h"
 #include "tools/Progress.h"
 #include "tools/Source.h"
@@ -15,6 +14,12 @@
 
 namespace allot {
 namespace {
+
+struct TrainFlags : Flags {
+  std::string dataPath, validationPath, outputPath, logPath;
+  std::optional<int64_t> epochs, steps;
+  bool noShuffle = false;
+};
 
 /// JSON Lines, written a whole line at a time so that it can be followed. Until there is a first line, an
 /// older file stays as it is.
@@ -51,7 +56,7 @@ std::string formatLoss(double loss) { return llvm::formatv("{0}", llvm::format("
 
 class Trainer {
 public:
-  Trainer(const Flags &flags, Session &session, const Dataset &data,
+  Trainer(const TrainFlags &flags, Session &session, const Dataset &data,
           const std::optional<Validator> &validator)
       : flags(flags), session(session), data(data), validator(validator), log(flags.logPath),
         batch(batchOf(flags, session.plan())), order(data.rowCount(), batch) {
@@ -153,7 +158,7 @@ private:
     return llvm::formatv("epoch {0}/{1}", llvm::format_decimal(epoch, total.size()), total);
   }
 
-  const Flags &flags;
+  const TrainFlags &flags;
   Session &session;
   const Dataset &data;
   const std::optional<Validator> &validator;
@@ -182,16 +187,15 @@ llvm::Error checkNoNaN(const TensorMap &weights, llvm::StringRef dataPath) {
   return llvm::Error::success();
 }
 
-} // namespace
-
-llvm::Error trainCommand(const Flags &flags) {
-  if (!flags.compile.loss && !isPlanSource(flags))
+llvm::Error trainOnData(const TrainFlags &flags) {
+  if (!flags.compile.loss && flags.recipePath.empty() && !isPlanSource(flags))
     return usageError("allot train", "--loss is required with model files",
                       "add one, such as --loss cross-entropy");
-  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath));
-  ALLOT_TRY(checkOutput(flags, "--log", flags.logPath, {flags.weightsPath, flags.outputPath}));
+  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.dataPath, flags.validationPath}));
+  ALLOT_TRY(checkOutput(flags, "--log", flags.logPath,
+                        {flags.dataPath, flags.validationPath, flags.weightsPath, flags.outputPath}));
   ALLOT_ASSIGN(TensorFile file, TensorFile::open(flags.dataPath, "data"));
-  Flags sized = flags;
+  TrainFlags sized = flags;
   sized.import.dataShapes = file.shapes();
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(sized));
   ALLOT_ASSIGN(const plan::Program *train, programOf(plan, trainProgram, flags));
@@ -217,5 +221,24 @@ llvm::Error trainCommand(const Flags &flags) {
   llvm::outs() << summary;
   return llvm::Error::success();
 }
+
+void declareFlags(FlagList &list, TrainFlags &flags) {
+  list.value("--data", "FILE", "Safetensors, with a tensor for each input, and `target`",
+             readText(flags.dataPath))
+      .required();
+  list.value("--validate", "FILE", "Data to evaluate on after each epoch", readText(flags.validationPath));
+  list.value("-o", "WEIGHTS", "Where to write the trained weights", readText(flags.outputPath));
+  list.value("--epochs", "N", "Passes over the data (default 1, or enough for --steps)",
+             readCount("--epochs", flags.epochs));
+  list.value("--steps", "N", "Stop after this many steps", readCount("--steps", flags.steps));
+  list.toggle("--no-shuffle", "Keep the rows in the file's order", flags.noShuffle);
+  list.value("--log", "FILE", "Write a line of JSON for each step", readText(flags.logPath));
+  declareSessionFlags(list, flags);
+  declareSource(list, flags);
+}
+
+} // namespace
+
+Action trainCommand(FlagList &list) { return makeAction(list, trainOnData, declareFlags); }
 
 } // namespace allot

@@ -70,7 +70,7 @@ Value Builder::controlInput(llvm::StringRef name) {
   for (const auto &node : llvm::reverse(graph.nodes))
     if (node->is(ops::input) && node->group == currentGroup && node->symbol() == name)
       return node.get();
-  return input(name, {name == learningRateInput ? ElementType::F32 : ElementType::I64});
+  return input(name, {isIntegerControl(name) ? ElementType::I64 : ElementType::F32});
 }
 
 Value Builder::read(const Variable &variable) {

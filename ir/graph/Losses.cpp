@@ -26,6 +26,13 @@ Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
   if (options.classWeights)
     weights = b.gather(options.classWeights, labels, 0);
   Value losses = b.mul(b.apply(ScalarOp::Neg, b.sum(b.mask(isLabel, logProbabilities), 1)), weights);
+  if (options.labelSmoothing != 0) {
+    Value weighted = logProbabilities;
+    if (options.classWeights)
+      weighted = b.mul(weighted, b.broadcast(options.classWeights, scores.shape, 1));
+    losses = b.sub(b.scale(losses, 1 - options.labelSmoothing),
+                   b.scale(b.sum(weighted, 1), options.labelSmoothing / static_cast<double>(classCount)));
+  }
   if (options.ignoredLabel) {
     Value ignored = b.splat(Scalar::fromInteger(ElementType::I64, *options.ignoredLabel), rows);
     Value counts = b.apply(ScalarOp::Not, b.equal(labels, ignored));

@@ -12,6 +12,8 @@ struct ClassLossOptions {
   std::optional<int64_t> ignoredLabel;
   /// The mean divides by the global sum of the weights of the labels that count.
   LossReduction reduction = LossReduction::Mean;
+  /// The share of each label that is spread over all the classes.
+  double labelSmoothing = 0;
 };
 
 /// `logProbabilities` is [N, classes, rest...], and the integer `labels` is [N, rest...]. Labels are

@@ -91,7 +91,7 @@ static llvm::Error verifyAccess(const Module &module, const Node &node, llvm::St
 static llvm::Error verifyInput(const Node &node, llvm::StringMap<TensorType> &inputs) {
   TensorType expected = node.type.whole();
   if (isControlInput(node.symbol()))
-    expected = {node.symbol() == learningRateInput ? ElementType::F32 : ElementType::I64};
+    expected = {isIntegerControl(node.symbol()) ? ElementType::I64 : ElementType::F32};
   expected = inputs.try_emplace(node.symbol(), expected).first->second;
   if (expected != node.type.whole())
     return nodeError(*node.origin,

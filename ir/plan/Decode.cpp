@@ -27,6 +27,7 @@ public:
 
   static std::string text(const flatbuffers::String *stored) { return stored ? stored->str() : ""; }
 
+  static std::string decode(const flatbuffers::String &stored) { return stored.str(); }
   BufferId decode(const file::BufferId &id) { return {Space{id.space()}, id.index()}; }
   Allocation decode(const file::Allocation &place) { return {place.offset_bytes(), place.size_bytes()}; }
   Size decode(const file::Symbol &symbol) {
@@ -170,13 +171,21 @@ public:
     return {text(signature.name()), ElementType{signature.type()}, list<Sizes>(signature.shape())};
   }
 
+  static Bounds decode(const file::Bounds &bounds) {
+    return {bounds.min(),         bounds.max(),           bounds.except(),
+            text(bounds.place()), text(bounds.subject()), text(bounds.remedy())};
+  }
+  static Control decode(const file::Control &control) { return {text(control.name()), control.initial()}; }
+
   Input decode(const file::Input &input) {
-    return {decode(*input.signature()), list<std::vector<Distributed>>(input.copies())};
+    return {decode(*input.signature()), list<std::vector<Distributed>>(input.copies()),
+            list<std::vector<Bounds>>(input.bounds())};
   }
   Output decode(const file::Output &output) { return {decode(*output.signature()), decode(*output.value())}; }
 
   Variable decode(const file::Variable &stored) {
     Variable variable{decode(*stored.signature()), VariableRole{stored.role()}, decode(*stored.home())};
+    variable.aliases = list<std::vector<std::string>>(stored.aliases());
     if (stored.initial() >= std::ssize(blocks))
       problem = "a variable's initial value is missing";
     else if (stored.initial() >= 0)
@@ -208,11 +217,14 @@ public:
             .maxBatch = plan.max_batch(),
             .precision = Precision{plan.precision()},
             .learningRate = plan.learning_rate(),
+            .controls = list<std::vector<Control>>(plan.controls()),
             .splits = list<std::vector<Split>>(plan.splits()),
             .store = decode(*plan.store()),
             .variables = list<std::vector<Variable>>(plan.variables()),
             .programs = list<std::vector<Program>>(plan.programs()),
-            .report = text(plan.report())};
+            .report = text(plan.report()),
+            .labelSmoothing = plan.label_smoothing(),
+            .classWeights = list<std::vector<double>>(plan.class_weights())};
   }
 
 private:

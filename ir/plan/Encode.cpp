@@ -167,9 +167,19 @@ public:
     return file::CreateSignature(builder, name, byteOf(signature.type), list(signature.shape));
   }
 
+  Offset<file::Bounds> encode(const Bounds &bounds) {
+    auto place = encode(bounds.place), subject = encode(bounds.subject), remedy = encode(bounds.remedy);
+    return file::CreateBounds(builder, bounds.min, bounds.max, bounds.except, place, subject, remedy);
+  }
+
+  Offset<file::Control> encode(const Control &control) {
+    return file::CreateControl(builder, encode(control.name), control.initial);
+  }
+
   Offset<file::Input> encode(const Input &input) {
     auto signature = encode(input.signature);
-    return file::CreateInput(builder, signature, list(input.copies));
+    auto bounds = list(input.bounds);
+    return file::CreateInput(builder, signature, list(input.copies), bounds);
   }
 
   Offset<file::Output> encode(const Output &output) {
@@ -182,7 +192,9 @@ public:
     if (initial >= 0)
       blocks.push_back(variable.initial);
     auto signature = encode(variable.signature);
-    return file::CreateVariable(builder, signature, byteOf(variable.role), encode(variable.home), initial);
+    auto aliases = builder.CreateVectorOfStrings(variable.aliases);
+    return file::CreateVariable(builder, signature, byteOf(variable.role), encode(variable.home), initial,
+                                aliases);
   }
 
   Offset<file::Check> encode(const Check &check) {
@@ -207,8 +219,11 @@ public:
     auto splits = list(plan.splits);
     auto store = encode(plan.store);
     auto variables = list(plan.variables);
+    auto controls = list(plan.controls);
+    auto classWeights = builder.CreateVector(plan.classWeights);
     return file::CreatePlan(builder, backend, ordinals, plan.maxBatch, byteOf(plan.precision),
-                            plan.learningRate, splits, store, variables, list(plan.programs), report);
+                            plan.learningRate, splits, store, variables, list(plan.programs), report,
+                            controls, plan.labelSmoothing, classWeights);
   }
 
 private:

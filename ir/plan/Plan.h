@@ -20,6 +20,17 @@ struct Variable {
   Distributed home;
   /// Dense and row-major; empty for zeros.
   Blob initial;
+  /// The other names of a tied weight, under which a weights file may hold it.
+  std::vector<std::string> aliases;
+};
+
+/// The values that the elements of an integer input may have, and the words of `Check` for one that may not.
+struct Bounds {
+  /// Both inclusive.
+  int64_t min = 0, max = 0;
+  /// A value allowed besides; `min` if there is none.
+  int64_t except = 0;
+  std::string place, subject, remedy;
 };
 
 struct Input {
@@ -27,6 +38,8 @@ struct Input {
   Signature signature;
   /// Every place that the host must fill before the first step; none is `Partial`. No step writes over them.
   std::vector<Distributed> copies;
+  /// What the host can test before a run, so that bad data changes no variable. Checks repeat them.
+  std::vector<Bounds> bounds;
 };
 
 struct Output {
@@ -47,8 +60,7 @@ struct Check {
 };
 
 struct Program {
-  /// `trainProgram` or `inferProgram` of Roles.h. Training updates variables, and its first output is the
-  /// loss.
+  /// See ProgramName.h. Training updates variables, and its first output is the loss.
   std::string name;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
@@ -56,6 +68,12 @@ struct Program {
   MemoryPlan arena;
   /// One order for all devices. Each runs the steps that name it, so all meet their collectives in one order.
   std::vector<Step> steps;
+};
+
+/// The value of a control input unless the caller gives another. One that the plan does not list starts at 0.
+struct Control {
+  std::string name;
+  double initial = 0;
 };
 
 enum class Precision : uint8_t { Fp32, Tf32 };
@@ -70,14 +88,18 @@ struct Plan {
   /// Programs run at any batch from 1 to this.
   int64_t maxBatch = 1;
   Precision precision = Precision::Fp32;
-  /// The value of the learning-rate input unless the caller gives another.
+  /// The initial value of the control `$lr`.
   double learningRate = 0;
+  std::vector<Control> controls;
   std::vector<Split> splits;
   MemoryPlan store;
   std::vector<Variable> variables;
   std::vector<Program> programs;
   /// The compiler's account of its choices, as JSON. The runtime does not read it.
   std::string report;
+  /// What a cross-entropy loss was compiled with, so that validation can score alike. Nor does it read these.
+  double labelSmoothing = 0;
+  std::vector<double> classWeights;
 
   int deviceCount() const { return static_cast<int>(deviceOrdinals.size()); }
   const Program *findProgram(llvm::StringRef name) const {

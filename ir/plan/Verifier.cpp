@@ -169,7 +169,9 @@ llvm::Error checkVariable(const Variable &variable, llvm::StringSet<> &names, co
 llvm::Error checkInput(const Input &input, llvm::StringSet<> &names, const Buffers &buffers) {
   const Signature &signature = input.signature;
   ALLOT_TRY(checkSignature(signature, input.copies, names, buffers));
-  ElementType controlType = signature.name == learningRateInput ? ElementType::F32 : ElementType::I64;
+  ElementType controlType = isIntegerControl(signature.name) ? ElementType::I64 : ElementType::F32;
+  ALLOT_TRY(require(input.bounds.empty() || !(isFloat(signature.type) || isControlInput(signature.name)),
+                    "only integer data has bounds"));
   return require(!isControlInput(signature.name) ||
                      (signature.type == controlType &&
                       llvm::all_of(signature.shape, [](const Size &extent) { return extent == 1; })),

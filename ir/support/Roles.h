@@ -23,17 +23,44 @@ inline constexpr int variableRoleCount = 5;
 /// Whether weights files hold variables of this role.
 inline bool isWeight(VariableRole role) { return role <= VariableRole::Buffer; }
 
+/// See ProgramName.h for the others.
 inline constexpr llvm::StringLiteral trainProgram = "train";
 inline constexpr llvm::StringLiteral inferProgram = "infer";
 
-/// Scalar inputs that the runtime supplies: the number of training steps taken so far (I64), the seed of
-/// random ops (I64), and the learning rate (F32).
+/// Outputs of a training program. The norm is taken before clipping, and only where there is clipping.
+inline constexpr llvm::StringLiteral lossOutput = "loss";
+inline constexpr llvm::StringLiteral gradientNormOutput = "gradient_norm";
+
+// Controls: scalar inputs that the runtime supplies. One may be qualified, as `$lr:head` is, by the name of a
+// parameter group or an objective.
+
+/// The training and accumulating runs so far.
 inline constexpr llvm::StringLiteral stepInput = "$step";
+/// The seed of random ops.
 inline constexpr llvm::StringLiteral seedInput = "$seed";
+/// The updates so far.
+inline constexpr llvm::StringLiteral updatesInput = "$updates";
 inline constexpr llvm::StringLiteral learningRateInput = "$lr";
+inline constexpr llvm::StringLiteral momentumInput = "$momentum";
+/// What this run's gradient is multiplied by, where gradients are accumulated.
+inline constexpr llvm::StringLiteral lossScaleInput = "$loss_scale";
+/// The largest norm of the gradients.
+inline constexpr llvm::StringLiteral clipInput = "$clip";
+
+/// Whether it is a control of type I64. The others are F32.
+inline bool isIntegerControl(llvm::StringRef name) {
+  return name == stepInput || name == seedInput || name.split(':').first == updatesInput;
+}
 
 inline bool isControlInput(llvm::StringRef name) {
-  return name == stepInput || name == seedInput || name == learningRateInput;
+  llvm::StringRef kind = name.split(':').first;
+  return isIntegerControl(name) || kind == learningRateInput || kind == momentumInput || kind == clipInput ||
+         name == lossScaleInput;
+}
+
+/// `name:qualifier`, or `name` if the qualifier is empty.
+inline std::string qualified(llvm::StringRef name, llvm::StringRef qualifier) {
+  return qualifier.empty() ? name.str() : name.str() + ":" + qualifier.str();
 }
 
 } // namespace allot

@@ -1,6 +1,7 @@
 #include "passes/placement/Prices.h"
 
 #include "ir/cluster/Timing.h"
+#include "ir/support/ProgramName.h"
 #include "passes/Analysis.h"
 
 namespace allot {
@@ -28,8 +29,8 @@ int stateCount(const OptimizerOptions &optimizer) {
 Prices::Prices(const Module &module, const Graph &graph, const CompileOptions &options,
                const SearchWeights &weights)
     : options(options), weights(weights),
-      isActive(graph.name == trainProgram ? findActiveNodes(module, graph)
-                                          : std::vector<bool>(graph.nodes.size())),
+      isActive(hasBackwardPass(graph.name) ? findActiveNodes(module, graph)
+                                           : std::vector<bool>(graph.nodes.size())),
       isWeight(findWeightNodes(graph)) {}
 
 double Prices::shareOf(const Layout &layout) const {

@@ -122,9 +122,9 @@ private:
 
 } // namespace
 
-extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend2;
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend3;
 
-void allotCreateBackend2(const plan::Plan &plan, double /*deadlineSeconds*/,
+void allotCreateBackend3(const plan::Plan &plan, double /*deadlineSeconds*/,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
   llvm::Expected<std::unique_ptr<KernelCompiler>> compiler = KernelCompiler::create(runtime::cacheFolder());
   if (compiler)

@@ -81,10 +81,10 @@ private:
 
 } // namespace
 
-extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend2;
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend3;
 extern "C" [[gnu::visibility("default")]] runtime::DevicesEntry allotListDevices1;
 
-void allotCreateBackend2(const plan::Plan &plan, double deadlineSeconds,
+void allotCreateBackend3(const plan::Plan &plan, double deadlineSeconds,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
   auto created = std::make_unique<CudaBackend>(plan, deadlineSeconds);
   status = created->findGpus();

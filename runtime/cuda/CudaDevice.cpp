@@ -132,6 +132,17 @@ public:
     event = std::make_unique<CudaEvent>();
     return Gpu::createEvent(static_cast<CudaEvent &>(*event).event);
   }
+  Status createTimedEvent(std::unique_ptr<runtime::Event> &event) override {
+    event = std::make_unique<CudaEvent>();
+    ALLOT_CALL(cudaEventCreateWithFlags, Out(static_cast<CudaEvent &>(*event).event), cudaEventDefault);
+    return {};
+  }
+  Status secondsBetween(runtime::Event &from, runtime::Event &to, double &seconds) override {
+    float milliseconds = 0;
+    ALLOT_CALL(cudaEventElapsedTime, &milliseconds, handleOf(from), handleOf(to));
+    seconds = 1e-3 * milliseconds;
+    return {};
+  }
   Status record(Queue queue, runtime::Event &event) override {
     return statusOf(cudaEventRecord(handleOf(event), streamOf(queue)), "cudaEventRecord");
   }

@@ -119,9 +119,9 @@ TEST_F(PlanFileTest, SaysWhatIsWrong) {
     return std::string(bytes).replace(position, 1, 1, value);
   };
   EXPECT_THAT(
-      messageOf(read(resealed(changed(versionAt, 2)))),
-      HasSubstr("the plan has format version 2, and this Allot reads up to version 1\n  fix: upgrade"));
-  EXPECT_THAT(messageOf(read(changed(versionAt, 2))), HasSubstr("its header fails its checksum"));
+      messageOf(read(resealed(changed(versionAt, 3)))),
+      HasSubstr("the plan has format version 3, and this Allot reads up to version 2\n  fix: upgrade"));
+  EXPECT_THAT(messageOf(read(changed(versionAt, 3))), HasSubstr("its header fails its checksum"));
   EXPECT_THAT(messageOf(read(changed(headerBytes + 3, 1))), HasSubstr("its description fails its checksum"));
   EXPECT_THAT(messageOf(read(resealed(changed(headerBytes + 3, 1)))),
               HasSubstr("its description is malformed"));
