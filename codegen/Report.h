@@ -119,6 +119,7 @@ struct Report {
 
   /// A baseline or a variant; null if there is none of that name.
   const Baseline *find(llvm::StringRef name) const;
+  double rowsPerSecond() const { return 1e3 * static_cast<double>(batch) / stepMs; }
   /// Whether every device has room for its peak.
   bool fits() const;
   /// The devices that hold anything, in ascending order.

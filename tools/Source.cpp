@@ -142,30 +142,38 @@ llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
 llvm::Expected<plan::Plan> loadPlan(const Flags &flags) {
   if (isPlanSource(flags))
     return readPlanSource(flags);
-  ALLOT_TRY(compileOptionsOf(flags).takeError());
-  ALLOT_ASSIGN(Module module, importModels(flags.import));
-  return compileModule(module, flags);
+  ALLOT_ASSIGN(LoadedModel model, loadModel(flags));
+  return compile(model.module, model.options);
 }
 
-/// A model exported without a symbolic batch runs only its own rows, so `batch` becomes that number.
-static llvm::Error adoptFixedBatch(const Module &module, const Flags &flags, int64_t &batch) {
+/// A model exported without a symbolic batch runs only its own rows, so `batch` becomes that number. Gives
+/// whether the model is such a one.
+static llvm::Expected<bool> adoptFixedBatch(const Module &module, const Flags &flags, int64_t &batch) {
   std::vector<Value> inputs = module.graphs.empty() ? std::vector<Value>() : module.graphs.front().inputs();
   llvm::erase_if(inputs, [](Value input) { return input->type.rank() == 0; });
   if (inputs.empty() ||
       llvm::any_of(inputs, [](Value input) { return !input->type.elementCount().isStatic(); }))
-    return llvm::Error::success();
+    return false;
   batch = std::max<int64_t>(inputs.front()->type.dim(0).size.scale, 1);
   if (flags.batch.value_or(batch) == batch)
-    return llvm::Error::success();
+    return true;
   return nodeError(*inputs.front()->origin,
                    llvm::formatv("its shape is fixed at {0}, so it cannot take --batch {1}",
                                  inputs.front()->type.str(), *flags.batch),
                    fixedBatchRemedy);
 }
 
+llvm::Expected<LoadedModel> loadModel(const Flags &flags) {
+  LoadedModel model;
+  ALLOT_ASSIGN(model.options, compileOptionsOf(flags));
+  ALLOT_ASSIGN(model.module, importModels(flags.import));
+  ALLOT_ASSIGN(model.isBatchFixed, adoptFixedBatch(model.module, flags, model.options.batch));
+  return model;
+}
+
 llvm::Expected<plan::Plan> compileModule(const Module &module, const Flags &flags) {
   ALLOT_ASSIGN(CompileOptions options, compileOptionsOf(flags));
-  ALLOT_TRY(adoptFixedBatch(module, flags, options.batch));
+  ALLOT_TRY(adoptFixedBatch(module, flags, options.batch).takeError());
   return compile(module, options);
 }
 

@@ -18,6 +18,15 @@ llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags);
 /// Reads the plan, or imports and compiles the models.
 llvm::Expected<plan::Plan> loadPlan(const Flags &flags);
 
+/// Imported model files, and what `loadPlan` compiles them with.
+struct LoadedModel {
+  Module module;
+  CompileOptions options;
+  /// Whether it runs only the batch of `options`.
+  bool isBatchFixed = false;
+};
+llvm::Expected<LoadedModel> loadModel(const Flags &flags);
+
 /// Compiles, and notes `--loss` in the plan's report.
 llvm::Expected<plan::Plan> compileModule(const Module &module, const Flags &flags);
 
