@@ -136,7 +136,7 @@ private:
 
   llvm::Error search() {
     llvm::SmallVector<double, 2> shares = {1};
-    if (options.cluster.link.overlaps && options.loss)
+    if (options.cluster.overlaps && options.loss)
       shares.push_back(exposedWhenOverlapped);
     bool allFit = true;
     double secondsPerByte = 0;

@@ -213,8 +213,8 @@ llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) 
   for (Graph &graph : module.graphs) {
     ALLOT_TRY(checkSizes(graph, options.batch));
     ALLOT_ASSIGN(GraphStrides strides, assignStrides(graph, store.variableOrders, store.sizes));
-    plan.programs.push_back(ProgramLowering(graph, std::move(strides), store)
-                                .run(plan.deviceCount(), options.cluster.link.overlaps));
+    plan.programs.push_back(
+        ProgramLowering(graph, std::move(strides), store).run(plan.deviceCount(), options.cluster.overlaps));
   }
   store.finish();
   assignStore(plan);

@@ -1,6 +1,7 @@
 #include "tools/Machine.h"
 
 #include "ir/cluster/Gpus.h"
+#include "ir/cluster/Links.h"
 #include "tools/Diagnostics.h"
 
 #include <dlfcn.h>
@@ -17,8 +18,6 @@ namespace {
 
 using runtime::DeviceInfo;
 
-constexpr size_t maxDevices = 256;
-
 /// Looks only for the driver's own libraries, since loading CUDA's takes far longer.
 bool hasDriver() {
   return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) ||
@@ -33,18 +32,21 @@ DeviceModel modelOfGpu(const DeviceInfo &gpu, int64_t reservedBytes, int64_t sha
   device.name = gpu.name;
   device.ordinal = gpu.ordinal;
   device.memoryBytes = (gpu.memoryBytes - std::min(reservedBytes, gpu.memoryBytes / 2)) / sharerCount;
-  for (double *rate : {&device.fp32Flops, &device.tf32Flops, &device.memoryBytesPerSecond})
+  for (double *rate : {&device.fp32Flops, &device.tf32Flops, &device.bf16Flops, &device.memoryBytesPerSecond})
     *rate /= static_cast<double>(sharerCount);
   return device;
 }
 
-LinkModel linkBetween(const DeviceInfo &from, const DeviceInfo &to) {
+Link linkBetween(const DeviceInfo &from, const DeviceInfo &to) {
   const runtime::PeerLink &link = from.links[to.ordinal];
-  if (link.peerAccess && link.nvLinkCount > 0)
-    return nvlinkModel(link.nvLinkCount * nvlinkGbpsEach(from.computeCapability), link.throughSwitch);
+  bool hasPeerAccess = link.peerAccess && to.links[from.ordinal].peerAccess;
+  if (hasPeerAccess && link.nvLinkCount > 0)
+    return nvLink(link.nvLinkCount, nvlinkGbpsEach(from.computeCapability), link.throughSwitch,
+                  /*reducesInSwitch=*/from.computeCapability >= 90);
   int generation = std::min(from.pcieGeneration, to.pcieGeneration);
   int laneCount = std::min(from.pcieWidth, to.pcieWidth);
-  return pcieModel(generation > 0 ? generation : 3, laneCount > 0 ? laneCount : 16, !link.peerAccess);
+  return pcieLink(
+      usualPcieRoute(generation > 0 ? generation : 3, hasPeerAccess, laneCount > 0 ? laneCount : 16));
 }
 
 /// Empty for "cuda", which is all of them.
@@ -56,8 +58,9 @@ llvm::Expected<std::vector<int>> parseOrdinals(llvm::StringRef spec) {
     if (text.trim().getAsInteger(10, ordinals.emplace_back()) || ordinals.back() < 0)
       return usageError("--cluster " + spec, "'" + text + "' is not the number of a GPU",
                         "list GPUs from 0, as in cuda:2,3, or write cuda for all of them");
-  if (ordinals.size() > maxDevices)
-    return usageError("--cluster", "there are too many devices", "list at most " + llvm::Twine(maxDevices));
+  if (std::ssize(ordinals) > maxClusterDevices)
+    return usageError("--cluster", "there are too many devices",
+                      "list at most " + llvm::Twine(maxClusterDevices));
   return ordinals;
 }
 
@@ -100,20 +103,17 @@ llvm::StringRef defaultSpec() {
 Cluster clusterOfGpus(llvm::ArrayRef<DeviceInfo> gpus, llvm::ArrayRef<int> ordinals) {
   std::set<int> distinct(ordinals.begin(), ordinals.end());
   int64_t reservedBytes = reservedGpuBytes(static_cast<int>(distinct.size()));
-  Cluster cluster{.backend = "cuda"};
+  Cluster cluster{.backend = "cuda", .overlaps = distinct.size() > 1};
   for (int ordinal : ordinals)
     cluster.devices.push_back(modelOfGpu(gpus[ordinal], reservedBytes, llvm::count(ordinals, ordinal)));
 
-  // Within one GPU, sending a byte reads it and writes it.
-  const DeviceModel &first = cluster.devices.front();
-  std::vector<LinkModel> links;
-  if (distinct.size() == 1)
-    links.push_back({"device copies", first.memoryBytesPerSecond / 2, first.launchSeconds});
-  for (int from : distinct)
-    for (int to : distinct)
-      if (from != to)
-        links.push_back(linkBetween(gpus[from], gpus[to]));
-  cluster.link = *std::ranges::min_element(links, {}, &LinkModel::bytesPerSecond);
+  auto network = std::make_shared<Network>(cluster.size(), Link());
+  for (int a = 0; a < cluster.size(); ++a)
+    for (int b = 0; b < a; ++b)
+      network->connect(a, b,
+                       ordinals[a] == ordinals[b] ? memoryLink(cluster.devices[a], /*isGpu=*/true)
+                                                  : linkBetween(gpus[ordinals[b]], gpus[ordinals[a]]));
+  cluster.network = std::move(network);
   return cluster;
 }
 

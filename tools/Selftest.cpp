@@ -1,3 +1,4 @@
+#include "ir/cluster/Network.h"
 #include "tools/Diagnostics.h"
 #include "tools/Machine.h"
 #include "tools/Progress.h"
@@ -108,8 +109,8 @@ llvm::Error checkMachine(const SelftestFlags &flags) {
   std::vector<Group> groups = {opGroup(ordinals, flags.quick)};
   if (ordinals.size() > 1)
     groups.push_back(placementGroup(
-        llvm::formatv("placements on {0} devices, over {1}", ordinals.size(), cluster.link.name), ordinals, 0,
-        flags.quick));
+        llvm::formatv("placements on {0} devices, over {1}", ordinals.size(), describeLinks(cluster)),
+        ordinals, 0, flags.quick));
   if (ordinals.size() == 1 || cluster.backend == "cuda")
     groups.push_back(placementGroup("placements on devices that share one", std::vector(4, ordinals.front()),
                                     graphCount, flags.quick));

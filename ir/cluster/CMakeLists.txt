@@ -1,1 +1,4 @@
-allot_library(allot_cluster Cluster.cpp Gpus.cpp Timing.cpp LINK allot_plan LLVMTargetParser)
+allot_library(allot_cluster
+  Calibration.cpp Cluster.cpp Fields.cpp Gpus.cpp GroupLink.cpp Groups.cpp Links.cpp NcclRuns.cpp NcclTests.cpp
+  Network.cpp PastedText.cpp ReadClusterFile.cpp Timing.cpp Topology.cpp Work.cpp WriteClusterFile.cpp
+  LINK allot_plan LLVMTargetParser)

@@ -1,6 +1,7 @@
 #include "ir/cluster/Cluster.h"
 
 #include "ir/cluster/Gpus.h"
+#include "ir/cluster/Links.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
@@ -11,18 +12,15 @@
 namespace allot {
 namespace {
 
-constexpr int maxDevices = 256;
 constexpr double giga = 1e9, micro = 1e-6;
 
-llvm::Error specError(llvm::StringRef spec, const llvm::Twine &problem, const llvm::Twine &remedy) {
-  return userError("--cluster " + spec, problem, remedy);
-}
+bool isNumber(llvm::StringRef text) { return !text.empty() && llvm::all_of(text, llvm::isDigit); }
 
-llvm::Expected<int> parseCount(llvm::StringRef spec, llvm::StringRef text) {
+llvm::Expected<int> parseCount(const std::string &place, llvm::StringRef text) {
   int count = 0;
-  if (text.getAsInteger(10, count) || count < 1 || count > maxDevices)
-    return specError(spec, "'" + text + "' is not a number of devices",
-                     "give a number from 1 to " + llvm::Twine(maxDevices));
+  if (text.getAsInteger(10, count) || count < 1 || count > maxClusterDevices)
+    return userError(place, "'" + text + "' is not a number of devices",
+                     "give a number from 1 to " + llvm::Twine(maxClusterDevices));
   return count;
 }
 
@@ -36,68 +34,80 @@ Cluster cpuCluster(int count) {
                      .memoryBytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE),
                      .fp32Flops = cores * coreFlops,
                      .memoryBytesPerSecond = std::min(cores * coreBandwidth, socketBandwidth / count),
-                     .launchSeconds = 0.3 * micro};
-  // Sending a byte through shared memory reads it and writes it. A device without a core waits for the
-  // scheduler.
-  Cluster cluster{.backend = "cpu",
-                  .devices = std::vector(count, device),
-                  .link = {.name = "shared memory",
-                           .bytesPerSecond = device.memoryBytesPerSecond / 2.5,
-                           .latencySeconds = (cores < 1 ? 20 : 1) * micro}};
+                     .launchSeconds = cpuLaunchSeconds};
+  Link link = memoryLink(device, /*isGpu=*/false);
+  // A device without a core waits for the scheduler.
+  if (cores < 1)
+    link.latencySeconds = 20 * micro;
+  Cluster cluster{.backend = "cpu", .network = std::make_shared<Network>(count, link)};
+  for (; device.ordinal < count; ++device.ordinal)
+    cluster.devices.push_back(device);
   return cluster;
 }
 
-llvm::Expected<LinkModel> gpuLink(llvm::StringRef spec, const GpuSheet &gpu, llvm::StringRef name) {
-  if (name == "nvlink" || name == "nvswitch") {
-    if (gpu.nvlinkGbps == 0)
-      return specError(spec, "the " + gpu.name + " has no NVLink", "use a PCIe link, such as pcie4");
-    return nvlinkModel(gpu.nvlinkGbps, name == "nvswitch");
+/// Reads COUNTxGPU, or several joined by '+'.
+llvm::Expected<Cluster> gpuHost(const std::string &place, llvm::StringRef machine, llvm::StringRef linkName) {
+  std::vector<const GpuSheet *> gpus;
+  for (llvm::StringRef part : llvm::split(machine, '+')) {
+    auto [countText, gpuName] = part.split('x');
+    if (!isNumber(countText))
+      return userError(
+          place, "this is no cluster",
+          "write cuda, cuda:2,3, cpu, cpu:N, COUNTxGPU:LINK such as 4xrtx2080ti:pcie3-nop2p, or the "
+          "path of a cluster file");
+    ALLOT_ASSIGN(int count, parseCount(place, countText));
+    ALLOT_ASSIGN(const GpuSheet &gpu, gpuPresetNamed(place, gpuName));
+    gpus.insert(gpus.end(), count, &gpu);
+    ALLOT_TRY(parseCount(place, std::to_string(gpus.size())).takeError());
   }
-  llvm::StringRef bus = name;
-  bool goesThroughHost = bus.consume_back("-nop2p");
-  if (bus != "pcie3" && bus != "pcie4" && bus != "pcie5")
-    return specError(spec, "there is no link '" + name + "'",
-                     "use pcie3, pcie4 or pcie5 (each also with -nop2p), nvlink or nvswitch");
-  return pcieModel(bus.back() - '0', 16, goesThroughHost);
+  if (linkName.empty() && gpus.size() > 1)
+    return userError(place, "several GPUs need a link", "add one, as in " + machine + ":pcie4");
+  Cluster host = hostOfGpus(gpus);
+  auto network = std::make_shared<Network>(host.size(), Link());
+  ALLOT_TRY(connectByName(place, host, DeviceGroup::firstDevices(host.size()).devices,
+                          linkName.empty() ? "pcie3" : linkName, *network));
+  host.network = std::move(network);
+  return host;
 }
 
-llvm::Expected<Cluster> gpuCluster(llvm::StringRef spec, llvm::StringRef text) {
-  auto [machine, linkName] = text.split(':');
-  auto [countText, gpuName] = machine.split('x');
-  if (countText.empty() || !llvm::all_of(countText, llvm::isDigit))
-    return specError(spec, "this is no cluster",
-                     "write cuda, cuda:2,3, cpu, cpu:N, or COUNTxGPU:LINK such as 4xrtx2080ti:pcie3-nop2p");
-  ALLOT_ASSIGN(int count, parseCount(spec, countText));
-  llvm::ArrayRef<GpuSheet> gpus = gpuPresets();
-  const auto *gpu = llvm::find_if(gpus, [&](const GpuSheet &preset) { return preset.name == gpuName; });
-  if (gpu == gpus.end())
-    return specError(
-        spec, "there is no GPU '" + gpuName + "'",
-        "use one of " +
-            llvm::join(llvm::map_range(gpus, [](const GpuSheet &preset) { return preset.name; }), ", "));
-  if (linkName.empty() && count > 1)
-    return specError(spec, "several GPUs need a link", "add one, as in " + machine + ":pcie4");
-  ALLOT_ASSIGN(LinkModel link, gpuLink(spec, *gpu, linkName.empty() ? "pcie3" : linkName));
-  DeviceModel device = modelOf(*gpu);
-  device.memoryBytes -= reservedGpuBytes(count);
-  return Cluster{.backend = "cuda", .devices = std::vector(count, device), .link = link};
+llvm::Expected<Cluster> gpuCluster(const std::string &place, llvm::StringRef text) {
+  auto [machine, links] = text.split(':');
+  auto [linkName, networkName] = links.split(':');
+  auto [hostsText, hostMachine] = machine.split('x');
+  if (!isNumber(hostsText) || !isNumber(hostMachine.split('x').first)) {
+    ALLOT_ASSIGN(Cluster host, gpuHost(place, machine, linkName));
+    if (!networkName.empty())
+      return userError(place, "one host needs no network",
+                       "put the number of hosts in front, as in 2x" + text);
+    return host;
+  }
+  ALLOT_ASSIGN(int hostCount, parseCount(place, hostsText));
+  ALLOT_ASSIGN(Cluster host, gpuHost(place, hostMachine, linkName));
+  ALLOT_TRY(parseCount(place, std::to_string(hostCount * host.size())).takeError());
+  if (networkName.empty() && hostCount == 1)
+    return host;
+  if (networkName.empty())
+    return userError(place, "several hosts need a network",
+                     "add one, as in " + machine + ":" + (linkName.empty() ? "pcie4" : linkName) + ":ib200");
+  ALLOT_ASSIGN(HostAdapters between, adaptersNamed(place, networkName));
+  for (DeviceModel &device : host.devices)
+    device.memoryBytes += reservedGpuBytes(host.size()) - reservedGpuBytes(hostCount * host.size());
+  return joinHosts(std::vector(hostCount, host), between.adapter, between.adapterCount);
 }
 
 } // namespace
 
 llvm::Expected<Cluster> parseCluster(llvm::StringRef spec) {
-  std::string lowerCase = spec.trim().lower();
+  std::string lowerCase = spec.trim().lower(), place = "--cluster " + spec.str();
   llvm::StringRef text = lowerCase;
   Cluster cluster;
   if (text == "cpu" || text.starts_with("cpu:")) {
-    ALLOT_ASSIGN(int count, parseCount(spec, text == "cpu" ? "1" : text.split(':').second));
+    ALLOT_ASSIGN(int count, parseCount(place, text == "cpu" ? "1" : text.split(':').second));
     cluster = cpuCluster(count);
   } else {
-    ALLOT_ASSIGN(cluster, gpuCluster(spec, text));
+    ALLOT_ASSIGN(cluster, gpuCluster(place, text));
   }
   cluster.spec = lowerCase;
-  for (auto [position, device] : llvm::enumerate(cluster.devices))
-    device.ordinal = static_cast<int>(position);
   return cluster;
 }
 

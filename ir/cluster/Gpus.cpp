@@ -1,49 +1,63 @@
 #include "ir/cluster/Gpus.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Regex.h>
 
 #include <array>
-#include <cmath>
 
 namespace allot {
 namespace {
 
-constexpr double giga = 1e9, tera = 1e12, micro = 1e-6;
+constexpr double giga = 1e9, tera = 1e12;
 
-constexpr std::array<GpuSheet, 12> presets = {{
-    {"p100", 10.6, 0, 16, 732, 160, "P100-SXM2-16GB"},
-    {"v100", 15.7, 0, 16, 900, 300, "V100-SXM2-[0-9]+GB"},
-    {"t4", 8.1, 0, 16, 320, 0, "T4"},
-    {"rtx2080ti", 13.45, 0, 11, 616, 100, "RTX 2080 Ti"},
-    {"rtx3090", 35.6, 35.6, 24, 936, 112.5, "RTX 3090"},
-    {"rtx4090", 82.6, 82.6, 24, 1008, 0, "RTX 4090"},
-    {"a100-40gb", 19.5, 156, 40, 1555, 600, "A100-(SXM4|PCIE)-40GB"},
-    {"a100-80gb", 19.5, 156, 80, 2039, 600, "A100-SXM4-80GB"},
-    {"l40s", 91.6, 183, 48, 864, 0, "L40S"},
-    {"h100-pcie", 51.2, 378, 80, 2039, 600, "H100 PCIe"},
-    {"h100-sxm", 67, 494.5, 80, 3350, 900, "H100 80GB HBM3"},
-    {"h200", 67, 494.5, 141, 4800, 900, "H200"},
-}};
+using enum NvLinkWiring;
+constexpr auto presets = std::to_array<GpuSheet>({
+    {"k80", 4.37, 0, 0, 12, 240, 3, true, "K80"},
+    {"titanx", 6.6, 0, 0, 12, 336.5, 3, true, "GTX TITAN X"},
+    {"gtx1080ti", 11.34, 0, 0, 11, 484, 3, true, "GTX 1080 Ti"},
+    {"titanxp", 12.15, 0, 0, 12, 547.7, 3, true, "TITAN Xp"},
+    {"p100", 10.6, 0, 0, 16, 732, 3, true, "P100-SXM2-16GB", 4, 160, CubeMesh},
+    {"v100", 15.7, 0, 0, 16, 900, 3, true, "V100-SXM2-16GB", 6, 300, CubeMesh},
+    {"v100-32gb", 15.7, 0, 0, 32, 900, 3, true, "V100-SXM[23]-32GB", 6, 300, CubeMesh},
+    {"t4", 8.1, 0, 0, 16, 320, 3, true, "T4"},
+    {"rtx2080ti", 13.45, 0, 0, 11, 616, 3, false, "RTX 2080 Ti", 2, 100},
+    {"titanrtx", 16.31, 0, 0, 24, 672, 3, false, "TITAN RTX", 2, 100},
+    {"rtx3090", 35.6, 35.6, 71, 24, 936, 4, false, "RTX 3090", 4, 112.5},
+    {"rtx4090", 82.6, 82.6, 165.2, 24, 1008, 4, false, "RTX 4090"},
+    {"a100-40gb", 19.5, 156, 312, 40, 1555, 4, true, "A100-(SXM4|PCIE)-40GB", 12, 600, AllToAll},
+    {"a100-80gb", 19.5, 156, 312, 80, 2039, 4, true, "A100(-SXM4-80GB| 80GB PCIe)", 12, 600, AllToAll},
+    {"l40s", 91.6, 183, 362, 48, 864, 4, true, "L40S"},
+    {"h100-pcie", 51.2, 378, 756, 80, 2039, 5, true, "H100 PCIe", 12, 600},
+    {"h100-sxm", 67, 494.5, 989, 80, 3350, 5, true, "H100 80GB HBM3", 18, 900, AllToAll, true},
+    {"h200", 67, 494.5, 989, 141, 4800, 5, true, "H200", 18, 900, AllToAll, true},
+});
 
 /// The datacentre parts from Ampere on, whose tensor cores are wider than their generation's others.
 bool hasWideTensorCores(int computeCapability) {
   return computeCapability == 80 || computeCapability / 20 == 5 || computeCapability == 90;
 }
 
-LinkModel gpuLink(std::string name, double bytesPerSecond) {
-  return {.name = std::move(name),
-          .bytesPerSecond = bytesPerSecond,
-          .latencySeconds = 2.5 * micro,
-          .overlaps = true};
-}
-
 } // namespace
 
 llvm::ArrayRef<GpuSheet> gpuPresets() { return presets; }
 
+const GpuSheet *findGpuPreset(llvm::StringRef name) {
+  for (const GpuSheet &preset : presets)
+    if (preset.name.equals_insensitive(name))
+      return &preset;
+  return nullptr;
+}
+
+llvm::Expected<const GpuSheet &> gpuPresetNamed(const llvm::Twine &place, llvm::StringRef name) {
+  if (const GpuSheet *preset = findGpuPreset(name))
+    return *preset;
+  auto names = llvm::map_range(presets, [](const GpuSheet &preset) { return preset.name; });
+  return userError(place, "there is no GPU '" + name + "'", "use one of " + llvm::join(names, ", "));
+}
+
 const GpuSheet *presetOfDriverName(llvm::StringRef name) {
   for (const GpuSheet &preset : presets)
-    if (llvm::Regex(("(^| )" + preset.driverName + "$").str()).match(name))
+    if (llvm::Regex(("(^| )" + preset.driverName + "$").str(), llvm::Regex::IgnoreCase).match(name))
       return &preset;
   return nullptr;
 }
@@ -58,6 +72,7 @@ GpuSheet estimateSheet(int computeCapability, int multiprocessorCount, double cl
   double tflopsPerLane = 2 * clockHertz * multiprocessorCount / tera;
   return {.fp32Tflops = fp32Lanes * tflopsPerLane,
           .tf32Tflops = tf32Lanes * tflopsPerLane,
+          .bf16Tflops = 2 * tf32Lanes * tflopsPerLane,
           .memoryGbps = memoryBytesPerSecond / giga};
 }
 
@@ -77,20 +92,24 @@ int64_t reservedGpuBytes(int gpuCount) {
 
 DeviceModel modelOf(const GpuSheet &gpu) {
   return {.name = gpu.name.str(),
+          .preset = gpu.name.str(),
           .memoryBytes = gpu.memoryGib << 30,
           .fp32Flops = gpu.fp32Tflops * tera,
           .tf32Flops = gpu.tf32Tflops * tera,
-          .memoryBytesPerSecond = 0.8 * gpu.memoryGbps * giga,
-          .launchSeconds = 3 * micro};
+          .bf16Flops = gpu.bf16Tflops * tera,
+          .memoryBytesPerSecond = shareOfMemoryPeak * gpu.memoryGbps * giga,
+          .launchSeconds = gpuLaunchSeconds};
 }
 
-LinkModel nvlinkModel(double bothWaysGbps, bool throughSwitch) {
-  return gpuLink(throughSwitch ? "nvswitch" : "nvlink", 0.8 * bothWaysGbps / 2 * giga);
-}
-
-LinkModel pcieModel(int generation, int laneCount, bool goesThroughHost) {
-  return gpuLink("pcie" + std::to_string(generation) + (goesThroughHost ? "-nop2p" : ""),
-                 std::ldexp((goesThroughHost ? 4 : 10) * giga, generation - 3) * laneCount / 16);
+Cluster hostOfGpus(llvm::ArrayRef<const GpuSheet *> gpus) {
+  Cluster cluster{.backend = "cuda", .overlaps = true};
+  for (const GpuSheet *gpu : gpus) {
+    DeviceModel device = modelOf(*gpu);
+    device.ordinal = cluster.size();
+    device.memoryBytes -= reservedGpuBytes(static_cast<int>(gpus.size()));
+    cluster.devices.push_back(std::move(device));
+  }
+  return cluster;
 }
 
 } // namespace allot

@@ -1,48 +1,81 @@
 #include "ir/cluster/Timing.h"
 
 namespace allot {
+namespace {
+
+/// What the inner loop of a large matmul or convolution reaches.
+constexpr double shareOfPeak = 0.75;
+/// Winograd's F(2x2, 3x3) makes 4 results with 16 multiplications in place of 36.
+constexpr double winogradGain = 36.0 / 16;
+/// A library call leaves most of the device idle while it fills and while it drains, for about a launch's
+/// time each.
+constexpr double fillLaunches = 2;
+
+/// The rate of the direct method's operations, which Winograd's method takes beyond the peak.
+double libraryFlops(const DeviceModel &device, Routine routine, Arithmetic arithmetic) {
+  double rate = device.fp32Flops * (routine == Routine::Winograd ? winogradGain : 1);
+  if (routine != Routine::Depthwise && arithmetic != Arithmetic::Fp32)
+    rate = std::max({rate, device.tf32Flops, arithmetic == Arithmetic::Bf16 ? device.bf16Flops : 0});
+  return shareOfPeak * rate;
+}
+
+double sheetSeconds(const DeviceModel &device, const Work &work, Arithmetic arithmetic) {
+  double memorySeconds = work.bytes / device.memoryBytesPerSecond;
+  // Packing and transforming operands are passes of their own, so a library's two times add up.
+  if (std::optional<Routine> routine = routineOf(work.kind))
+    return (1 + fillLaunches) * device.launchSeconds + memorySeconds +
+           work.flops / libraryFlops(device, *routine, arithmetic);
+  // The peak counts a fused multiply-add as two operations, and most of a kernel's operations are single.
+  return device.launchSeconds + std::max(2 * work.flops / device.fp32Flops, memorySeconds);
+}
+
+double measuredSeconds(const DeviceModel &device, WorkRate rate, const Work &work, Arithmetic arithmetic) {
+  if (std::optional<Routine> routine = routineOf(work.kind))
+    rate.secondsPerFlop *=
+        libraryFlops(device, *routine, Arithmetic::Fp32) / libraryFlops(device, *routine, arithmetic);
+  return std::max(rate.secondsOf(work), device.launchSeconds);
+}
+
+} // namespace
+
+Arithmetic arithmeticOf(plan::Precision precision) {
+  return precision == plan::Precision::Tf32 ? Arithmetic::Tf32 : Arithmetic::Fp32;
+}
+
+double stepSeconds(const DeviceModel &device, const Work &work, Arithmetic arithmetic) {
+  if (device.measured)
+    if (const std::optional<WorkRate> &rate = device.measured->of(work.kind))
+      return measuredSeconds(device, *rate, work, arithmetic);
+  return sheetSeconds(device, work, arithmetic);
+}
 
 double kernelSeconds(const DeviceModel &device, double flops, double bytes) {
-  // The peak counts a fused multiply-add as two operations, and most of a kernel's operations are single.
-  return std::max(2 * flops / device.fp32Flops, bytes / device.memoryBytesPerSecond);
+  // The search prices parts of kernels, which have no fixed cost of their own. One of an op's three tensors
+  // is its result.
+  return stepSeconds(device, {WorkKind::Map, flops, bytes, bytes / 3}, Arithmetic::Fp32) -
+         stepSeconds(device, {WorkKind::Map}, Arithmetic::Fp32);
 }
 
-double librarySeconds(const DeviceModel &device, double flops, double bytes, plan::Precision precision) {
-  constexpr double shareOfPeak = 0.8;
-  double peak =
-      precision == plan::Precision::Tf32 && device.tf32Flops > 0 ? device.tf32Flops : device.fp32Flops;
-  // A small call also takes about a launch's time to fill the device.
-  return std::max(flops / (shareOfPeak * peak), bytes / device.memoryBytesPerSecond) + device.launchSeconds;
+double librarySeconds(const DeviceModel &device, const LibraryWork &work, plan::Precision precision) {
+  bool isMatmul = work.routine == Routine::Matmul;
+  int directionCount = isMatmul ? 1 : 3;
+  // Over a matmul and its two gradients, each of the three matrices is the result once.
+  double costlyBytes = isMatmul ? work.bytes / 3 : 0, seconds = 0;
+  for (int direction = 0; direction < directionCount; ++direction)
+    seconds += stepSeconds(device, {workKindOf(work.routine, direction), work.flops, work.bytes, costlyBytes},
+                           arithmeticOf(precision));
+  return seconds / directionCount - device.launchSeconds;
 }
 
-TransferTime collectiveTime(const Cluster &cluster, plan::CollectiveKind kind, int deviceCount,
-                            double wholeBytes) {
-  using enum plan::CollectiveKind;
-  const DeviceModel &device = cluster.devices.front();
-  double hops = deviceCount - 1, othersShare = hops / deviceCount;
-  auto overLink = [&](double hopCount, double bytes) {
-    return TransferTime{2 * device.launchSeconds + hopCount * cluster.link.latencySeconds,
-                        bytes / cluster.link.bytesPerSecond};
+double relativeSpeed(const Cluster &cluster, int device, plan::Precision precision) {
+  constexpr double side = 4096;
+  auto secondsOn = [&](const DeviceModel &model) {
+    return librarySeconds(model, {Routine::Matmul, 2 * side * side * side, 12 * side * side}, precision);
   };
-  // The traffic of ring algorithms.
-  switch (kind) {
-  case Local:
-    return {device.launchSeconds, wholeBytes / device.memoryBytesPerSecond};
-  case AllReduce:
-    return overLink(2 * hops, 2 * othersShare * wholeBytes);
-  case Scatter:
-  case Gather:
-  case AllGather:
-  case ReduceScatter:
-    return overLink(hops, othersShare * wholeBytes);
-  case AllToAll:
-    return overLink(hops, othersShare * wholeBytes / 2);
-  case Broadcast:
-  case Reduce:
-  case Copy:
-    return overLink(hops, wholeBytes);
-  }
-  llvm_unreachable("unknown collective");
+  double own = secondsOn(cluster.devices[device]), least = own;
+  for (const DeviceModel &other : cluster.devices)
+    least = std::min(least, secondsOn(other));
+  return least / own;
 }
 
 } // namespace allot

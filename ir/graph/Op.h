@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph/Graph.h"
+#include "ir/support/Routine.h"
 
 namespace allot {
 
@@ -67,6 +68,8 @@ struct Cost {
   double flopsPerPoint = 0;
   /// How many times it goes through the memory of its operands and result. Fused ops share a pass.
   double passes = 0;
+  /// For a `Library` op.
+  Routine routine = Routine::Matmul;
 };
 
 /// A value inside a kernel; see KernelContext.h.

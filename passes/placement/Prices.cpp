@@ -1,6 +1,5 @@
 #include "passes/placement/Prices.h"
 
-#include "ir/cluster/Timing.h"
 #include "ir/support/ProgramName.h"
 #include "passes/Analysis.h"
 
@@ -58,12 +57,13 @@ double Prices::ofNode(const Node &node, const Choice &choice) const {
     passCount += isActive[node.id] && isActive[input->id];
   }
   double seconds = device.launchSeconds * cost.passes;
-  seconds += node.op->kind == OpKind::Library ? librarySeconds(device, flops, bytes, options.precision)
-                                              : kernelSeconds(device, flops, bytes * cost.passes);
+  seconds += node.op->kind == OpKind::Library
+                 ? librarySeconds(device, {cost.routine, flops, bytes}, options.precision)
+                 : kernelSeconds(device, flops, bytes * cost.passes);
   if (choice.exchanges > 0)
-    seconds += choice.exchanges * collectiveTime(options.cluster, plan::CollectiveKind::AllReduce,
-                                                 choice.group().size(),
-                                                 static_cast<double>(choice.exchangedBytes.at(options.batch)))
+    seconds += choice.exchanges * GroupLink(options.cluster, choice.group().devices)
+                                      .time(plan::CollectiveKind::AllReduce,
+                                            static_cast<double>(choice.exchangedBytes.at(options.batch)))
                                       .total();
   return seconds * passCount + weights.secondsPerResidentByte * resultBytes * cost.passes +
          tieBreakSeconds * choice.group().size();
@@ -85,11 +85,13 @@ double Prices::oneWay(Value value, const Layout &from, const Layout &to) const {
   if (from == to)
     return 0;
   plan::CollectiveKind kind = collectiveFor(from, to);
-  int deviceCount = from.group.size();
+  DeviceSet devices = from.group.devices;
   for (int device : to.group.devices)
-    deviceCount += !from.group.contains(device);
-  TransferTime time = collectiveTime(options.cluster, kind, deviceCount,
-                                     static_cast<double>(value->type.sizeBytes(options.batch)));
+    if (!from.group.contains(device))
+      devices.push_back(device);
+  TransferTime time =
+      links.try_emplace(devices, options.cluster, devices)
+          .first->second.time(kind, static_cast<double>(value->type.sizeBytes(options.batch)));
   // Between two parallel groups no library collective fits, so the pieces are packed and sent one by one.
   if (from.group != to.group && from.group.size() > 1 && to.group.size() > 1)
     time.latencySeconds *= 2;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include "ir/cluster/Timing.h"
 #include "passes/placement/Choices.h"
 #include "passes/placement/Place.h"
+
+#include <map>
 
 namespace allot {
 
@@ -25,6 +28,7 @@ private:
   const CompileOptions &options;
   SearchWeights weights;
   std::vector<bool> isActive, isWeight;
+  mutable std::map<DeviceSet, GroupLink> links;
 };
 
 } // namespace allot

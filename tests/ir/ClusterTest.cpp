@@ -1,3 +1,4 @@
+#include "ir/cluster/Network.h"
 #include "ir/cluster/Timing.h"
 #include "tests/support/Errors.h"
 
@@ -13,7 +14,7 @@ TEST(Clusters, AreReadInAnyLetterCase) {
   EXPECT_EQ(cluster.devices[3].ordinal, 3);
   // 11 GiB, less 1.5 for CUDA and NCCL.
   EXPECT_EQ(cluster.devices[3].memoryBytes, int64_t{19} << 29);
-  EXPECT_LT(cluster.link.bytesPerSecond, must(parseCluster("4xrtx2080ti:pcie3")).link.bytesPerSecond);
+  EXPECT_EQ(describeLinks(cluster), "pcie3-nop2p");
   EXPECT_EQ(must(parseCluster("1xt4")).size(), 1);
 }
 
@@ -36,10 +37,10 @@ TEST(Timing, AnAllReduceCostsAReduceScatterAndAnAllGather) {
   using enum plan::CollectiveKind;
   Cluster cluster = must(parseCluster("4xv100:pcie3"));
   auto seconds = [&](plan::CollectiveKind kind) {
-    return collectiveTime(cluster, kind, 4, 1e9).streamSeconds;
+    return GroupLink(cluster, {0, 1, 2, 3}).time(kind, 1e9).streamSeconds;
   };
   EXPECT_DOUBLE_EQ(seconds(AllReduce), seconds(ReduceScatter) + seconds(AllGather));
-  EXPECT_DOUBLE_EQ(seconds(AllReduce), 1.5e9 / cluster.link.bytesPerSecond);
+  EXPECT_DOUBLE_EQ(seconds(AllReduce), 1.5e9 / cluster.network->between(0, 1).bytesPerSecond);
 }
 
 } // namespace

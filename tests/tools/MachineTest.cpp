@@ -1,6 +1,8 @@
 #include "tools/Machine.h"
 
 #include "ir/cluster/Gpus.h"
+#include "ir/cluster/Network.h"
+#include "ir/cluster/Timing.h"
 
 #include <gtest/gtest.h>
 
@@ -64,12 +66,16 @@ TEST(Machine, TheSlowestLinkAmongTheChosenCounts) {
   gpus[0].links[1].nvLinkCount = gpus[1].links[0].nvLinkCount = 12;
   gpus[3].links[2].peerAccess = false;
   gpus[2].pcieWidth = 8;
-  EXPECT_DOUBLE_EQ(clusterOfGpus(gpus, {1, 0}).link.bytesPerSecond, 240e9);
-  EXPECT_DOUBLE_EQ(clusterOfGpus(gpus, {0, 1, 3}).link.bytesPerSecond, 20e9);
-  EXPECT_DOUBLE_EQ(clusterOfGpus(gpus, {0, 1, 2}).link.bytesPerSecond, 10e9);
-  EXPECT_EQ(clusterOfGpus(gpus, {2, 3}).link.name, "pcie4-nop2p");
+  auto limitOf = [&](llvm::ArrayRef<int> ordinals) {
+    Cluster cluster = clusterOfGpus(gpus, ordinals);
+    return *GroupLink(cluster, DeviceGroup::firstDevices(cluster.size()).devices).limitingLink();
+  };
+  EXPECT_DOUBLE_EQ(limitOf({1, 0}).bytesPerSecond, 255e9);
+  EXPECT_DOUBLE_EQ(limitOf({0, 1, 3}).bytesPerSecond, 20e9);
+  EXPECT_DOUBLE_EQ(limitOf({0, 1, 2}).bytesPerSecond, 10e9);
+  EXPECT_EQ(limitOf({2, 3}).name, "pcie4-nop2p");
   gpus[1].pcieGeneration = gpus[1].pcieWidth = 0;
-  EXPECT_DOUBLE_EQ(clusterOfGpus(gpus, {1, 3}).link.bytesPerSecond, 10e9);
+  EXPECT_DOUBLE_EQ(limitOf({1, 3}).bytesPerSecond, 10e9);
 }
 
 TEST(Machine, DevicesOnOneGpuShareIt) {

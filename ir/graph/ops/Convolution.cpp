@@ -82,7 +82,12 @@ template <ConvRole Result> struct Convolution : OpDefaults {
 
   static Cost cost(const Node &node) {
     llvm::ArrayRef<Dim> filter = convTensor(node, Filter)->type.shape;
-    return {convTensor(node, Output)->type.elementCount() * elementCount(filter.drop_front()), 2, 1};
+    Ints extents;
+    for (const Dim &dim : filter)
+      extents.push_back(dim.size.scale);
+    return {convTensor(node, Output)->type.elementCount() * elementCount(filter.drop_front()), 2, 1,
+            convolutionRoutine(convTensor(node, Input)->type.dim(1).size.scale, extents,
+                               node.attributes.ints("strides"), node.attributes.ints("dilations"))};
   }
 
   static Value gradient(Builder &b, const Node &node, Value dResult, int operand) {

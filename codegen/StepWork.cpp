@@ -1,0 +1,163 @@
+#include "codegen/StepWork.h"
+
+#include <cmath>
+
+namespace allot {
+namespace {
+
+using plan::Instruction;
+
+double productOf(llvm::ArrayRef<plan::Size> extents, const plan::Binding &binding) {
+  double product = 1;
+  for (const plan::Size &extent : extents)
+    product *= static_cast<double>(extent.evaluate(binding));
+  return product;
+}
+
+/// A broadcast axis takes no memory.
+double bytesOf(const plan::View &view, const plan::Binding &binding) {
+  double bytes = sizeof(float);
+  for (auto [extent, stride] : llvm::zip(view.extents, view.strides))
+    if (int64_t count = extent.evaluate(binding); count == 0 || stride != 0)
+      bytes *= static_cast<double>(count);
+  return bytes;
+}
+
+/// In single instructions. A transcendental function is a polynomial of about ten terms.
+double operationsOf(const Instruction &instruction) {
+  using enum ScalarOp;
+  if (instruction.kind == Instruction::Constant)
+    return 0;
+  if (instruction.kind != Instruction::Apply)
+    return 1;
+  if (llvm::is_contained({Exp, Log, Log1p, Tanh, Erf, Sin, Cos, Sigmoid, Pow}, instruction.op))
+    return 20;
+  double words = sizeInBytes(instruction.type) == 8 ? 2 : 1;
+  return words * (llvm::is_contained({Div, Rem, Sqrt}, instruction.op) ? 4 : 1);
+}
+
+double operationsOf(const plan::Kernel &kernel, const plan::Stage &stage) {
+  std::vector<bool> isNeeded(kernel.instructions.size());
+  auto needAddress = [&](const plan::Access &access) {
+    for (const plan::CheckedIndex &checked : access.checked)
+      isNeeded[checked.index] = true;
+  };
+  for (int reduction : stage.reductions)
+    isNeeded[reduction] = true;
+  for (const plan::Store &store : stage.stores) {
+    isNeeded[store.value] = true;
+    needAddress(store.access);
+  }
+  auto operations = static_cast<double>(stage.stores.size());
+  for (int position = static_cast<int>(kernel.instructions.size()) - 1; position >= 0; --position) {
+    const Instruction &instruction = kernel.instructions[position];
+    bool isEarlierStages =
+        instruction.kind == Instruction::Reduce && !llvm::is_contained(stage.reductions, position);
+    if (!isNeeded[position] || isEarlierStages)
+      continue;
+    operations += operationsOf(instruction);
+    needAddress(instruction.access);
+    for (int argument : instruction.arguments)
+      isNeeded[argument] = true;
+  }
+  return operations;
+}
+
+WorkKind kindOf(const plan::Kernel &kernel) {
+  if (llvm::any_of(kernel.instructions, [](const Instruction &each) { return !each.access.checked.empty(); }))
+    return WorkKind::Indexed;
+  bool reduces =
+      llvm::any_of(kernel.stages, [](const plan::Stage &stage) { return !stage.reductions.empty(); });
+  return reduces ? WorkKind::Reduction : WorkKind::Map;
+}
+
+/// The CPU backend's multiplications, against those for a 3x3 filter on an image of whole tiles.
+double cpuTileFactor(const plan::Convolution &conv, int64_t window, const plan::Binding &binding) {
+  bool isForward = conv.direction == plan::Convolution::Forward;
+  double tile = isForward ? 4 : 6, outputs = tile - static_cast<double>(window) + 1;
+  double factor = std::pow((tile - 2) * 3 / (outputs * static_cast<double>(window)), 2);
+  const plan::View &tiled = conv.direction == plan::Convolution::BackwardData ? conv.input : conv.output;
+  for (const plan::Size &extent : llvm::drop_begin(tiled.extents, 2))
+    if (auto length = static_cast<double>(extent.evaluate(binding)); length > 0)
+      factor *= std::ceil(length / outputs) * outputs / length;
+  return factor;
+}
+
+Work ofConvolution(const plan::Convolution &conv, const plan::Binding &binding, bool isCpu) {
+  llvm::SmallVector<int64_t, 5> filter;
+  for (const plan::Size &extent : conv.filter.extents)
+    filter.push_back(extent.evaluate(binding));
+  Routine routine =
+      convolutionRoutine(conv.input.extents[1].evaluate(binding), filter, conv.strides, conv.dilations);
+  double flops = 2 * productOf(conv.output.extents, binding) *
+                 productOf(llvm::ArrayRef(conv.filter.extents).drop_front(), binding);
+  if (isCpu && routine == Routine::Winograd) {
+    if (conv.direction == plan::Convolution::Forward && filter[2] != 3)
+      routine = Routine::Convolution;
+    else
+      flops *= cpuTileFactor(conv, filter[2], binding);
+  }
+  double filterBytes = bytesOf(conv.filter, binding);
+  return {workKindOf(routine, conv.direction), flops,
+          bytesOf(conv.input, binding) + bytesOf(conv.output, binding) + filterBytes, filterBytes};
+}
+
+Work ofMatmul(const plan::Matmul &matmul, const plan::Binding &binding) {
+  double resultBytes = bytesOf(matmul.result, binding);
+  return {WorkKind::Matmul,
+          2 * productOf(matmul.result.extents, binding) * productOf(matmul.lhs.extents.back(), binding),
+          bytesOf(matmul.lhs, binding) + bytesOf(matmul.rhs, binding) + resultBytes, resultBytes};
+}
+
+} // namespace
+
+StepWork::StepWork(const plan::Plan &plan, const plan::Program &program, const plan::Step &step)
+    : plan(plan), program(program), step(step) {
+  if (const auto *kernel = std::get_if<plan::Kernel>(&step.work)) {
+    kernelKind = kindOf(*kernel);
+    for (const plan::Stage &stage : kernel->stages)
+      stageOperations.push_back(operationsOf(*kernel, stage));
+  }
+}
+
+Work StepWork::on(int device) const {
+  plan::Binding binding{plan.maxBatch, device, plan.splits};
+  if (const auto *kernel = std::get_if<plan::Kernel>(&step.work))
+    return ofKernel(*kernel, binding);
+  if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
+    return ofMatmul(*matmul, binding);
+  return ofConvolution(std::get<plan::Convolution>(step.work), binding, plan.backend == "cpu");
+}
+
+Work StepWork::ofKernel(const plan::Kernel &kernel, const plan::Binding &binding) const {
+  Work work{kernelKind};
+  double parallel = productOf(llvm::ArrayRef(kernel.loops).take_front(kernel.parallelCount), binding);
+  double mostPoints = 0;
+  for (auto [stage, operations] : llvm::zip(kernel.stages, stageOperations)) {
+    double points = parallel;
+    for (int loop : stage.loops)
+      points *= productOf(kernel.loops[loop], binding);
+    work.flops += points * operations;
+    mostPoints = std::max(mostPoints, points);
+  }
+  forEachBuffer(step, [&](plan::BufferId id, plan::BufferUse use) {
+    const plan::Buffer &buffer = plan.buffer(program, id);
+    // A kernel may touch only a few rows of a large table.
+    double bytes = std::min(static_cast<double>(buffer.onDevice[binding.device].sizeBytes),
+                            mostPoints * static_cast<double>(sizeInBytes(buffer.type)));
+    work.bytes += bytes;
+    if (use == plan::BufferUse::Write && id.space == plan::Space::Arena)
+      work.costlyBytes += bytes;
+  });
+  return work;
+}
+
+double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step) {
+  double bytes = 0;
+  for (const plan::Conversion &conversion : std::get<plan::Collective>(step.work).conversions)
+    bytes += productOf(conversion.to.extents, {plan.maxBatch, step.devices.front(), plan.splits}) *
+             static_cast<double>(sizeInBytes(plan.buffer(program, conversion.to.buffer).type));
+  return bytes;
+}
+
+} // namespace allot

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ir/cluster/Work.h"
+#include "ir/plan/Plan.h"
+
+namespace allot {
+
+/// Reads a step in the cost model's terms. The simulator and the calibration share it, so that measured rates
+/// apply to the quantities that they were fitted to. The arguments must outlive it.
+class StepWork {
+public:
+  /// `step` is a kernel or a library call.
+  StepWork(const plan::Plan &plan, const plan::Program &program, const plan::Step &step);
+
+  /// At the plan's largest batch.
+  Work on(int device) const;
+
+private:
+  Work ofKernel(const plan::Kernel &kernel, const plan::Binding &binding) const;
+
+  const plan::Plan &plan;
+  const plan::Program &program;
+  const plan::Step &step;
+  /// For a kernel: its kind, and what each stage does at each of its points.
+  WorkKind kernelKind = WorkKind::Map;
+  llvm::SmallVector<double, 2> stageOperations;
+};
+
+/// The bytes of all the whole tensors that a collective step converts, at the plan's largest batch.
+double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step);
+
+} // namespace allot
