@@ -153,13 +153,14 @@ private:
 
   void addCollective(const Node &node) {
     Layout from = sourceLayout(node), to = targetLayout(node);
-    AxisOrder order = orderOf(&node);
     plan::CollectiveKind kind = collectiveFor(from, to);
-    plan::Conversion conversion{distribute(bufferOf(node.inputs[0]), node.type, order, from, to),
-                                distribute(bufferOf(&node), node.type, order, to, from)};
+    auto [conversion, lines] = lowerConversion(node.type, orderOf(&node), from, to, store.sizes);
+    conversion.from.buffer = bufferOf(node.inputs[0]);
+    conversion.to.buffer = bufferOf(&node);
     PendingStep &pending =
         addStep(node, nameOf(kind), plan::Collective{kind, node.attributes.has("parameters"), {conversion}});
     pending.step.devices = sortedDevices(from.group, to.group);
+    pending.lines = std::move(lines);
     if (node.attributes.has("pack"))
       pending.pack = node.attributes.integer("pack");
   }

@@ -13,6 +13,20 @@ const plan::Collective *collectiveOf(const PendingStep &pending) {
   return std::get_if<plan::Collective>(&pending.step.work);
 }
 
+void appendByLine(std::vector<PendingStep> &order, PendingStep pending) {
+  if (pending.lines.empty()) {
+    order.push_back(std::move(pending));
+    return;
+  }
+  for (const DeviceGroup &line : pending.lines) {
+    plan::Step &step = order.emplace_back(PendingStep{pending.step, pending.position}).step;
+    step.devices = line.devices;
+    llvm::sort(step.devices);
+    for (plan::Conversion &conversion : std::get<plan::Collective>(step.work).conversions)
+      conversion.from.group = conversion.to.group = line;
+  }
+}
+
 /// Hard edges are data dependencies. The rest are wishes, given up only when nothing else can run: that a
 /// pack goes whole, and that a variable's readers precede its update, which can then be in place.
 class Scheduler {
@@ -35,10 +49,11 @@ public:
     while (!runnable.empty()) {
       int next = std::get<2>(*(ready.empty() ? runnable : ready).begin());
       std::vector<int> launch = launchedWith(next);
-      PendingStep &step = order.emplace_back(std::move(steps[next]));
+      PendingStep step = std::move(steps[next]);
       for (int id : llvm::drop_begin(launch))
         llvm::append_range(std::get<plan::Collective>(step.step.work).conversions,
                            collectiveOf(steps[id])->conversions);
+      appendByLine(order, std::move(step));
       for (int id : launch) {
         runnable.erase(keyOf(id));
         ready.erase(keyOf(id));
@@ -135,7 +150,7 @@ private:
       int otherId = std::get<2>(key);
       const plan::Collective *other = collectiveOf(steps[otherId]);
       if (otherId != id && other && steps[otherId].pack == steps[id].pack &&
-          signature(*other) == signature(*own))
+          steps[otherId].lines == steps[id].lines && signature(*other) == signature(*own))
         launch.push_back(otherId);
     }
     return launch;

@@ -17,10 +17,12 @@ struct PendingStep {
   /// Collectives with equal packs become one step.
   std::optional<int64_t> pack;
   llvm::SmallVector<Assignment, 2> assignments;
+  /// For a collective along one axis of a grid, the rows or columns that each carry it out.
+  std::vector<DeviceGroup> lines;
 };
 
 /// Puts steps in one order for all devices, and joins packed collectives and all-reduces that are ready
-/// together.
+/// together. A collective with `lines` becomes one step for each.
 ///
 /// A collective starts as soon as it can, and an update follows the last reader of the old value at once,
 /// which frees its gradient. With `overlaps`, an update that waits for a collective stays late, or it would

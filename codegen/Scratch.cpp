@@ -43,7 +43,8 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool is
 int64_t routeScratch(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
   int64_t largest = 0;
   for (int64_t batch = std::max<int64_t>(plan.maxBatch - 1, 1); batch <= plan.maxBatch; ++batch)
-    for (const plan::Route &route : plan::routesOf(plan::bind(step, {.batch = batch}), plan, program))
+    for (const plan::Route &route :
+         plan::routesOf(plan::bind(step, {batch, step.devices.front(), plan.splits}), plan, program))
       largest = std::max(largest, route.scratchBytes);
   return largest;
 }

@@ -19,7 +19,7 @@ plan::Sizes wholeSizes(llvm::ArrayRef<Dim> shape) {
 }
 
 int SizeTable::indexOf(const Cut &cut, const DeviceGroup &group) {
-  plan::Split split{cut.parts.scale, cut.parts.batchPower, group};
+  plan::Split split{cut.parts.scale, cut.parts.batchPower, group, cut.over};
   auto found = llvm::find(splitList, split);
   if (found == splitList.end())
     found = splitList.insert(found, std::move(split));

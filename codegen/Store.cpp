@@ -1,33 +1,79 @@
 #include "codegen/Store.h"
 
 namespace allot {
+namespace {
+
+/// A tensor's axes, with each that some sharing splits factored into outer, parts and unit.
+class FactoredAxes {
+public:
+  FactoredAxes(const TensorType &type, const AxisOrder &axisOrder, llvm::ArrayRef<Sharing> sharings)
+      : partsAt(type.rank()) {
+    llvm::SmallVector<int> firstFactor;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      firstFactor.push_back(static_cast<int>(extents.size()));
+      const Sharing *split =
+          llvm::find_if(sharings, [&](const Sharing &side) { return side.isSplit() && side.axis == axis; });
+      if (split == sharings.end()) {
+        extents.push_back(toSize(type.dim(axis).size));
+        continue;
+      }
+      if (Extent outer = Dim(type.dim(axis).size, split->cut).outer(); outer != 1)
+        extents.push_back(toSize(outer));
+      partsAt[axis] = static_cast<int>(extents.size());
+      extents.push_back(toSize(split->cut.parts));
+      if (split->cut.unit != 1)
+        extents.push_back(toSize(split->cut.unit));
+    }
+    firstFactor.push_back(static_cast<int>(extents.size()));
+    for (int64_t axis : axisOrder)
+      for (int factor = firstFactor[axis]; factor < firstFactor[axis + 1]; ++factor)
+        order.push_back(factor);
+  }
+
+  /// The factor that `sharing` shares out, or -1.
+  int factorOf(const Sharing &sharing) const { return sharing.isSplit() ? partsAt[sharing.axis] : -1; }
+  void narrow(const Sharing &split, plan::Size parts) { extents[factorOf(split)] = std::move(parts); }
+
+  plan::Distributed heldBy(const DeviceGroup &group, const Sharing &sharing) const {
+    return {.extents = extents,
+            .order = order,
+            .group = group,
+            .state = sharing.state,
+            .axis = std::max(factorOf(sharing), 0),
+            .reduction = sharing.reduction};
+  }
+
+private:
+  plan::Sizes extents;
+  llvm::SmallVector<int, 6> order, partsAt;
+};
+
+} // namespace
 
 plan::Distributed distribute(plan::BufferId buffer, const TensorType &type, const AxisOrder &order,
-                             const Layout &layout, const Layout &other) {
-  plan::Distributed result{
-      .buffer = buffer, .group = layout.group, .state = layout.state, .reduction = layout.reduction};
-  llvm::SmallVector<int> firstFactor;
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    firstFactor.push_back(static_cast<int>(result.extents.size()));
-    auto cuts = [&](const Layout &side) { return side.isSplit() && side.axis == axis; };
-    if (!cuts(layout) && !cuts(other)) {
-      result.extents.push_back(toSize(type.dim(axis).size));
-      continue;
-    }
-    Dim dim(type.dim(axis).size, cuts(layout) ? layout.cut : other.cut);
-    if (dim.outer() != 1)
-      result.extents.push_back(toSize(dim.outer()));
-    if (cuts(layout))
-      result.axis = static_cast<int>(result.extents.size());
-    result.extents.push_back(toSize(dim.cut->parts));
-    if (dim.cut->unit != 1)
-      result.extents.push_back(toSize(dim.cut->unit));
+                             const Layout &layout) {
+  FactoredAxes axes(type, order, {layout.across, layout.within});
+  plan::Distributed held = axes.heldBy(layout.group, layout.across);
+  held.buffer = buffer;
+  if (!layout.isUniform()) {
+    held.state = plan::Distributed::Tiled;
+    held.axis = axes.factorOf(layout.across);
+    held.withinAxis = axes.factorOf(layout.within);
   }
-  firstFactor.push_back(static_cast<int>(result.extents.size()));
-  for (int64_t axis : order)
-    for (int factor = firstFactor[axis]; factor < firstFactor[axis + 1]; ++factor)
-      result.order.push_back(factor);
-  return result;
+  return held;
+}
+
+LineConversion lowerConversion(const TensorType &type, const AxisOrder &order, const Layout &from,
+                               const Layout &to, SizeTable &sizes) {
+  FactoredAxes axes(type, order, {from.across, from.within, to.across, to.within});
+  GridAxis over = axisOfConversion(from, to);
+  if (over == GridAxis::Both)
+    return {{axes.heldBy(from.group, from.across), axes.heldBy(to.group, to.across)}};
+  if (const Sharing &kept = from.along(otherAxis(over)); kept.isSplit())
+    axes.narrow(kept, sizes.shardSize({kept.cut.parts, kept.cut.unit, otherAxis(over)}, from.group));
+  std::vector<DeviceGroup> lines = from.group.lines(over);
+  plan::Conversion first{axes.heldBy(lines[0], from.along(over)), axes.heldBy(lines[0], to.along(over))};
+  return {std::move(first), std::move(lines)};
 }
 
 Store::Store(plan::Plan &plan, const Module &module, int defaultDevice) : plan(plan) {
@@ -72,11 +118,8 @@ plan::Size Store::localElementCount(plan::BufferId variable) {
 
 plan::Buffer Store::bufferFor(const TensorType &type, const DeviceGroup &group) {
   plan::Buffer buffer{type.element, std::vector<plan::Allocation>(plan.deviceCount())};
-  Layout layout = Layout::of(type, group);
-  int64_t wholeBytes = type.sizeBytes(plan.maxBatch), parts = layout.cut.parts.at(plan.maxBatch);
   for (auto [rank, device] : llvm::enumerate(group.devices))
-    buffer.onDevice[device].sizeBytes =
-        layout.isSplit() ? wholeBytes / parts * group.shard(parts, static_cast<int>(rank)).size : wholeBytes;
+    buffer.onDevice[device].sizeBytes = localBytes(type, group, static_cast<int>(rank), plan.maxBatch);
   return buffer;
 }
 

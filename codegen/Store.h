@@ -6,10 +6,19 @@
 
 namespace allot {
 
-/// `type` as `layout` holds it, in `buffer`. An axis that `layout` or `other` cuts is factored into outer,
-/// parts and unit, so that the two sides of a conversion get the same extents.
+/// `type` as `layout`, which is not partial, holds it in `buffer`.
 plan::Distributed distribute(plan::BufferId buffer, const TensorType &type, const AxisOrder &order,
-                             const Layout &layout, const Layout &other = {});
+                             const Layout &layout);
+
+/// A direct conversion as the first of `lines` carries it out. The others differ only in their groups.
+struct LineConversion {
+  plan::Conversion conversion;
+  /// Empty unless it runs along one axis of a grid.
+  std::vector<DeviceGroup> lines;
+};
+/// The buffers are left for the caller to set.
+LineConversion lowerConversion(const TensorType &type, const AxisOrder &order, const Layout &from,
+                               const Layout &to, SizeTable &sizes);
 
 /// What all programs of a plan share: sizes, variables and tables. It fills in the plan's store.
 class Store {

@@ -62,7 +62,9 @@ std::optional<Strided> viewStrides(const Node &view, const Strided &operand, Siz
       result.strides[axis] = stride;
   } else if (view.is(ops::slice) && view.attributes.integer("step") > 0) {
     plan::Size &stride = result.strides[view.attributes.integer("axis")];
-    result.offset += stride * toSize(view.attributes.extent("start"));
+    Dim before = view.type.dim(view.attributes.integer("axis"));
+    before.size = view.attributes.extent("start");
+    result.offset += stride * sizes.localSize(before, view.group);
     stride *= view.attributes.integer("step");
   } else if (view.is(ops::reshape)) {
     std::optional<plan::Sizes> strides = reshapeStrides(view, operand.strides, sizes);

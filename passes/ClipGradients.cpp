@@ -20,9 +20,7 @@ std::vector<SumOfSquares> sumsOfSquares(Builder &b, llvm::ArrayRef<Value> gradie
     b.deriveFrom(*gradient);
     Value wide = b.cast(gradient, ElementType::F64);
     Value term = b.sum(b.mul(wide, wide), axesOf(gradient->type.rank()));
-    Layout layout = Layout::of(gradient->type, gradient->group).isSplit()
-                        ? Layout::partial(gradient->group)
-                        : Layout::replicated(gradient->group);
+    Layout layout = partialAfter(gradient->type, gradient->group, axesOf(gradient->type.rank()));
     auto sum = llvm::find_if(sums, [&](const SumOfSquares &known) { return known.layout == layout; });
     if (sum == sums.end())
       sums.push_back({layout, term});

@@ -65,6 +65,9 @@ struct Pin {
   int device = 0;
 };
 
+/// What `--objective` asks of inference: the soonest answer to one batch, or the most rows a second.
+enum class InferenceGoal : uint8_t { Latency, Throughput };
+
 struct CompileOptions {
   Cluster cluster;
   /// The largest global batch that the plan will run, and the one that it is placed for.
@@ -89,6 +92,7 @@ struct CompileOptions {
   std::optional<int64_t> memoryCapBytes;
   plan::Precision precision = plan::Precision::Fp32;
   bool perDeviceBatchNorm = false;
+  InferenceGoal goal = InferenceGoal::Latency;
 };
 
 // Each reads the value of the flag of its name. An error names the flag, and lists what it takes.

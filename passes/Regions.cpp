@@ -11,10 +11,12 @@ namespace allot {
 ParallelStyle styleOf(const Node &node) {
   llvm::SmallVector<Value, 4> tensors = {&node};
   llvm::append_range(tensors, node.inputs);
+  ParallelStyle style = ParallelStyle::None;
   for (Value tensor : tensors)
-    if (int axis = tensor->type.splitAxis(); axis >= 0)
-      return tensor->type.dim(axis).cut->parts.isStatic() ? ParallelStyle::Model : ParallelStyle::Batch;
-  return ParallelStyle::None;
+    for (const Dim &dim : tensor->type.shape)
+      if (dim.cut)
+        style = std::max(style, dim.cut->parts.isStatic() ? ParallelStyle::Model : ParallelStyle::Batch);
+  return style;
 }
 
 llvm::StringMap<ParallelStyle> regionStyles(const Graph &graph) {

@@ -12,7 +12,7 @@ enum class ParallelStyle : uint8_t {
   Model,
 };
 
-/// By what the node's result or operands are split along.
+/// By what the node's result or operands are split along. Both kinds at once, on a grid, count as `Model`.
 ParallelStyle styleOf(const Node &node);
 
 /// The style of each region's nodes, by its name. One that splits nothing counts as `Batch`.

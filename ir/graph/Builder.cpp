@@ -193,8 +193,11 @@ static Value respace(Builder &b, const OpDef &op, Value x, int64_t axis, Extent 
   bool isAxis = axis >= 0 && axis < x->type.rank();
   if (isAxis && start == 0 && step == 1 && x->type.dim(axis).size == size)
     return x;
+  TensorType type = x->type;
+  if (isAxis)
+    type.shape[axis].size = size;
   return b.create(op, x, Attributes().setInteger("axis", axis).set("start", start).setInteger("step", step),
-                  isAxis ? x->type.withDim(axis, size) : x->type);
+                  std::move(type));
 }
 
 Value Builder::slice(Value x, int64_t axis, Extent start, Extent count, int64_t step) {

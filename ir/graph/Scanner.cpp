@@ -145,6 +145,11 @@ Dim Scanner::dim() {
   }
   expect('|');
   Cut cut{.parts = extent()};
+  if (accept(':')) {
+    cut.over = acceptKeyword("across") ? GridAxis::Across : GridAxis::Within;
+    if (cut.over == GridAxis::Within && !acceptKeyword("within"))
+      failExpecting("'across' or 'within'");
+  }
   expect('|');
   if (accept('*'))
     cut.unit = extent();
@@ -179,14 +184,28 @@ DeviceGroup Scanner::group() {
     return static_cast<int>(value);
   };
   expect('{');
+  llvm::SmallVector<int> rowEnds;
   list('}', [&] {
-    int device = bounded(0);
-    if (result.contains(device))
-      fail("a group names a device twice", "name each once");
-    result.devices.push_back(device);
-    if (accept(':'))
-      result.weights.push_back(bounded(1));
+    for (bool isRowStart = true; isRowStart;) {
+      int device = bounded(0);
+      if (result.contains(device))
+        fail("a group names a device twice", "name each once");
+      result.devices.push_back(device);
+      if (accept(':'))
+        result.weights.push_back(bounded(1));
+      isRowStart = accept(';');
+      if (isRowStart)
+        rowEnds.push_back(result.size());
+    }
   });
+  if (!rowEnds.empty()) {
+    result.columns = rowEnds.front();
+    rowEnds.push_back(result.size());
+    for (auto [row, end] : llvm::enumerate(rowEnds))
+      if (result.columns < 2 || end != (static_cast<int64_t>(row) + 1) * result.columns)
+        fail("the rows of a grid are unequal, or too short",
+             "give each row as many devices, and at least two");
+  }
   if (!result.weights.empty() && result.weights.size() != result.devices.size())
     fail("only some devices of a group have a weight", "give a weight to all or none");
   return result;

@@ -39,7 +39,8 @@ std::optional<Extent> addExtents(Extent a, Extent b) {
 std::string Dim::str() const {
   if (!cut)
     return size.str();
-  return (outer() == 1 ? "" : outer().str() + "*") + "|" + cut->parts.str() + "|" +
+  return (outer() == 1 ? "" : outer().str() + "*") + "|" + cut->parts.str() +
+         (cut->over == GridAxis::Both ? "" : ":" + nameOf(cut->over).str()) + "|" +
          (cut->unit == 1 ? "" : "*" + cut->unit.str());
 }
 
@@ -57,9 +58,10 @@ std::string shapeText(llvm::ArrayRef<Dim> shape) {
   return text + "]";
 }
 
-int TensorType::splitAxis() const {
+int TensorType::splitAxis(GridAxis over) const {
   for (int axis = 0; axis < rank(); ++axis)
-    if (shape[axis].cut)
+    if (const std::optional<Cut> &cut = shape[axis].cut;
+        cut && (over == GridAxis::Both || cut->over == GridAxis::Both || cut->over == over))
       return axis;
   return -1;
 }

@@ -38,11 +38,12 @@ std::optional<Extent> addExtents(Extent a, Extent b);
 struct Cut {
   Extent parts;
   Extent unit;
+  GridAxis over = GridAxis::Both;
   friend bool operator==(const Cut &, const Cut &) = default;
 };
 
 /// A dimension of a tensor. `size` is always the whole tensor's; with a `cut`, each device holds its shard of
-/// it. Only placement makes cuts, and a tensor has at most one.
+/// it. Only placement makes cuts, and a tensor has at most one for each axis of its group.
 struct Dim {
   Extent size;
   std::optional<Cut> cut;
@@ -55,7 +56,7 @@ struct Dim {
 
   bool isOne() const { return size == Extent(1); }
   Extent outer() const { return size / (cut->parts * cut->unit); }
-  /// A cut shows its parts between bars: "|B|", "7*|B|*32".
+  /// A cut shows its parts between bars: "|B|", "7*|B|*32", "|12:within|*64".
   std::string str() const;
   friend bool operator==(const Dim &, const Dim &) = default;
 };
@@ -76,8 +77,8 @@ struct TensorType {
   Extent elementCount() const { return allot::elementCount(shape); }
   /// Of the whole tensor.
   int64_t sizeBytes(int64_t batch) const { return (elementCount() * sizeInBytes(element)).at(batch); }
-  /// -1 if no dimension is cut.
-  int splitAxis() const;
+  /// The first dimension whose cut uses `over`, or -1. `Both` uses, and is used by, every cut.
+  int splitAxis(GridAxis over = GridAxis::Both) const;
   TensorType withElement(ElementType type) const { return {type, shape}; }
   TensorType withDim(int64_t axis, const Dim &dim) const;
   TensorType whole() const;

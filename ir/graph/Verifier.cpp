@@ -9,10 +9,12 @@ namespace allot {
 llvm::Error checkType(const Origin &origin, const TensorType &type) {
   // Empty axes are left out of the product, so that they cannot hide an overflow among the others.
   Extent count;
-  int cuts = 0;
+  int acrossCuts = 0, withinCuts = 0;
   for (const Dim &dim : type.shape) {
-    if (dim.size.scale < 0 || dim.size.batchPower < 0 ||
-        (dim.cut && (++cuts > 1 || dim.size == 0 || !(dim.cut->parts * dim.cut->unit).divides(dim.size))))
+    acrossCuts += dim.cut && dim.cut->over != GridAxis::Within;
+    withinCuts += dim.cut && dim.cut->over != GridAxis::Across;
+    if (dim.size.scale < 0 || dim.size.batchPower < 0 || acrossCuts > 1 || withinCuts > 1 ||
+        (dim.cut && (dim.size == 0 || !(dim.cut->parts * dim.cut->unit).divides(dim.size))))
       return nodeError(origin, "a tensor has a negative size, or is not split along one whole axis",
                        "check the sizes that reach this node");
     count = count * (dim.size == 0 ? 1 : dim.size);
@@ -67,6 +69,9 @@ llvm::Expected<TensorType> checkNode(const Node &node) {
   if (type.splitAxis() >= 0 && node.group.size() < 2)
     return nodeError(*node.origin, type.str() + " is split, but not over several devices",
                      "place the node on a group");
+  if (type.splitAxis(GridAxis::Across) != type.splitAxis(GridAxis::Within) && !node.group.isGrid())
+    return nodeError(*node.origin, type.str() + " is split along one axis of a grid, but is on no grid",
+                     "place the node on a grid, such as {0,1;2,3}");
   return type;
 }
 

@@ -60,11 +60,15 @@ struct Distributed {
     Split,
     /// Each member holds a whole-sized term; the tensor is their reduction by `reduction`.
     Partial,
+    /// On a grid, the rows share out `axis`, and the members of a row `withinAxis`; either may be -1. Only
+    /// for homes, inputs and outputs: collectives on a grid run row by row, or column by column.
+    Tiled,
   };
 
   BufferId buffer;
-  /// Of the whole tensor, so they depend on the batch alone. A logical dimension may be factored into
-  /// several; row-major order over these is row-major order over the logical shape.
+  /// Of the whole tensor, so they are the same on every member. They depend on the batch alone, except in a
+  /// collective over one line of a grid, whose tensor is that line's shard. A logical dimension may be
+  /// factored into several; row-major order over these is row-major order over the logical shape.
   Sizes extents;
   /// The axes in memory order, outermost first.
   llvm::SmallVector<int, 6> order;
@@ -73,6 +77,7 @@ struct Distributed {
   int axis = 0;
   /// `Sum` or `Max`.
   ReduceKind reduction = ReduceKind::Sum;
+  int withinAxis = -1;
   friend bool operator==(const Distributed &, const Distributed &) = default;
 };
 

@@ -49,10 +49,10 @@ public:
   }
 
   DeviceGroup decode(const file::DeviceGroup &group) {
-    return {list<Ints>(group.devices()), list<Ints>(group.weights())};
+    return {list<Ints>(group.devices()), list<Ints>(group.weights()), group.columns()};
   }
   Split decode(const file::Split &split) {
-    return {split.scale(), split.batch_power(), decode(*split.group())};
+    return {split.scale(), split.batch_power(), decode(*split.group()), GridAxis{split.over()}};
   }
 
   Buffer decode(const file::Buffer &buffer) {
@@ -75,7 +75,8 @@ public:
             .group = decode(*tensor.group()),
             .state = Distributed::State{tensor.state()},
             .axis = tensor.axis(),
-            .reduction = ReduceKind{tensor.reduction()}};
+            .reduction = ReduceKind{tensor.reduction()},
+            .withinAxis = tensor.within_axis()};
   }
 
   CheckedIndex decode(const file::CheckedIndex &checked) {

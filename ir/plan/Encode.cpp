@@ -51,11 +51,11 @@ public:
 
   Offset<file::DeviceGroup> encode(const DeviceGroup &group) {
     auto devices = list(group.devices);
-    return file::CreateDeviceGroup(builder, devices, list(group.weights));
+    return file::CreateDeviceGroup(builder, devices, list(group.weights), group.columns);
   }
 
   Offset<file::Split> encode(const Split &split) {
-    return file::CreateSplit(builder, split.scale, split.batchPower, encode(split.group));
+    return file::CreateSplit(builder, split.scale, split.batchPower, encode(split.group), byteOf(split.over));
   }
 
   Offset<file::Buffer> encode(const Buffer &buffer) {
@@ -79,7 +79,8 @@ public:
     auto extents = list(tensor.extents);
     auto order = list(tensor.order);
     return file::CreateDistributed(builder, &buffer, extents, order, encode(tensor.group),
-                                   byteOf(tensor.state), tensor.axis, byteOf(tensor.reduction));
+                                   byteOf(tensor.state), tensor.axis, byteOf(tensor.reduction),
+                                   tensor.withinAxis);
   }
 
   Offset<file::CheckedIndex> encode(const CheckedIndex &checked) {

@@ -33,7 +33,7 @@ public:
         << " max_batch=" << plan.maxBatch << (plan.precision == Precision::Tf32 ? " tf32" : " fp32") << "\n";
     for (auto [index, split] : llvm::enumerate(plan.splits))
       out << "split " << index << ": " << split.scale << "*B^" << split.batchPower << " over "
-          << split.group.str() << "\n";
+          << split.group.str() << (split.group.isGrid() ? " " : "") << nameOf(split.over) << "\n";
     print(plan.store, Space::Store);
     static constexpr std::array<const char *, variableRoleCount> roles = {"parameter", "statistic", "buffer",
                                                                           "optimizer_state", "constant"};
@@ -71,6 +71,8 @@ private:
       out << " order=" << joined(tensor.order);
     if (tensor.state == Distributed::Split)
       out << " split(" << tensor.axis << ")";
+    else if (tensor.state == Distributed::Tiled)
+      out << " tiled(" << tensor.axis << "," << tensor.withinAxis << ")";
     else if (tensor.state == Distributed::Partial)
       out << " partial(" << nameOf(tensor.reduction) << ")";
     out << " " << tensor.group.str();

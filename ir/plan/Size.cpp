@@ -28,7 +28,7 @@ int64_t Split::parts(int64_t batch) const {
 
 ShardBounds Split::bounds(int64_t batch, int device) const {
   int rank = group.rankOf(device);
-  return rank < 0 ? ShardBounds{} : group.shard(parts(batch), rank);
+  return rank < 0 ? ShardBounds{} : group.shard(parts(batch), rank, over);
 }
 
 Size Size::of(Symbol symbol) {

@@ -11,6 +11,7 @@ struct Split {
   int64_t scale = 1;
   int batchPower = 0;
   DeviceGroup group;
+  GridAxis over = GridAxis::Both;
 
   int64_t parts(int64_t batch) const;
   /// Empty for a device outside the group.

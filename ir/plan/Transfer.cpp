@@ -10,13 +10,11 @@ namespace {
 /// A range on each axis of the whole tensor.
 using Box = llvm::SmallVector<ShardBounds, 6>;
 
-Box boxOf(const Distributed &tensor, int device) {
-  Box box;
-  for (const Size &extent : tensor.extents)
-    box.push_back({.size = extent.value()});
-  if (tensor.state == Distributed::Split)
-    box[tensor.axis] = tensor.group.shard(box[tensor.axis].size, tensor.group.rankOf(device));
-  return box;
+/// Whether no member of lower rank holds the same shards as `device`.
+bool isFirstHolder(const Distributed &tensor, int device) {
+  int rank = tensor.group.rankOf(device), columns = tensor.group.columns;
+  return tensor.state != Distributed::Tiled ||
+         ((tensor.axis >= 0 || rank < columns) && (tensor.withinAxis >= 0 || rank % columns == 0));
 }
 
 Box intersect(Box box, const Box &other) {
@@ -29,7 +27,7 @@ Box intersect(Box box, const Box &other) {
 
 /// Its strides are by axis of the tensor.
 Window locate(const Distributed &tensor, int device, const Box &box) {
-  Box piece = boxOf(tensor, device);
+  Box piece = pieceOf(tensor, device);
   Window window{.device = device};
   window.strides.resize(box.size());
   int64_t stride = 1;
@@ -64,14 +62,15 @@ private:
   }
 
   void addPiece(int device) {
-    Box piece = boxOf(to, device);
+    Box piece = pieceOf(to, device);
     if (from.state == Distributed::Replicated)
       add(piece, counterpart(device, to.group, from.group), device);
     else if (from.state == Distributed::Partial)
       add(piece, from.group.devices, device);
     else
       for (int source : from.group.devices)
-        add(intersect(piece, boxOf(from, source)), source, device);
+        if (isFirstHolder(from, source))
+          add(intersect(piece, pieceOf(from, source)), source, device);
   }
 
   /// Each term's holder reduces one slice and hands it to every replica: a reduce-scatter and an all-gather.
@@ -104,7 +103,8 @@ private:
       llvm::SmallVector<int, 4> sources;
       if (from.state == Distributed::Split) {
         for (int source : from.group.devices)
-          add(boxOf(from, source), goesHere(source) ? llvm::ArrayRef(source) : llvm::ArrayRef<int>(), device);
+          add(pieceOf(from, source), goesHere(source) ? llvm::ArrayRef(source) : llvm::ArrayRef<int>(),
+              device);
         continue;
       }
       if (from.state == Distributed::Partial && from.reduction == ReduceKind::Sum)
@@ -113,7 +113,7 @@ private:
         sources = from.group.devices;
       else if (device == keeper)
         sources = {counterpart(device, to.group, from.group)};
-      add(boxOf(to, device), sources, device);
+      add(pieceOf(to, device), sources, device);
     }
   }
 
@@ -165,11 +165,28 @@ bool staysLocal(const Collective &collective) {
   return true;
 }
 
+Box pieceOf(const Distributed &tensor, int device) {
+  Box box;
+  for (const Size &extent : tensor.extents)
+    box.push_back({.size = extent.value()});
+  auto share = [&](int axis, GridAxis over) {
+    if (axis >= 0)
+      box[axis] = tensor.group.shard(box[axis].size, tensor.group.rankOf(device), over);
+  };
+  if (tensor.state == Distributed::Split)
+    share(tensor.axis, GridAxis::Both);
+  if (tensor.state == Distributed::Tiled) {
+    share(tensor.axis, GridAxis::Across);
+    share(tensor.withinAxis, GridAxis::Within);
+  }
+  return box;
+}
+
 int64_t pieceElementCount(const Distributed &tensor, int device) {
   if (!tensor.group.contains(device))
     return 0;
   int64_t count = 1;
-  for (ShardBounds range : boxOf(tensor, device))
+  for (ShardBounds range : pieceOf(tensor, device))
     count *= range.size;
   return count;
 }

@@ -31,6 +31,9 @@ std::vector<Transfer> transfersOf(const Conversion &conversion);
 /// Whether each member of a bound collective works on its own memory only.
 bool staysLocal(const Collective &collective);
 
+/// The range on each axis that `device`, a member, holds of a bound tensor.
+llvm::SmallVector<ShardBounds, 6> pieceOf(const Distributed &tensor, int device);
+
 /// The number of elements that `device` holds of a bound tensor.
 int64_t pieceElementCount(const Distributed &tensor, int device);
 

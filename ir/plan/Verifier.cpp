@@ -28,6 +28,7 @@ llvm::Error checkDevices(llvm::ArrayRef<int> devices, const Plan &plan) {
 
 llvm::Error checkGroup(const DeviceGroup &group, const Plan &plan) {
   ALLOT_TRY(checkDevices(group.devices, plan));
+  ALLOT_TRY(require(group.hasValidShape(), "its devices form no grid of {0} columns", group.columns));
   auto inRange = [](int weight) { return weight >= 1 && weight <= DeviceGroup::maxWeight; };
   return require(group.weights.empty() ||
                      (group.weights.size() == group.devices.size() && llvm::all_of(group.weights, inRange)),
@@ -38,6 +39,7 @@ llvm::Error checkSplit(const Split &split, const Plan &plan) {
   ALLOT_TRY(require(split.scale >= 0 && isIndex(split.batchPower, maxBatchPower + 1) &&
                         split.parts(plan.maxBatch) <= maxSize,
                     "its number of parts is out of range"));
+  ALLOT_TRY(checkEnum(split.over, split.group.isGrid() ? 3 : 1, "axis of its group"));
   return checkGroup(split.group, plan);
 }
 
@@ -104,12 +106,16 @@ llvm::Error checkStoreIsDisjoint(const Buffers &buffers) {
 
 llvm::Error checkDistributed(const Distributed &tensor, const Buffers &buffers) {
   ALLOT_TRY(buffers.checkExists(tensor.buffer));
-  ALLOT_TRY(checkDependsOnBatchAlone(tensor.extents));
   auto axes = llvm::seq(static_cast<int>(tensor.extents.size()));
   ALLOT_TRY(require(llvm::equal(std::multiset<int>(tensor.order.begin(), tensor.order.end()), axes),
                     "its order does not list each axis once"));
   ALLOT_TRY(checkGroup(tensor.group, buffers.plan));
-  ALLOT_TRY(checkEnum(tensor.state, Distributed::Partial + 1, "state"));
+  ALLOT_TRY(checkEnum(tensor.state, Distributed::Tiled + 1, "state"));
+  auto isAxisOrNone = [&](int axis) { return axis == -1 || isIndex(axis, tensor.extents.size()); };
+  ALLOT_TRY(require(tensor.state != Distributed::Tiled ||
+                        (tensor.group.isGrid() && isAxisOrNone(tensor.axis) &&
+                         isAxisOrNone(tensor.withinAxis) && tensor.axis != tensor.withinAxis),
+                    "tiles need a grid, and a different axis for its rows and its columns"));
   ALLOT_TRY(require(tensor.state != Distributed::Split || isIndex(tensor.axis, tensor.extents.size()),
                     "there is no axis {0} to split", tensor.axis));
   return require(tensor.state != Distributed::Partial ||
@@ -131,6 +137,7 @@ llvm::Error checkSignature(const Signature &signature, llvm::ArrayRef<Distribute
   ALLOT_TRY(checkEnum(signature.type, elementTypeCount, "element type"));
   ALLOT_TRY(checkDependsOnBatchAlone(signature.shape));
   for (const Distributed &place : places) {
+    ALLOT_TRY(checkDependsOnBatchAlone(place.extents));
     ALLOT_TRY(checkDistributed(place, buffers));
     ALLOT_TRY(buffers.check(place.buffer, signature.type));
     ALLOT_TRY(require(place.state != Distributed::Partial, "cannot be partial"));
@@ -193,6 +200,7 @@ llvm::Error checkConversion(const Conversion &conversion, const Conversion &firs
   ALLOT_TRY(buffers.check(to.buffer, buffers[from.buffer].type));
   ALLOT_TRY(
       require(from.extents == to.extents && from.order == to.order, "its sides differ in extents or order"));
+  ALLOT_TRY(require(from.state != Distributed::Tiled && to.state != Distributed::Tiled, "it moves tiles"));
   ALLOT_TRY(require(from.buffer != to.buffer, "its sides share a buffer"));
   ALLOT_TRY(require(to.state != Distributed::Partial || to.reduction == ReduceKind::Sum,
                     "a partial destination must be a sum"));
@@ -259,9 +267,22 @@ llvm::Error checkCollectiveRanges(const Collective &collective, const Buffers &b
   return llvm::Error::success();
 }
 
+/// Each member binds a collective for itself, and all must find the same tensors.
+llvm::Error checkMembersAgree(const Step &step, int64_t batch, const Plan &plan) {
+  auto isAgreed = [&](const Size &extent) {
+    return hasKnownSymbols(extent, 0) || llvm::all_equal(llvm::map_range(step.devices, [&](int device) {
+             return extent.evaluate({batch, device, plan.splits});
+           }));
+  };
+  for (const Conversion &conversion : std::get<Collective>(step.work).conversions)
+    ALLOT_TRY(require(llvm::all_of(conversion.from.extents, isAgreed), "its extents differ between devices"));
+  return llvm::Error::success();
+}
+
 llvm::Error checkStepAt(const Step &step, int64_t batch, const Buffers &buffers) {
-  // A collective is the same on all its members.
   bool same = std::holds_alternative<Collective>(step.work);
+  if (same)
+    ALLOT_TRY(checkMembersAgree(step, batch, buffers.plan));
   for (int device : llvm::ArrayRef(step.devices).take_front(same ? 1 : step.devices.size())) {
     Step bound = plan::bind(step, {.batch = batch, .device = device, .splits = buffers.plan.splits});
     ALLOT_TRY(std::visit(

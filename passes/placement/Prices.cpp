@@ -33,7 +33,7 @@ Prices::Prices(const Module &module, const Graph &graph, const CompileOptions &o
       isWeight(findWeightNodes(graph)) {}
 
 double Prices::shareOf(const Layout &layout) const {
-  return layout.isSplit() ? largestShare(layout.group, layout.cut.parts.at(options.batch)) : 1;
+  return layout.isSplit() ? largestShare(layout.group, layout.across.cut.parts.at(options.batch)) : 1;
 }
 
 double Prices::bytesOf(Value value, const Layout &layout) const {

@@ -12,16 +12,16 @@ struct CompositeRules : OpDefaults {
   static constexpr OpKind kind = OpKind::Composite;
 };
 
-bool isSplitAlong(Value x, llvm::ArrayRef<int64_t> axes) {
-  return llvm::is_contained(axes, x->type.splitAxis());
-}
-
-/// The reduction of the whole tensor, on every device.
-Value reduceEverywhere(Builder &b, ReduceKind kind, Value x, llvm::ArrayRef<int64_t> axes) {
-  Value local = b.reduce(kind, x, axes);
-  if (!isSplitAlong(x, axes))
-    return local;
-  return allot::convert(b, local, Layout::partial(b.group(), kind), Layout::replicated(b.group()));
+/// Whether the batch is split along `axes`, and nothing else is.
+bool splitsOnlyBatchAlong(Value x, llvm::ArrayRef<int64_t> axes) {
+  bool splitsBatch = false;
+  for (int64_t axis : axes)
+    if (const std::optional<Cut> &cut = x->type.dim(axis).cut) {
+      if (cut->parts.isStatic())
+        return false;
+      splitsBatch = true;
+    }
+  return splitsBatch;
 }
 
 /// From sums of x and x² in f64. They take one pass and add up across devices, and with 29 more bits than the
@@ -96,8 +96,7 @@ struct Normalize : CompositeRules {
   static Value expand(Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) {
     Value x = inputs[0], mean = inputs[1], variance = inputs[2];
     llvm::ArrayRef<int64_t> axes = node.attributes.ints("axes");
-    if (node.attributes.has("per_device") && isSplitAlong(x, axes) &&
-        !x->type.dim(x->type.splitAxis()).cut->parts.isStatic()) {
+    if (node.attributes.has("per_device") && splitsOnlyBatchAlong(x, axes)) {
       Shape reduced = dropAxes(x->type.shape, axesOf(x->type.rank(), axes));
       Value ones = b.splat(Scalar::fromReal(ElementType::F64, 1), reduced);
       Value count = b.apply(ScalarOp::Max, b.sum(ones, axesOf(ones->type.rank())), 1);

@@ -5,8 +5,9 @@ namespace allot::ops {
 namespace {
 
 /// Moves a tensor from its operand's group and cut to its own. `from` and `to` name the reduction of a side
-/// that is partial. `parameters` marks a move of weights out of their home, `boundary` a move that only a
-/// region's edge asks for, and conversions with the same `pack` are launched as one.
+/// that is partial, with ":across" or ":within" if only one axis of a grid is. `parameters` marks a move of
+/// weights out of their home, `boundary` a move that only a region's edge asks for, and conversions with the
+/// same `pack` are launched as one.
 struct Convert : OpDefaults {
   static constexpr llvm::StringLiteral name = "convert";
   static constexpr OpKind kind = OpKind::Conversion;
@@ -22,11 +23,14 @@ struct Convert : OpDefaults {
     llvm::StringRef from = node.attributes.text("from"), to = node.attributes.text("to");
     if (node.group.empty() || node.inputs[0]->group.empty() || source.whole() != node.type.whole())
       return typeError(node, "it moves a placed tensor, and cannot make it " + node.type.str());
-    if ((!from.empty() && ((from != "sum" && from != "max") || source.splitAxis() >= 0)) ||
-        (!to.empty() && (to != "sum" || from == "max" || node.type.splitAxis() >= 0)))
+    if (!namesPartialSide(from, *node.inputs[0]) || !namesPartialSide(to, node) || to.starts_with("max") ||
+        (from.starts_with("max") && !to.empty()))
       return typeError(node, "a partial side is a sum or a maximum, and is not split");
-    if (!isDirectConversion(sourceLayout(node), targetLayout(node)))
-      return typeError(node, "it cannot cut one axis in two ways", "convert to a replicated copy first");
+    if (Layout before = sourceLayout(node), after = targetLayout(node); !isDirectConversion(before, after))
+      return before.isUniform() && after.isUniform()
+                 ? typeError(node, "it cannot cut one axis in two ways", "convert to a replicated copy first")
+                 : typeError(node, "it cannot make this change on a grid in one move",
+                             "change one axis of the grid at a time");
     return node.type;
   }
   /// Placement inserts and prices conversions itself.

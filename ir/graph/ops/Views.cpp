@@ -48,16 +48,20 @@ struct Reshape : ViewRules {
   static Extent strideOf(const TensorType &type, int axis) {
     return elementCount(llvm::ArrayRef(type.shape).drop_front(axis + 1));
   }
-  /// The tensor's cut, as a cut of all its elements in a row.
-  static std::optional<Cut> flatCut(const TensorType &type) {
-    int axis = type.splitAxis();
+  /// The tensor's cut along one axis of its group, as a cut of all its elements in a row.
+  static std::optional<Cut> flatCut(const TensorType &type, GridAxis over) {
+    int axis = type.splitAxis(over);
     if (axis < 0)
       return std::nullopt;
-    return Cut{type.dim(axis).cut->parts, type.dim(axis).cut->unit * strideOf(type, axis)};
+    const Cut &cut = *type.dim(axis).cut;
+    return Cut{cut.parts, cut.unit * strideOf(type, axis), cut.over};
   }
   static llvm::Expected<TensorType> inferType(const Node &node) {
-    if (node.type.elementCount() != node.inputType(0).elementCount() ||
-        flatCut(node.type) != flatCut(node.inputType(0)))
+    auto keepsCut = [&](GridAxis over) {
+      return flatCut(node.type, over) == flatCut(node.inputType(0), over);
+    };
+    if (node.type.elementCount() != node.inputType(0).elementCount() || !keepsCut(GridAxis::Across) ||
+        !keepsCut(GridAxis::Within))
       return typeError(node, "its elements do not fill " + shapeText(node.type.shape),
                        "make the new shape hold as many elements as the old");
     return node.type.withElement(node.inputType(0).element);
@@ -148,14 +152,38 @@ struct SpacingRules : ViewRules {
     return {node.attributes.integer("axis"), node.attributes.extent("start"),
             node.attributes.integer("step")};
   }
-  static FactorRule factors(const Node &node) { return axisFactors(node, spacingOf(node).axis); }
+  /// The longest blocks that both axes and the start are whole numbers of. A cut of each block carries
+  /// through, as one by heads must where queries, keys and values are slices of one product.
+  static int64_t blockLength(const Node &node) {
+    auto [axis, start, step] = spacingOf(node);
+    Extent from = node.inputType(0).dim(axis).size, to = node.type.dim(axis).size;
+    if (step != 1 || !(start * from).isStatic() || !(from * to).isStatic() || from == 0 || to == 0)
+      return 1;
+    return std::gcd(start.scale, std::gcd(from.scale, to.scale));
+  }
+  static FactorRule factors(const Node &node) {
+    FactorSite site{static_cast<int>(spacingOf(node).axis)};
+    FactorRule rule = axisFactors(node, site.axis);
+    if (blockLength(node) > 1)
+      rule.push_back({blockLength(node), {site}, site});
+    return rule;
+  }
+  /// Where the short axis starts in a device's piece of the long one.
+  static KernelValue localStart(KernelContext &k, const Node &node) {
+    Dim before = node.type.dim(spacingOf(node).axis);
+    before.size = spacingOf(node).start;
+    return k.localSize(before);
+  }
 
   static llvm::Expected<TensorType> checkSpacing(const Node &node, const TensorType &few,
                                                  const TensorType &many) {
-    ALLOT_TRY(checkWholeAxis(node));
     auto [axis, start, step] = spacingOf(node);
+    ALLOT_TRY(checkAxes(node, axis, node.inputType(0).rank()));
     if (few.rank() != many.rank())
       return typeError(node, "the result has another rank");
+    Dim spaced = node.inputType(0).dim(axis);
+    if (spaced.cut && !(spaced.cut->parts * spaced.cut->unit).divides(blockLength(node)))
+      ALLOT_TRY(checkWholeAxis(node));
     Extent count = few.dim(axis).size, length = many.dim(axis).size;
     // Each bound is a short polynomial in the batch, which holds everywhere if it does at these sizes.
     auto fitsAt = [&](int64_t batch) {
@@ -168,7 +196,8 @@ struct SpacingRules : ViewRules {
       return typeError(node, count.str() + " elements from " + start.str() + " in steps of " +
                                  llvm::Twine(step) + " do not fit an axis of " + length.str() +
                                  " at every batch");
-    return node.inputType(0).withDim(axis, node.type.dim(axis).size);
+    spaced.size = node.type.dim(axis).size;
+    return node.inputType(0).withDim(axis, spaced);
   }
 };
 
@@ -184,7 +213,7 @@ struct Slice : SpacingRules {
   static KernelValue element(KernelContext &k, const Node &node, Index index) {
     auto [axis, start, step] = spacingOf(node);
     return k.element(node.inputs[0],
-                     splice(index, axis, 1, k.add(k.extent(start), k.mul(index[axis], k.integer(step)))));
+                     splice(index, axis, 1, k.add(localStart(k, node), k.mul(index[axis], k.integer(step)))));
   }
 };
 
@@ -201,7 +230,7 @@ struct Pad : SpacingRules {
   }
   static KernelValue element(KernelContext &k, const Node &node, Index index) {
     auto [axis, start, step] = spacingOf(node);
-    KernelValue distance = k.sub(index[axis], k.extent(start));
+    KernelValue distance = k.sub(index[axis], localStart(k, node));
     KernelValue position = k.div(distance, k.integer(step));
     KernelValue isHit = k.both(k.inRange(position, node.inputType(0).dim(axis)),
                                k.apply(ScalarOp::Equal, {k.mul(position, k.integer(step)), distance}));
