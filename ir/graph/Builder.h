@@ -152,6 +152,9 @@ private:
   std::string currentRegion;
   std::optional<std::string> failure;
   Node standIn;
+  /// The control inputs among the graph's first `searchedNodes` nodes.
+  std::vector<Value> controls;
+  size_t searchedNodes = 0;
 };
 
 /// 0 to `rank` - 1, without `except`.

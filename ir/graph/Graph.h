@@ -82,6 +82,8 @@ struct Variable {
   /// A frozen parameter gets no gradient.
   bool frozen = false;
   DeviceGroup group;
+  /// The other names of a tied weight, which weights files may use. The text form leaves them out.
+  std::vector<std::string> aliases;
 
   bool isTrainable() const { return role == VariableRole::Parameter && !frozen; }
 };
