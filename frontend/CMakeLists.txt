@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED CONFIG)
 find_package(ONNX REQUIRED CONFIG)
 
 allot_library(allot_frontend
-  Import.cpp Link.cpp ModelFile.cpp TextIr.cpp
+  Import.cpp Link.cpp ModelFile.cpp TextIr.cpp Variants.cpp
   layers/Description.cpp layers/ImportLayers.cpp layers/Initializer.cpp layers/LayerKinds.cpp layers/Network.cpp
   lower/Activations.cpp lower/Layers.cpp lower/Resampling.cpp lower/Tensors.cpp lower/Windows.cpp
   onnx/Folder.cpp onnx/GraphLowering.cpp onnx/ImportOnnx.cpp onnx/Initializers.cpp onnx/ModulePaths.cpp

@@ -1,6 +1,7 @@
 #include "frontend/Import.h"
 
 #include "frontend/Link.h"
+#include "frontend/Variants.h"
 #include "ir/graph/Syntax.h"
 #include "ir/graph/Verifier.h"
 #include "ir/support/Files.h"
@@ -40,7 +41,7 @@ ModelArgument parseModelArgument(llvm::StringRef text) {
 bool looksLikeTextIr(llvm::StringRef text) {
   text.consume_front("\xEF\xBB\xBF");
   for (text = text.ltrim(); text.starts_with("//");)
-    text = text.split('\n').second.ltrim();
+    text = text.drop_until([](char c) { return c == '\n' || c == '\r'; }).ltrim();
   llvm::StringRef word = text.take_while(llvm::isAlpha);
   return word == "graph" || word == "version" || llvm::is_contained(syntax::roleKeywords, word);
 }
@@ -59,10 +60,17 @@ llvm::Expected<ImportedFile> importFile(const FileRequest &request) {
   return importOnnx(request);
 }
 
+/// What outlasts the import of one variant.
+struct ChainMemory {
+  std::set<std::string> matchedEdits;
+  /// By the file's position.
+  std::map<size_t, std::shared_ptr<OnnxFile>> parsed;
+};
+
 /// Imports the files in order, and works out how they are wired and what the whole returns.
 class Chain {
 public:
-  explicit Chain(const ImportOptions &options) : options(options) {
+  Chain(const ImportOptions &options, ChainMemory &memory) : options(options), memory(memory) {
     for (const std::string &model : options.models)
       models.push_back(parseModelArgument(model));
   }
@@ -75,6 +83,9 @@ public:
     while (files.size() < models.size())
       ALLOT_TRY(importNext());
     ALLOT_TRY(checkDimsAreUsed());
+    ALLOT_TRY(checkEditsAreUsed());
+    if (standsAlone(options))
+      return link(files, {});
     separateEqualNames();
     ALLOT_ASSIGN(std::vector<ChainOutput> outputs, options.outputs.empty() ? ownOutputs() : wantedOutputs());
     return link(files, outputs);
@@ -166,7 +177,15 @@ private:
         return std::nullopt;
       return outputsOf(feed->second.file)[feed->second.output].value->type;
     };
-    FileRequest request{options, models[index].path, models[index].name, fedType, wantedFrom(index), symbols};
+    FileRequest request{.options = options,
+                        .path = models[index].path,
+                        .name = models[index].name,
+                        .fedType = fedType,
+                        .wanted = wantedFrom(index),
+                        .symbols = symbols,
+                        .matchedEdits = memory.matchedEdits,
+                        .parsed = memory.parsed[index],
+                        .isLast = index + 1 == models.size()};
     ALLOT_ASSIGN(file.imported, importFile(request));
 
     std::vector<std::string> inputs;
@@ -187,6 +206,20 @@ private:
         return userError("--dim " + name, "no input has such a dimension",
                          "set the batch with --batch; the other symbolic dimensions are: " +
                              quotedList(std::vector(symbols.begin(), symbols.end())));
+    return llvm::Error::success();
+  }
+
+  llvm::Error checkEditsAreUsed() {
+    for (const std::string &text : options.ties)
+      if (!memory.matchedEdits.contains(text))
+        return userError("--tie " + text, "this does not name two initializers of one ONNX model",
+                         "write COPY=ORIGINAL, with names that `allot inspect` shows");
+    for (const std::string &pattern : options.unties)
+      if (!memory.matchedEdits.contains(pattern))
+        return userError("--untie " + pattern, "no Identity of an ONNX initializer has such a name",
+                         "match a name that `allot inspect` shows as shared, or export the model for training");
+    if (options.newHead && !memory.parsed[models.size() - 1])
+      return userError("--new-head", models.back().path + " is not an ONNX model", "change its last layer in the file");
     return llvm::Error::success();
   }
 
@@ -249,6 +282,7 @@ private:
   }
 
   const ImportOptions &options;
+  ChainMemory &memory;
   std::vector<ModelArgument> models;
   std::vector<Connection> connections;
   llvm::SmallVector<ChainedFile, 0> files;
@@ -259,7 +293,9 @@ private:
 } // namespace frontend
 
 llvm::Expected<Module> importModels(const ImportOptions &options) {
-  ALLOT_ASSIGN(Module module, frontend::Chain(options).import());
+  frontend::ChainMemory memory;
+  auto importOne = [&](const ImportOptions &variant) { return frontend::Chain(variant, memory).import(); };
+  ALLOT_ASSIGN(Module module, frontend::importVariants(options, importOne));
   ALLOT_TRY(verify(module));
   return module;
 }

@@ -72,6 +72,8 @@ llvm::Expected<Module> link(llvm::ArrayRef<ChainedFile> files, llvm::ArrayRef<Ch
   for (const ChainedFile &file : files)
     for (Variable variable : file.imported.module.variables()) {
       variable.name = joinPath(file.prefix, variable.name);
+      for (std::string &alias : variable.aliases)
+        alias = joinPath(file.prefix, alias);
       if (module.findVariable(variable.name))
         return userError(file.path, "another model file also has a variable named '" + variable.name + "'",
                          "give each file a name of its own, as in NAME=FILE");
@@ -85,6 +87,9 @@ llvm::Expected<Module> link(llvm::ArrayRef<ChainedFile> files, llvm::ArrayRef<Ch
       ALLOT_TRY(linker.append(file));
     for (const ChainOutput &output : outputs)
       graph.outputs.push_back({output.name, linker.valueAt(output.port)});
+    if (outputs.empty())
+      for (auto [position, output] : llvm::enumerate(files.back().imported.module.graphs[module.graphs.size()].outputs))
+        graph.outputs.push_back({output.name, linker.valueAt({files.size() - 1, position})});
     removeDeadNodes(graph);
     module.graphs.push_back(std::move(graph));
   }

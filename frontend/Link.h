@@ -27,6 +27,7 @@ struct ChainOutput {
 
 /// Joins the files' graphs into one training and one inference graph. Inputs that nothing feeds come from
 /// the data, where those of one name are one tensor. Each file's dropouts keep streams of their own.
+/// With no `outputs`, each graph returns what the last file's does.
 llvm::Expected<Module> link(llvm::ArrayRef<ChainedFile> files, llvm::ArrayRef<ChainOutput> outputs);
 
 } // namespace allot::frontend

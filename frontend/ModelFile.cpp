@@ -36,11 +36,10 @@ llvm::Error bindFed(const DeclaredInput &input, const TensorType &fed, Bindings 
                    "shapes and a symbolic batch");
 }
 
-void bindFromData(const DeclaredInput &input, const ImportOptions &options, Bindings &bound) {
-  auto data = options.dataShapes.find(input.name);
-  if (data == options.dataShapes.end() || data->second.size() != input.shape.size())
+void bindFromData(const DeclaredInput &input, const std::vector<int64_t> *shape, Bindings &bound) {
+  if (!shape || shape->size() != input.shape.size())
     return;
-  for (auto [dim, size] : llvm::zip(input.shape, data->second))
+  for (auto [dim, size] : llvm::zip(input.shape, *shape))
     if (dim.kind == DeclaredDim::Symbol)
       bound.try_emplace(dim.symbol, size);
 }
@@ -74,14 +73,30 @@ llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request
   }
   bound.try_emplace("", Extent::batch());
   bound.insert(request.options.dims.begin(), request.options.dims.end());
-  for (const DeclaredInput &input : inputs)
-    bindFromData(input, request.options, bound);
+  for (auto [position, input] : llvm::enumerate(inputs))
+    if (!request.fedType(position, input.name))
+      bindFromData(input, dataShapeOf(request.options, inputs, position), bound);
 
   std::vector<TensorType> types;
   for (const DeclaredInput &input : inputs) {
     ALLOT_ASSIGN(types.emplace_back(), typeOf(input, bound));
   }
   return types;
+}
+
+const std::vector<int64_t> *dataShapeOf(const ImportOptions &options, llvm::ArrayRef<DeclaredInput> inputs,
+                                        size_t position) {
+  auto hasOwn = [&](const DeclaredInput &input) { return options.dataShapes.contains(input.name); };
+  auto found = options.dataShapes.find(inputs[position].name);
+  if (found == options.dataShapes.end() && llvm::all_of(inputs.take_front(position), hasOwn))
+    found = options.dataShapes.find("");
+  return found == options.dataShapes.end() ? nullptr : &found->second;
+}
+
+void checkGraphSize(Builder &b, const Graph &graph) {
+  if (graph.nodes.size() > maxGraphNodes)
+    b.fail("the model comes to more than " + llvm::Twine(maxGraphNodes) + " ops",
+           "use fewer layers, or fewer steps of a loop");
 }
 
 std::vector<Value> dataInputs(const Graph &graph) {

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "frontend/Import.h"
+#include "ir/graph/Builder.h"
 
 #include <set>
 
 // What the importer asks of the reader of each format.
 namespace allot::frontend {
+
+class OnnxFile;
 
 struct FileRequest {
   const ImportOptions &options;
@@ -18,10 +21,15 @@ struct FileRequest {
   std::vector<std::string> wanted;
   /// Collects the names of the symbolic dimensions that `ImportOptions::dims` may bind.
   std::set<std::string> &symbols;
+  /// Collects the ties and unties that matched.
+  std::set<std::string> &matchedEdits;
+  /// Keeps a parsed ONNX model from one variant to the next.
+  std::shared_ptr<OnnxFile> &parsed;
+  bool isLast = true;
 };
 
 struct ImportedFile {
-  /// Its graphs are `trainProgram` and `inferProgram`, in that order.
+  /// Its graphs are `trainProgram` and `inferProgram`, in that order, unless it stands alone.
   Module module;
   /// The graphs' outputs are this many of the model's own, then the wanted values that the file has.
   size_t outputCount = 0;
@@ -49,6 +57,18 @@ struct DeclaredInput {
 /// Binds symbols from the values fed by earlier files, then from `dims`, then from the data's shapes.
 llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request,
                                                       llvm::ArrayRef<DeclaredInput> inputs);
+
+/// The shape of an input in the data; null if that has none.
+const std::vector<int64_t> *dataShapeOf(const ImportOptions &options, llvm::ArrayRef<DeclaredInput> inputs,
+                                        size_t position);
+
+/// Whether there is one file, whose graphs return their own outputs.
+inline bool standsAlone(const ImportOptions &options) {
+  return options.models.size() == 1 && options.outputs.empty();
+}
+
+/// Fails the builder once its graph has more nodes than a model file may give it.
+void checkGraphSize(Builder &b, const Graph &graph);
 
 /// The inputs other than the control scalars.
 std::vector<Value> dataInputs(const Graph &graph);

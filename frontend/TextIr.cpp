@@ -1,5 +1,6 @@
 #include "frontend/ModelFile.h"
 #include "ir/graph/Text.h"
+#include "ir/support/ProgramName.h"
 
 namespace allot::frontend {
 
@@ -12,24 +13,37 @@ static bool haveOneSignature(const Graph &a, const Graph &b) {
          llvm::equal(dataInputs(a), dataInputs(b), sameInput);
 }
 
-llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, llvm::StringRef text) {
-  ALLOT_ASSIGN(Module module, parseModule(text, request.path));
-  if (module.graphs.size() == 1) {
-    module.graphs.push_back(std::move(module.clone().graphs[0]));
-    module.graphs[0].name = trainProgram;
-    module.graphs[1].name = inferProgram;
-  }
+static bool isProgram(const Graph &graph) { return ProgramName::parse(graph.name).has_value(); }
+
+/// Leaves a training and an inference graph that can be wired as one model.
+static llvm::Error keepPair(Module &module, const std::string &path) {
   Graph *train = module.findGraph(trainProgram), *infer = module.findGraph(inferProgram);
   if (!train || !infer)
-    return userError(request.path, "the file has " + llvm::Twine(module.graphs.size()) + " graphs",
+    return userError(path, "the file has " + llvm::Twine(module.graphs.size()) + " graphs",
                      "keep exactly one graph, or name two of them @train and @infer");
   if (!haveOneSignature(*train, *infer))
-    return userError(request.path, "@train and @infer differ in their inputs or outputs",
+    return userError(path, "@train and @infer differ in their inputs or outputs",
                      "give both the same inputs and outputs, in the same order");
   std::vector<Graph> graphs;
   graphs.push_back(std::move(*train));
   graphs.push_back(std::move(*infer));
   module.graphs = std::move(graphs);
+  return llvm::Error::success();
+}
+
+llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, llvm::StringRef text) {
+  ALLOT_ASSIGN(Module module, parseModule(text, request.path));
+  bool keepsPrograms = standsAlone(request.options) && llvm::any_of(module.graphs, isProgram);
+  if (module.graphs.size() == 1 &&
+      (!keepsPrograms || llvm::is_contained({trainProgram, inferProgram}, module.graphs[0].name))) {
+    module.graphs.push_back(std::move(module.clone().graphs[0]));
+    module.graphs[0].name = trainProgram;
+    module.graphs[1].name = inferProgram;
+  }
+  if (keepsPrograms)
+    llvm::erase_if(module.graphs, std::not_fn(isProgram));
+  else
+    ALLOT_TRY(keepPair(module, request.path));
 
   for (auto [position, input] : llvm::enumerate(dataInputs(module.graphs[0])))
     if (std::optional<TensorType> fed = request.fedType(position, input->symbol());

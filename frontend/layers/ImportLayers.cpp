@@ -69,7 +69,7 @@ llvm::Expected<ImportedFile> importLayers(const FileRequest &request) {
     Builder b(graph);
     LayerContext context{b, imported.module, program == trainProgram,
                          seedFor(request.name, request.options.seed)};
-    Network network(*description, context);
+    Network network(*description, context, graph);
     for (auto [input, type] : llvm::zip(inputs, types)) {
       b.setOrigin(input.origin);
       network.addInput(input.name, b.input(input.name, type));

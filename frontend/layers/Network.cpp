@@ -18,8 +18,8 @@ static std::optional<size_t> inputPosition(llvm::StringRef name) {
   return number - 1;
 }
 
-Network::Network(const Description &description, LayerContext &context)
-    : description(description), context(context), b(context.b) {
+Network::Network(const Description &description, LayerContext &context, const Graph &graph)
+    : description(description), context(context), graph(graph), b(context.b) {
   for (const layers::Block &block : description.model().block())
     if (block.name().empty() || !blocks.try_emplace(block.name(), &block).second) {
       b.setOrigin(description.originOf(block, "block", block.name()));
@@ -91,6 +91,7 @@ Value Network::lowerOnce(const layers::Layer &layer, const std::string &path, ll
     return b.fail("the model has over " + llvm::Twine(maxLayers) + " layers, or nests them over " +
                       llvm::Twine(maxDepth) + " deep",
                   "lower a repeat, or stop a block from using itself");
+  checkGraphSize(b, graph);
   // The name is taken first, so that no two layers can claim the same variables.
   define(path, nullptr);
   Value result = inputs[0];

@@ -11,7 +11,7 @@ namespace allot::frontend {
 /// left in the builder.
 class Network {
 public:
-  Network(const Description &description, LayerContext &context);
+  Network(const Description &description, LayerContext &context, const Graph &graph);
 
   void addInput(llvm::StringRef name, Value value);
   /// Lowers the top-level layers, and gives the last one's result.
@@ -47,6 +47,7 @@ private:
 
   const Description &description;
   LayerContext &context;
+  const Graph &graph;
   Builder &b;
   llvm::StringMap<const layers::Block *> blocks;
   llvm::StringMap<Value> modelInputs, values;

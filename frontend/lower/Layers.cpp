@@ -86,14 +86,16 @@ Value batchNormForInference(Builder &b, Value x, Statistics running, double epsi
   return b.normalize(x, running.mean, running.variance, axesOf(x->type.rank(), {1}), epsilon);
 }
 
-Value batchNormForTraining(Builder &b, Value x, Statistics &running, double momentum, double epsilon) {
+Value batchNormForTraining(Builder &b, Value x, Statistics &running, double momentum, double epsilon,
+                           Value count) {
   if (!requireChannelStatistics(b, x, running))
     return x;
   Ints axes = axesOf(x->type.rank(), {1});
   Statistics batch = moments(b, x, axes);
   Value normalized = b.normalize(x, batch.mean, batch.variance, axes, epsilon);
 
-  Value count = b.size(x->type.withDim(1, 1).elementCount(), ElementType::F32);
+  if (!count)
+    count = b.size(x->type.withDim(1, 1).elementCount(), ElementType::F32);
   Value freedom = b.apply(ScalarOp::Max, b.apply(ScalarOp::Sub, count, 1), 1);
   auto moveTowards = [&](Value from, Value to) {
     Value kept = b.scale(from, 1 - momentum);

@@ -26,8 +26,9 @@ Statistics moments(Builder &b, Value x, llvm::ArrayRef<int64_t> axes);
 Value batchNormForInference(Builder &b, Value x, Statistics running, double epsilon);
 
 /// Normalises each channel over the batch, and moves `running` by the share `momentum` towards the batch's
-/// mean and unbiased variance, as PyTorch does.
-Value batchNormForTraining(Builder &b, Value x, Statistics &running, double momentum, double epsilon);
+/// mean and unbiased variance, as PyTorch does. `count` may give the number of elements in a channel.
+Value batchNormForTraining(Builder &b, Value x, Statistics &running, double momentum, double epsilon,
+                           Value count = nullptr);
 
 /// Normalises over `axes`, by the statistics of `x` itself.
 Value standardize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon);

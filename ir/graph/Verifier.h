@@ -4,6 +4,9 @@
 
 namespace allot {
 
+/// The most nodes that a model file may give one graph.
+inline constexpr size_t maxGraphNodes = 500'000;
+
 /// Checks a node's operand count, attributes, groups and types, and gives its result's type. `node.type` is
 /// taken as given by ops that cannot infer it.
 llvm::Expected<TensorType> checkNode(const Node &node);
