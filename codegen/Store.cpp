@@ -130,7 +130,8 @@ void Store::finish() {
         {.signature = {stored.name, stored.type.element, wholeSizes(stored.type.shape)},
          .role = stored.role,
          .home = distribute(variable(stored.name), stored.type, order, Layout::of(stored.type, stored.group)),
-         .initial = stored.initial});
+         .initial = stored.initial,
+         .aliases = stored.aliases});
   }
   plan.splits = sizes.splits();
 }

@@ -216,10 +216,12 @@ private:
                          "write COPY=ORIGINAL, with names that `allot inspect` shows");
     for (const std::string &pattern : options.unties)
       if (!memory.matchedEdits.contains(pattern))
-        return userError("--untie " + pattern, "no Identity of an ONNX initializer has such a name",
-                         "match a name that `allot inspect` shows as shared, or export the model for training");
+        return userError(
+            "--untie " + pattern, "no Identity of an ONNX initializer has such a name",
+            "match a name that `allot inspect` shows as shared, or export the model for training");
     if (options.newHead && !memory.parsed[models.size() - 1])
-      return userError("--new-head", models.back().path + " is not an ONNX model", "change its last layer in the file");
+      return userError("--new-head", models.back().path + " is not an ONNX model",
+                       "change its last layer in the file");
     return llvm::Error::success();
   }
 

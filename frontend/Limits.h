@@ -11,8 +11,10 @@ namespace allot::frontend {
 inline constexpr int64_t maxOnnxNodes = 250'000;
 /// Of subgraphs, function calls, and brackets in ONNX text.
 inline constexpr int maxOnnxNesting = 64;
-/// Of a sequence, or the parts of a split.
+/// Of a split, and the turns of a loop.
 inline constexpr int64_t maxParts = 1 << 16;
+/// Each one copies the sequence.
+inline constexpr int64_t maxInsertions = 4096;
 inline constexpr int64_t maxRecurrentSteps = 4096;
 /// The combinations of sizes that `--dim` may list.
 inline constexpr int64_t maxVariants = 64;

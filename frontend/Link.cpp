@@ -88,7 +88,8 @@ llvm::Expected<Module> link(llvm::ArrayRef<ChainedFile> files, llvm::ArrayRef<Ch
     for (const ChainOutput &output : outputs)
       graph.outputs.push_back({output.name, linker.valueAt(output.port)});
     if (outputs.empty())
-      for (auto [position, output] : llvm::enumerate(files.back().imported.module.graphs[module.graphs.size()].outputs))
+      for (auto [position, output] :
+           llvm::enumerate(files.back().imported.module.graphs[module.graphs.size()].outputs))
         graph.outputs.push_back({output.name, linker.valueAt({files.size() - 1, position})});
     removeDeadNodes(graph);
     module.graphs.push_back(std::move(graph));

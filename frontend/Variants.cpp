@@ -15,10 +15,12 @@ llvm::Expected<std::vector<Sizes>> combinations(const ImportOptions &options) {
     std::vector<Sizes> longer;
     for (const Sizes &sizes : all)
       for (auto [position, size] : llvm::enumerate(choices))
-        if (std::ssize(longer) <= maxVariants && !llvm::is_contained(llvm::ArrayRef(choices).take_front(position), size))
+        if (std::ssize(longer) <= maxVariants &&
+            !llvm::is_contained(llvm::ArrayRef(choices).take_front(position), size))
           longer.emplace_back(sizes)[name] = size;
     if (longer.empty() || std::ssize(longer) > maxVariants)
-      return userError("--dim " + name, "a plan can have 1 to " + llvm::Twine(maxVariants) + " combinations of sizes",
+      return userError("--dim " + name,
+                       "a plan can have 1 to " + llvm::Twine(maxVariants) + " combinations of sizes",
                        "list fewer sizes, and pad the data to those");
     all = std::move(longer);
   }
@@ -29,15 +31,17 @@ llvm::Error checkSameWeights(const Module &first, const Module &other, const Imp
   for (const Variable &variable : other.variables())
     if (const Variable *known = first.findVariable(variable.name); !known || known->type != variable.type)
       return userError("--dim " + options.dimChoices.begin()->first,
-                       "the shape of '" + variable.name + "' depends on the size, so the sizes cannot share weights",
+                       "the shape of '" + variable.name +
+                           "' depends on the size, so the sizes cannot share weights",
                        "give one size, or pool to a fixed size before that layer");
   return llvm::Error::success();
 }
 
 } // namespace
 
-llvm::Expected<Module> importVariants(const ImportOptions &options,
-                                      llvm::function_ref<llvm::Expected<Module>(const ImportOptions &)> import) {
+llvm::Expected<Module>
+importVariants(const ImportOptions &options,
+               llvm::function_ref<llvm::Expected<Module>(const ImportOptions &)> import) {
   ALLOT_ASSIGN(std::vector<Sizes> variants, combinations(options));
   ImportOptions own = options;
   llvm::StringSet<> warnings;

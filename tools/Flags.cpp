@@ -48,6 +48,20 @@ llvm::Expected<std::vector<double>> parseRates(StringRef flag, StringRef text) {
   return values;
 }
 
+Error readDimension(ImportOptions &options, StringRef text) {
+  auto [name, list] = text.rsplit('=');
+  if (name.empty() || list.empty())
+    return badValue("--dim", text, "NAME=N, such as seq=128");
+  std::vector<int64_t> sizes;
+  for (StringRef size : llvm::split(list, ','))
+    ALLOT_TRY(readCount("--dim", sizes.emplace_back())(size.trim()));
+  options.dims[name.str()] = sizes.front();
+  options.dimChoices.erase(name.str());
+  if (sizes.size() > 1)
+    options.dimChoices[name.str()] = sizes;
+  return Error::success();
+}
+
 void declareLossFlags(FlagList &list, Flags &flags) {
   CompileFlags settled(list, flags, "Training");
   settled.value("--loss", "L",
@@ -155,15 +169,16 @@ void declareSource(FlagList &list, Flags &flags) {
 void declareImportFlags(FlagList &list, Flags &flags) {
   flags.import.warn = [](StringRef message) { warn(message); };
   CompileFlags settled(list, flags, "Model");
-  settled.value("--dim", "NAME=N", "The size of a symbolic dimension",
-                [&dims = flags.import.dims](StringRef text) {
-                  auto [name, size] = text.rsplit('=');
-                  if (name.empty() || size.empty())
-                    return badValue("--dim", text, "NAME=N, such as seq=128");
-                  return readCount("--dim", dims[name.str()])(size);
-                });
+  settled.value("--dim", "NAME=N", "The size of a symbolic dimension, or several, as in seq=64,128",
+                [&flags](StringRef text) { return readDimension(flags.import, text); });
   settled.value("--connect", "A.OUT=B.IN", "Wire two models, in place of their order",
                 readList(flags.import.connections));
+  settled.value("--new-head", "N", "Give an ONNX model's last layer fresh weights for N outputs",
+                readCount("--new-head", flags.import.newHead));
+  settled.value("--tie", "COPY=ORIGINAL", "Share a weight again that the export copied",
+                readList(flags.import.ties));
+  settled.value("--untie", "GLOB", "Part matching weights that the export merged",
+                readList(flags.import.unties));
 }
 
 void declareCompileFlags(FlagList &list, Flags &flags) {
@@ -179,6 +194,7 @@ void declareCompileFlags(FlagList &list, Flags &flags) {
 
 void declareSessionFlags(FlagList &list, Flags &flags) {
   list.value("--weights", "FILE", "Start from these weights (safetensors)", readText(flags.weightsPath));
+  list.toggle("--partial-weights", "Load the weights that fit, and list the rest", flags.partialWeights);
   list.value("--backend", "B", "Run on cpu or cuda, whatever the plan was made for",
              readChoice<std::string>("--backend", flags.backend, {{"cpu", "cpu"}, {"cuda", "cuda"}}));
 }

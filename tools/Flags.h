@@ -24,6 +24,7 @@ struct Flags {
   std::vector<std::string> compileFlagsGiven;
 
   std::string weightsPath, backend;
+  bool partialWeights = false;
 };
 
 /// Model files, as required arguments.

@@ -166,7 +166,10 @@ static llvm::Expected<bool> adoptFixedBatch(const Module &module, const Flags &f
 llvm::Expected<LoadedModel> loadModel(const Flags &flags) {
   LoadedModel model;
   ALLOT_ASSIGN(model.options, compileOptionsOf(flags));
-  ALLOT_ASSIGN(model.module, importModels(flags.import));
+  ImportOptions import = flags.import;
+  import.batch = flags.batch;
+  import.forTraining = flags.compile.loss || !flags.recipePath.empty();
+  ALLOT_ASSIGN(model.module, importModels(import));
   ALLOT_ASSIGN(model.isBatchFixed, adoptFixedBatch(model.module, flags, model.options.batch));
   return model;
 }

@@ -67,9 +67,12 @@ Value Builder::input(llvm::StringRef name, TensorType type) {
 }
 
 Value Builder::controlInput(llvm::StringRef name) {
-  for (const auto &node : llvm::reverse(graph.nodes))
-    if (node->is(ops::input) && node->group == currentGroup && node->symbol() == name)
-      return node.get();
+  for (; searchedNodes < graph.nodes.size(); ++searchedNodes)
+    if (Value node = graph.nodes[searchedNodes].get(); node->is(ops::input) && isControlInput(node->symbol()))
+      controls.push_back(node);
+  for (Value control : llvm::reverse(controls))
+    if (control->group == currentGroup && control->symbol() == name)
+      return control;
   return input(name, {isIntegerControl(name) ? ElementType::I64 : ElementType::F32});
 }
 
