@@ -15,6 +15,9 @@
 // llvm::Error nor an exception may cross this interface.
 namespace allot::runtime {
 
+class GpuPort;
+class Ranks;
+
 /// Success, unless it has a problem. The executor adds the device and the step to the message.
 struct [[nodiscard]] Status {
   std::string problem, remedy;
@@ -62,7 +65,7 @@ struct Addresses {
   llvm::ArrayRef<uint8_t *> stores, arenas;
 
   const plan::Buffer &buffer(plan::BufferId id) const { return plan.buffer(program, id); }
-  /// Null on a device that does not hold the buffer.
+  /// For a local device. Null if it does not hold the buffer.
   uint8_t *of(plan::BufferId id, int device) const {
     plan::Allocation place = buffer(id).onDevice[device];
     return place.sizeBytes == 0
@@ -80,6 +83,11 @@ public:
   /// Whether its memory is the host's and its work is done when `submit` returns. The executor then needs no
   /// staging and no events, and calls none of the functions for them.
   virtual bool isHost() const = 0;
+  /// Whether a host device's communication queue nevertheless runs beside its thread. It then has events,
+  /// though they are never polled: waiting for one on the compute queue blocks.
+  virtual bool overlapsCommunication() const { return false; }
+  /// Null unless it is a GPU.
+  virtual GpuPort *gpuPort() { return nullptr; }
 
   /// `sizeBytes` is a positive multiple of `plan::bufferAlignment`.
   virtual Status allocate(MemoryKind kind, int64_t sizeBytes, std::unique_ptr<Memory> &memory) = 0;
@@ -135,26 +143,41 @@ private:
   static Status unsupported() { return {.problem = "the device has no queues"}; }
 };
 
+/// Where and how a session runs its plan.
+struct BackendSetup {
+  double deadlineSeconds = 0;
+  /// For each device of the plan, the backend's number for it in the process that runs it.
+  std::vector<int> ordinals;
+  /// Null unless the session spans several processes. It outlives the backend.
+  Ranks *ranks = nullptr;
+  /// With `ranks`: this process's, and that of each device of the plan.
+  int rank = 0;
+  std::vector<int> deviceRanks;
+
+  bool isLocal(int device) const { return !ranks || deviceRanks[device] == rank; }
+};
+
 /// The devices of one session. It outlives them, and any thread may call it.
 class Backend {
 public:
   virtual ~Backend() = default;
-  /// `index` is a position in `Plan::deviceOrdinals`. Only the devices that the plan uses are opened, all at
-  /// once, each by the thread that will drive it.
+  /// `index` is a position in `Plan::deviceOrdinals`. Only the local devices that the plan uses are opened,
+  /// all at once, each by the thread that will drive it.
   virtual Status open(int index, std::unique_ptr<Device> &device) = 0;
   /// Makes every call that waits for another device fail soon, now and from now on. It does not block.
   virtual void abort() = 0;
 };
 
 /// What a plug-in exports, under the name `backendEntryName`. The plan is verified, and outlives the backend.
-using BackendEntry = void(const plan::Plan &plan, double deadlineSeconds, std::unique_ptr<Backend> &backend,
-                          Status &status);
+/// With `setup.ranks`, all ranks call it at once.
+using BackendEntry = void(const plan::Plan &plan, const BackendSetup &setup,
+                          std::unique_ptr<Backend> &backend, Status &status);
 /// The number changes with the layout of anything that crosses the interface.
 inline constexpr const char *backendEntryName = "allotCreateBackend3";
 
 struct DeviceInfo;
 /// What a plug-in for GPUs also exports, under the name `devicesEntryName`.
 using DevicesEntry = void(std::vector<DeviceInfo> &devices, Status &status);
-inline constexpr const char *devicesEntryName = "allotListDevices1";
+inline constexpr const char *devicesEntryName = "allotListDevices2";
 
 } // namespace allot::runtime

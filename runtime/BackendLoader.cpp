@@ -21,15 +21,15 @@ static std::string ownFolder() {
   return llvm::sys::path::parent_path(path).str();
 }
 
-static llvm::Expected<std::string> findPlugIn(llvm::StringRef name) {
+static llvm::Expected<std::string> findPlugIn(llvm::StringRef name, const llvm::Twine &place) {
   std::string folder = ownFolder(), file = "liballot-" + name.str() + ".so";
   for (const char *relative : {"/", "/../lib/", "/../lib64/"})
     if (std::string path = (folder + llvm::Twine(relative) + file).str(); llvm::sys::fs::exists(path))
       return path;
-  return userError(
-      "backend '" + name + "'", "cannot find " + file + " in " + folder + " or the lib folder beside it",
-      name == "cpu" ? "build or install Allot again"
-                    : "use a build of Allot that has this backend, or run the plan with --backend cpu");
+  return userError(place, "cannot find " + file + " in " + folder + " or the lib folder beside it",
+                   name != "cuda"
+                       ? "build or install Allot again"
+                       : "use a build of Allot that has this backend, or run the plan with --backend cpu");
 }
 
 /// Calls a function of a plug-in, which reports in its last argument.
@@ -37,7 +37,7 @@ template <class Entry, class... Arguments>
 static llvm::Error callPlugIn(llvm::StringRef name, const char *entryName, Arguments &...arguments) {
   if (name != "cpu" && name != "cuda")
     return userError("backend '" + name + "'", "there is no such backend", "choose cpu or cuda");
-  ALLOT_ASSIGN(std::string path, findPlugIn(name));
+  ALLOT_ASSIGN(std::string path, findPlugIn(name, "backend '" + name + "'"));
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void *entry = library ? dlsym(library, entryName) : nullptr;
   if (!entry)
@@ -53,10 +53,20 @@ static llvm::Error callPlugIn(llvm::StringRef name, const char *entryName, Argum
 }
 
 llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const plan::Plan &plan,
-                                                     double deadlineSeconds) {
+                                                     const BackendSetup &setup) {
   std::unique_ptr<Backend> backend;
-  ALLOT_TRY(callPlugIn<BackendEntry>(name, backendEntryName, plan, deadlineSeconds, backend));
+  ALLOT_TRY(callPlugIn<BackendEntry>(name, backendEntryName, plan, setup, backend));
   return backend;
+}
+
+llvm::Expected<WireEntry *> loadWire() {
+  ALLOT_ASSIGN(std::string path, findPlugIn("mpi", "MPI"));
+  void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (void *entry = library ? dlsym(library, wireEntryName) : nullptr)
+    return reinterpret_cast<WireEntry *>(entry);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread.
+  return userError(path, llvm::Twine("cannot load MPI: ") + dlerror(),
+                   "install Open MPI on every host, and name its lib folder in LD_LIBRARY_PATH");
 }
 
 llvm::Expected<std::vector<DeviceInfo>> listCudaDevices() {

@@ -11,8 +11,6 @@ static int64_t padded(int64_t sizeBytes) {
   return static_cast<int64_t>(llvm::alignTo(sizeBytes, plan::bufferAlignment));
 }
 
-using PlaceVisitor = llvm::function_ref<void(size_t position, const plan::Distributed &place)>;
-
 /// Visits what fills `RunRequest::inputs`.
 static void forEachInput(const plan::Program &program, PlaceVisitor visit) {
   for (auto [position, input] : llvm::enumerate(program.inputs))
@@ -20,8 +18,7 @@ static void forEachInput(const plan::Program &program, PlaceVisitor visit) {
       visit(position, copy);
 }
 
-/// Visits what fills `RunRequest::results`.
-static void forEachResult(const plan::Program &program, PlaceVisitor visit) {
+void forEachResult(const plan::Program &program, PlaceVisitor visit) {
   size_t position = 0;
   for (const plan::Output &output : program.outputs)
     visit(position++, output.value);

@@ -18,6 +18,11 @@ struct RunRequest {
   std::vector<uint8_t *> results;
 };
 
+using PlaceVisitor = llvm::function_ref<void(size_t position, const plan::Distributed &place)>;
+
+/// Visits what fills `RunRequest::results`.
+void forEachResult(const plan::Program &program, PlaceVisitor visit);
+
 /// All that a session keeps on one device. Only the device's thread uses it.
 class DeviceRunner {
 public:

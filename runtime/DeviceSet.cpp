@@ -5,13 +5,17 @@
 namespace allot::runtime {
 
 DeviceSet::DeviceSet(std::shared_ptr<const plan::Plan> plan, std::unique_ptr<Backend> backend,
-                     const SessionOptions &options)
-    : plan(std::move(plan)), backend(std::move(backend)), runners(this->plan->deviceCount()),
-      stores(runners.size()), arenas(runners.size()), threads(*this->backend, options.deadlineSeconds),
-      traces(options.traceSteps) {}
+                     const SessionOptions &options, BackendSetup setup)
+    : setup(std::move(setup)), plan(std::move(plan)), backend(std::move(backend)),
+      runners(this->plan->deviceCount()), stores(runners.size()), arenas(runners.size()),
+      threads(*this->backend, options.deadlineSeconds, this->setup.ranks), traces(options.traceSteps) {
+  if (this->setup.ranks)
+    others.emplace(*this->plan, this->setup);
+}
 
 llvm::Error DeviceSet::open() {
   std::vector<int> used = plan::usedDevices(*plan);
+  llvm::erase_if(used, [&](int device) { return !setup.isLocal(device); });
   threads.start(used);
   ALLOT_TRY(onAll([this](int device, Activity &activity) -> Status {
     runners[device] = std::make_unique<DeviceRunner>(*plan, device, activity, traces);
@@ -24,6 +28,7 @@ llvm::Error DeviceSet::open() {
     return {};
   }));
   onHost = used.empty() || runners[used.front()]->isHost();
+  ALLOT_TRY(meetOthers("connecting its devices"));
   ALLOT_TRY(onAll([this](int device, Activity & /*activity*/) { return runners[device]->connect(); }));
   return onAll([this](int device, Activity & /*activity*/) { return runners[device]->checkLinks(); });
 }
@@ -44,8 +49,14 @@ bool DeviceSet::close() {
     runners[device].reset();
     return Status{};
   };
-  if (!closedCleanly)
+  if (closedCleanly)
+    return *closedCleanly;
+  if (others && threads.hasFailed()) {
+    threads.stop({closeDevice});
+    closedCleanly = false;
+  } else {
     closedCleanly = threads.stop({closeDevice, freeDevice});
+  }
   return *closedCleanly;
 }
 
@@ -61,20 +72,40 @@ llvm::Error DeviceSet::onAll(DeviceThreads::Task task) {
   return status();
 }
 
+llvm::Error DeviceSet::withOthers(llvm::function_ref<Status(OtherRanks &)> work) {
+  if (Status outcome = others && !threads.hasFailed() ? work(*others) : Status{}; !outcome.ok())
+    threads.fail("", std::move(outcome));
+  return status();
+}
+
+llvm::Error DeviceSet::meetOthers(const llvm::Twine &task) {
+  return withOthers([&](OtherRanks &ranks) { return ranks.meet(task.str()); });
+}
+
+llvm::Error DeviceSet::allocateArenas() {
+  if (std::exchange(hasArenas, true))
+    return llvm::Error::success();
+  return onAll(
+      [this](int device, Activity & /*activity*/) { return runners[device]->allocateArena(arenas[device]); });
+}
+
 llvm::Error DeviceSet::prepare(const plan::Program &program, int64_t batch) {
   ALLOT_TRY(settle());
   // Collectives are prepared with the addresses of all their members.
-  if (!std::exchange(hasArenas, true))
-    ALLOT_TRY(onAll([this](int device, Activity & /*activity*/) {
-      return runners[device]->allocateArena(arenas[device]);
-    }));
+  ALLOT_TRY(allocateArenas());
+  std::string task = "preparing '" + program.name + "' for a batch of " + std::to_string(batch);
+  ALLOT_TRY(meetOthers(task));
+  if (others)
+    others->prepare(program, batch);
   ALLOT_TRY(onAll([this, &program, batch](int device, Activity & /*activity*/) {
     return runners[device]->prepare({*plan, program, stores, arenas}, batch);
   }));
-  for (auto phase : {&Schedule::finishPreparing, &Schedule::rehearse})
+  for (auto phase : {&Schedule::finishPreparing, &Schedule::rehearse}) {
     ALLOT_TRY(onAll([this, &program, batch, phase](int device, Activity &activity) {
       return (runners[device]->scheduleOf(program, batch).*phase)(activity);
     }));
+    ALLOT_TRY(meetOthers(task));
+  }
   return llvm::Error::success();
 }
 
@@ -85,14 +116,16 @@ void DeviceSet::start(const RunRequest &run) {
 }
 
 llvm::Error DeviceSet::finish(const RunRequest &run) {
-  if (!onHost)
-    return onAll([this, &run](int device, Activity & /*activity*/) { return runners[device]->collect(run); });
   ALLOT_TRY(status());
-  threads.wait(submitted[run.slot]);
-  return status();
+  if (onHost)
+    threads.wait(submitted[run.slot]);
+  else
+    ALLOT_TRY(
+        onAll([this, &run](int device, Activity & /*activity*/) { return runners[device]->collect(run); }));
+  return withOthers([&](OtherRanks &ranks) { return ranks.shareResults(run); });
 }
 
-std::vector<StepSpan> DeviceSet::traceOf(const RunRequest &run) const {
+llvm::Expected<std::vector<StepSpan>> DeviceSet::traceOf(const RunRequest &run) {
   std::vector<StepSpan> spans;
   for (const std::unique_ptr<DeviceRunner> &runner : runners)
     if (traces && runner)
@@ -104,6 +137,8 @@ std::vector<StepSpan> DeviceSet::traceOf(const RunRequest &run) const {
     span.beginSeconds -= origin;
     span.endSeconds -= origin;
   }
+  if (traces)
+    ALLOT_TRY(withOthers([&](OtherRanks &ranks) { return ranks.shareTrace(spans); }));
   return spans;
 }
 
@@ -119,9 +154,15 @@ llvm::Expected<Blob> DeviceSet::readVariable(const plan::Variable &variable) {
   const plan::Signature &signature = variable.signature;
   auto bytes = std::make_shared<std::vector<uint8_t>>(plan::elementCount(signature.shape) *
                                                       sizeInBytes(signature.type));
-  ALLOT_TRY(onAll([this, &variable, bytes](int device, Activity & /*activity*/) {
-    return runners[device]->readVariable(variable, variableAddresses(), bytes->data());
+  plan::Variable read = variable;
+  std::optional<int> replica = others ? others->localReplicaOf(variable) : std::nullopt;
+  if (replica)
+    read.home.group = DeviceGroup::single(*replica);
+  ALLOT_TRY(onAll([this, read, bytes](int device, Activity & /*activity*/) {
+    return runners[device]->readVariable(read, variableAddresses(), bytes->data());
   }));
+  if (!replica)
+    ALLOT_TRY(withOthers([&](OtherRanks &ranks) { return ranks.shareVariable(variable, bytes->data()); }));
   return Blob::borrow(*bytes, bytes);
 }
 

@@ -1,12 +1,11 @@
 #include "runtime/DeviceThreads.h"
 
+#include "runtime/Ranks.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FormatVariadic.h>
 
 namespace allot::runtime {
-
-/// How many deadlines a device may spend on work of its own.
-static constexpr double patienceWhenAlone = 50;
 
 static Status runCatching(const DeviceThreads::Task &task, int device, Activity &activity) {
   try {
@@ -74,7 +73,7 @@ llvm::Error DeviceThreads::failure() {
   return userError(failurePlace, failureStatus.problem, failureStatus.remedy);
 }
 
-bool DeviceThreads::await(Ticket ticket, bool untilFailure) {
+bool DeviceThreads::await(Ticket ticket, bool untilFailure, double limitSeconds) {
   auto finished = [&] {
     return llvm::all_of(workers, [&](const Worker &worker) { return worker.finished >= ticket; });
   };
@@ -90,17 +89,23 @@ bool DeviceThreads::await(Ticket ticket, bool untilFailure) {
       progress += worker.activity.count;
       anyAlone |= worker.activity.kind == Activity::Alone;
     }
+    if (ranks && !failed) {
+      if (Status status = ranks->checkOthers(); !status.ok())
+        fail("", std::move(status));
+      progress += ranks->progress();
+      anyAlone = anyAlone || progress != lastProgress || !ranks->noteStall();
+    }
     stalledSeconds += anyAlone ? tickSeconds / patienceWhenAlone : tickSeconds;
     if (std::exchange(lastProgress, progress) != progress)
       stalledSeconds = 0;
-    if (stalledSeconds >= deadlineSeconds)
+    if (stalledSeconds >= limitSeconds)
       return false;
   }
   return finished();
 }
 
 void DeviceThreads::wait(Ticket ticket) {
-  if (await(ticket, /*untilFailure=*/true) || failed) {
+  if (await(ticket, /*untilFailure=*/true, deadlineSeconds) || failed) {
     // Frees what the task holds, which may be a whole tensor.
     if (!failed && ticket == posted && ticket > 0)
       entries[(ticket - 1) % capacity] = {};
@@ -116,7 +121,12 @@ void DeviceThreads::wait(Ticket ticket) {
 bool DeviceThreads::stop(llvm::ArrayRef<Task> lastTasks) {
   wait(posted);
   bool stopped = llvm::all_of(lastTasks, [&](const Task &task) {
-    return await(post(task, /*evenAfterFailure=*/true), /*untilFailure=*/false);
+    Ticket ticket = post(task, /*evenAfterFailure=*/true);
+    // Closing may wait for the other ranks, and they for this one, if it is leaving early with an error.
+    constexpr double partingSeconds = 3;
+    if (ranks && !await(ticket, /*untilFailure=*/false, partingSeconds))
+      backend.abort();
+    return await(ticket, /*untilFailure=*/false, deadlineSeconds);
   });
   ending = true;
   taskPosted.notify();

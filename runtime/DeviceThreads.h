@@ -43,8 +43,9 @@ public:
   using Task = std::function<Status(int device, Activity &activity)>;
   using Ticket = uint64_t;
 
-  DeviceThreads(Backend &backend, double deadlineSeconds)
-      : backend(backend), deadlineSeconds(deadlineSeconds) {}
+  /// `ranks` is null unless the devices also work with those of other processes.
+  DeviceThreads(Backend &backend, double deadlineSeconds, Ranks *ranks)
+      : backend(backend), deadlineSeconds(deadlineSeconds), ranks(ranks) {}
 
   void start(llvm::ArrayRef<int> devices);
   /// At most `capacity` tasks may be unfinished.
@@ -52,6 +53,8 @@ public:
   /// Returns once every thread has finished the task, or on a failure, as passing the deadline is.
   void wait(Ticket ticket);
 
+  /// Only the first failure counts.
+  void fail(std::string place, Status status);
   bool hasFailed() const { return failed; }
   /// The first failure, if there was one.
   llvm::Error failure();
@@ -77,12 +80,12 @@ private:
 
   Ticket post(Task task, bool evenAfterFailure);
   void work(Worker &worker);
-  void fail(std::string place, Status status);
   /// False if the deadline passes, or else, if `untilFailure`, on any failure.
-  bool await(Ticket ticket, bool untilFailure);
+  bool await(Ticket ticket, bool untilFailure, double limitSeconds);
 
   Backend &backend;
   double deadlineSeconds;
+  Ranks *ranks;
   std::deque<Worker> workers;
   std::array<Entry, capacity> entries;
   std::atomic<Ticket> posted = 0;

@@ -17,7 +17,9 @@ struct PeerLink {
 
 struct DeviceInfo {
   std::string name;
-  /// Its number in `Plan::deviceOrdinals`.
+  /// The same in every process that sees the GPU.
+  std::string uuid;
+  /// CUDA's number for it in this process.
   int ordinal = 0;
   /// All of it. The driver and the libraries take some before a plan takes any.
   int64_t memoryBytes = 0;

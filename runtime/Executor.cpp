@@ -5,6 +5,7 @@
 #include "ir/support/ProgramName.h"
 #include "runtime/DeviceSet.h"
 #include "runtime/InputChecks.h"
+#include "runtime/LocalRows.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
@@ -31,8 +32,8 @@ struct Run {
 /// All that the devices' threads may touch.
 struct SharedState {
   SharedState(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options,
-              std::unique_ptr<Backend> backend)
-      : devices(std::move(plan), std::move(backend), options) {}
+              std::unique_ptr<Backend> backend, const BackendSetup &setup)
+      : devices(std::move(plan), std::move(backend), options, setup) {}
 
   std::map<const plan::Program *, PerSlot<Run>> runs;
   DeviceSet devices;
@@ -86,9 +87,9 @@ llvm::Error evaluateChecks(const Run &run) {
 class Executor final : public Session {
 public:
   Executor(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options,
-           std::unique_ptr<Backend> backend)
+           std::unique_ptr<Backend> backend, const BackendSetup &setup)
       : Session(*plan, options.seed), loaded(plan),
-        shared(std::make_unique<SharedState>(std::move(plan), options, std::move(backend))) {
+        shared(std::make_unique<SharedState>(std::move(plan), options, std::move(backend), setup)) {
     for (const plan::Variable &variable : loaded->variables)
       variables[variable.signature.name] = &variable;
   }
@@ -103,14 +104,22 @@ public:
       llvm::BuryPointer(std::move(shared));
   }
 
-  llvm::Error open() { return shared->devices.open(); }
+  llvm::Error open(bool reservesMemory) {
+    ALLOT_TRY(shared->devices.open());
+    return reservesMemory ? shared->devices.allocateArenas() : llvm::Error::success();
+  }
   const plan::Plan &plan() const override { return *loaded; }
+  bool hasFailed() const override { return shared->devices.hasFailed(); }
+
+  ShardBounds localRows(llvm::StringRef name, int64_t batch) const override {
+    return localRowsOf(*loaded, name, batch, shared->devices.setup);
+  }
 
   llvm::Expected<TensorMap> run(llvm::StringRef program, const TensorMap &inputs) override {
     ALLOT_TRY(shared->devices.status());
     if (!started.empty())
       return userError("session", "a run that was started is not finished", "call finish() before run()");
-    ALLOT_TRY(start(program, inputs));
+    ALLOT_TRY(start(program, inputs, nullptr));
     ALLOT_ASSIGN(const TensorMap &lent, finish());
     TensorMap outputs = lent;
     for (auto &[name, tensor] : outputs)
@@ -118,7 +127,7 @@ public:
     return outputs;
   }
 
-  llvm::Error start(llvm::StringRef name, const TensorMap &inputs) override {
+  llvm::Error start(llvm::StringRef name, const TensorMap &inputs, const CallerMemory * /*caller*/) override {
     ALLOT_TRY(shared->devices.status());
     if (started.size() == maxStartedRuns)
       return userError("session", "too many runs are unfinished", "call finish() before the next start()");
@@ -150,7 +159,7 @@ public:
     started.erase(started.begin());
     ALLOT_TRY(shared->devices.finish(run.request));
     llvm::fill(run.inputs, Blob());
-    trace = shared->devices.traceOf(run.request);
+    ALLOT_ASSIGN(trace, shared->devices.traceOf(run.request));
     ALLOT_TRY(evaluateChecks(run));
     return run.outputsAtBatch.at(run.request.batch);
   }
@@ -242,9 +251,10 @@ private:
 
 llvm::Expected<std::unique_ptr<Session>> openSession(std::shared_ptr<const plan::Plan> plan,
                                                      const SessionOptions &options,
-                                                     std::unique_ptr<Backend> backend) {
-  auto executor = std::make_unique<Executor>(std::move(plan), options, std::move(backend));
-  ALLOT_TRY(executor->open());
+                                                     std::unique_ptr<Backend> backend,
+                                                     const BackendSetup &setup) {
+  auto executor = std::make_unique<Executor>(std::move(plan), options, std::move(backend), setup);
+  ALLOT_TRY(executor->open(options.reserveMemory));
   return executor;
 }
 

@@ -83,7 +83,7 @@ Status Schedule::prepare(const Addresses &addresses, int64_t batch, Activity &ac
   operations.push_back({.description = "the end of the run"});
 
   activity.begin("preparing its queues", Activity::Alone);
-  if (!onHost) {
+  if (hasEvents) {
     for (auto [operation, wait] : llvm::zip_equal(operations, deriveWaits(footprints)))
       operation.waitsFor = wait;
     ALLOT_CHECK(createEvents());
@@ -149,10 +149,15 @@ Status Schedule::combineLaunches() {
 Status Schedule::submit(int slot, Activity &activity) {
   for (size_t index = 0; index < operations.size(); ++index) {
     Operation &operation = operations[index];
+    if (onHost && operation.waitsFor && operation.queue == Queue::Compute) {
+      const Operation &awaited = operations[*operation.waitsFor];
+      activity.begin(awaited.description.c_str(), Activity::WithOthers);
+      ALLOT_CHECK(device.await(operation.queue, *awaited.events[slot]));
+    }
     // A device with queues blocks here only when one is full, which may be behind a collective.
     activity.begin(operation.description.c_str(), onHost ? operation.kind() : Activity::WithOthers);
     ALLOT_CHECK(activity.checkRunning());
-    if (operation.waitsFor)
+    if (!onHost && operation.waitsFor)
       ALLOT_CHECK(device.await(operation.queue, *operations[*operation.waitsFor].events[slot]));
     if (operation.launch) {
       ALLOT_CHECK(mark(operation.queue, operation.begins[slot]));
@@ -164,7 +169,7 @@ Status Schedule::submit(int slot, Activity &activity) {
     if (Event *event = operations[index].events[slot].get())
       ALLOT_CHECK(device.record(operation.queue, *event));
   }
-  return {};
+  return traces && onHost ? readMarks(slot) : Status{};
 }
 
 Status Schedule::await(int slot, Activity &activity) {

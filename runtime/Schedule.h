@@ -17,7 +17,8 @@ Status awaitOnHost(Device &device, Event &event, const Activity &activity);
 class Schedule {
 public:
   Schedule(Device &device, int index, bool traces)
-      : device(device), deviceIndex(index), onHost(device.isHost()), traces(traces) {}
+      : device(device), deviceIndex(index), onHost(device.isHost()),
+        hasEvents(!onHost || device.overlapsCommunication()), traces(traces) {}
 
   /// The three phases of `Device`'s preparation. No device starts one before all have ended the last.
   Status prepare(const Addresses &addresses, int64_t batch, Activity &activity);
@@ -27,13 +28,14 @@ public:
   Status submit(int slot, Activity &activity);
   /// Follows the progress of a submitted run to its end. Not for a host device.
   Status await(int slot, Activity &activity);
-  /// The steps of the slot's last run, which has ended. Host devices share a clock; others start from 0.
+  /// The steps of the slot's last run, which has ended. Devices without events share a clock; others start
+  /// from 0.
   void appendTrace(int slot, std::vector<StepSpan> &spans) const;
 
 private:
   /// The begin or the end of a traced launch.
   struct Instant {
-    /// Null on a host device.
+    /// Null on a device without events.
     std::unique_ptr<Event> event;
     double seconds = 0;
   };
@@ -64,7 +66,7 @@ private:
 
   Device &device;
   int deviceIndex;
-  bool onHost, traces;
+  bool onHost, hasEvents, traces;
   /// Activities refer to their descriptions, so they never move.
   std::deque<Operation> operations;
 };

@@ -3,6 +3,7 @@
 #include "ir/plan/Verifier.h"
 #include "runtime/BackendLoader.h"
 #include "runtime/Executor.h"
+#include "runtime/Setup.h"
 
 namespace allot {
 
@@ -12,9 +13,10 @@ llvm::Expected<std::unique_ptr<Session>> Session::open(std::shared_ptr<const pla
     return userError("deadline", "must be more than 0 seconds", "give a longer deadline");
   if (llvm::Error failure = plan::verify(*plan))
     return internalError("the plan is not valid: " + llvm::toString(std::move(failure)));
-  ALLOT_ASSIGN(auto backend, runtime::loadBackend(options.backend.empty() ? plan->backend : options.backend,
-                                                  *plan, options.deadlineSeconds));
-  return runtime::openSession(std::move(plan), options, std::move(backend));
+  llvm::StringRef name = options.backend.empty() ? plan->backend : options.backend;
+  ALLOT_ASSIGN(runtime::BackendSetup setup, runtime::setUpBackend(*plan, name, options));
+  ALLOT_ASSIGN(auto backend, runtime::loadBackend(name, *plan, setup));
+  return runtime::openSession(std::move(plan), options, std::move(backend), setup);
 }
 
 } // namespace allot

@@ -6,6 +6,10 @@
 
 namespace allot {
 
+namespace runtime {
+struct CallerMemory;
+} // namespace runtime
+
 struct SessionOptions {
   /// "cpu" or "cuda"; empty for the plan's own.
   std::string backend;
@@ -16,6 +20,11 @@ struct SessionOptions {
   double deadlineSeconds = 120;
   /// Times each step, for `Session::takeTrace`. On a GPU, steps are then launched one by one.
   bool traceSteps = false;
+  /// Allocates the programs' memory on opening, and not at the first run.
+  bool reserveMemory = false;
+  /// In a job (see Job.h), the ranks share out the plan's devices. All then open the session, make the same
+  /// calls in one order, and get the same results. Otherwise this process runs the whole plan by itself.
+  bool acrossRanks = true;
 };
 
 /// When a device ran a step, in seconds from the start of the run.
@@ -37,6 +46,12 @@ public:
   virtual ~Session() = default;
 
   virtual const plan::Plan &plan() const = 0;
+  /// Whether a device has failed.
+  virtual bool hasFailed() const = 0;
+
+  /// The rows of a batch that this rank's devices read. Its inputs have their whole shapes all the same, and
+  /// may hold zeros in the other rows.
+  virtual ShardBounds localRows(llvm::StringRef program, int64_t batch) const = 0;
 
   /// Runs a program on `inputs`, at the batch that their shapes give, and returns its outputs by name.
   /// Of a program's variants, it runs the one that takes those shapes.
@@ -46,7 +61,8 @@ public:
   /// Begins a run and returns at once, so that a loop can make its next batch meanwhile. Runs take effect in
   /// order, and up to `maxStartedRuns` may be unfinished: the later one's inputs are staged while the earlier
   /// computes. Once a program has run at a batch, `start` and `finish` allocate nothing for it.
-  virtual llvm::Error start(llvm::StringRef program, const TensorMap &inputs) = 0;
+  virtual llvm::Error start(llvm::StringRef program, const TensorMap &inputs,
+                            const runtime::CallerMemory *caller = nullptr) = 0;
   static constexpr int maxStartedRuns = 2;
   /// Waits for the oldest unfinished run. Its outputs are lent until the next `start` or `run`.
   virtual llvm::Expected<const TensorMap &> finish() = 0;

@@ -1,5 +1,6 @@
 #include "runtime/Signal.h"
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -70,6 +71,15 @@ void pollUntil(llvm::function_ref<bool()> ready) {
   // `ready` is not asked again once it has held.
   for (bool isReady = spinUntil(ready) || yieldUntil(ready); !isReady; isReady = ready() || yieldUntil(ready))
     std::this_thread::sleep_for(50us);
+}
+
+void pollPatiently(llvm::function_ref<bool()> ready) {
+  // A network's buffers last for about the longest nap.
+  constexpr Clock::duration shortestNap = 20us, longestNap = 500us;
+  constexpr int waitPerNap = 32;
+  Clock::time_point start = Clock::now();
+  for (bool isReady = spinUntil(ready) || yieldUntil(ready); !isReady; isReady = ready())
+    std::this_thread::sleep_for(std::clamp((Clock::now() - start) / waitPerNap, shortestNap, longestNap));
 }
 
 } // namespace allot::runtime

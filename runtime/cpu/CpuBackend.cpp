@@ -1,8 +1,10 @@
 #include "codegen/llvm/KernelCompiler.h"
 #include "ir/plan/Transfer.h"
 #include "runtime/CacheFolder.h"
+#include "runtime/Cores.h"
 #include "runtime/cpu/Calls.h"
 #include "runtime/cpu/Collective.h"
+#include "runtime/cpu/Courier.h"
 #include "runtime/cpu/HostMemory.h"
 #include "runtime/cpu/Primitives.h"
 
@@ -32,13 +34,24 @@ private:
   std::vector<void *> operands;
 };
 
-/// A group of cores. Its thread does the work of both queues as it is submitted.
+/// What the devices of one session share in one process.
+struct Shared {
+  runtime::BackendSetup setup;
+  std::unique_ptr<KernelCompiler> compiler;
+  Barriers barriers;
+  /// Null unless the session spans several ranks.
+  std::unique_ptr<Courier> courier;
+};
+
+/// A group of cores. Its thread does the work of both queues as it is submitted, except for collectives that
+/// reach other ranks, which it leaves to the courier.
 class CpuDevice final : public runtime::Device {
 public:
-  CpuDevice(int index, llvm::ArrayRef<int> cores, KernelCompiler &compiler, Barriers &barriers)
-      : index(index), team(cores), compiler(compiler), barriers(barriers) {}
+  CpuDevice(int index, llvm::ArrayRef<int> cores, Shared &shared)
+      : index(index), team(cores), shared(shared) {}
 
   bool isHost() const override { return true; }
+  bool overlapsCommunication() const override { return shared.courier != nullptr; }
 
   Status allocate(runtime::MemoryKind /*kind*/, int64_t sizeBytes,
                   std::unique_ptr<runtime::Memory> &memory) override {
@@ -47,6 +60,10 @@ public:
 
   Status prepare(const plan::Step &step, const runtime::Addresses &addresses,
                  std::unique_ptr<runtime::Launch> &launch) override {
+    const auto *collective = std::get_if<plan::Collective>(&step.work);
+    if (collective && !llvm::all_of(step.devices, [&](int device) { return shared.setup.isLocal(device); }) &&
+        !plan::staysLocal(*collective))
+      return shared.courier->prepare(step, addresses, shared.setup.deviceRanks, index, launch);
     std::unique_ptr<CpuLaunch> prepared;
     try {
       ALLOT_CHECK(createLaunch(step, {index, team, addresses}, prepared));
@@ -60,8 +77,32 @@ public:
     return {};
   }
 
-  Status submit(runtime::Queue /*queue*/, runtime::Launch &launch) override {
+  Status submit(runtime::Queue queue, runtime::Launch &launch) override {
+    if (shared.courier && queue == runtime::Queue::Communication) {
+      if (const auto *errand = dynamic_cast<const Errand *>(&launch))
+        return shared.courier->submit(index, *errand);
+      ALLOT_CHECK(shared.courier->drain(index));
+    }
     return static_cast<CpuLaunch &>(launch).run(scratch ? scratch->address() : nullptr);
+  }
+
+  Status createEvent(std::unique_ptr<runtime::Event> &event) override {
+    event = std::make_unique<CpuEvent>();
+    return {};
+  }
+  Status createTimedEvent(std::unique_ptr<runtime::Event> &event) override { return createEvent(event); }
+  Status secondsBetween(runtime::Event &from, runtime::Event &to, double &seconds) override {
+    seconds = static_cast<CpuEvent &>(to).seconds - static_cast<CpuEvent &>(from).seconds;
+    return {};
+  }
+  Status record(runtime::Queue queue, runtime::Event &event) override {
+    if (queue == runtime::Queue::Communication)
+      return shared.courier->record(index, static_cast<CpuEvent &>(event));
+    static_cast<CpuEvent &>(event).complete();
+    return {};
+  }
+  Status await(runtime::Queue /*queue*/, runtime::Event &event) override {
+    return shared.courier->await(static_cast<CpuEvent &>(event));
   }
 
 private:
@@ -72,10 +113,10 @@ private:
       launch = prepareConvolution(*convolution, site);
     } else if (const auto *collective = std::get_if<plan::Collective>(&step.work)) {
       launch = prepareCollective(*collective, site,
-                                 plan::staysLocal(*collective) ? nullptr : &barriers.of(step.devices));
+                                 plan::staysLocal(*collective) ? nullptr : &shared.barriers.of(step.devices));
     } else {
       const auto &kernel = std::get<plan::Kernel>(step.work);
-      llvm::Expected<CompiledKernel> code = compiler.compile(kernel, team.size());
+      llvm::Expected<CompiledKernel> code = shared.compiler->compile(kernel, team.size());
       if (!code)
         return statusOf(code.takeError());
       launch = std::make_unique<KernelLaunch>(kernel, *code, site);
@@ -93,44 +134,71 @@ private:
 
   int index;
   Team team;
-  KernelCompiler &compiler;
-  Barriers &barriers;
+  Shared &shared;
   std::unique_ptr<runtime::Memory> scratch;
   int64_t scratchBytes = 0;
 };
 
 class CpuBackend final : public runtime::Backend {
 public:
-  CpuBackend(int deviceCount, std::unique_ptr<KernelCompiler> compiler)
-      : deviceCount(deviceCount), compiler(std::move(compiler)) {}
+  Status start(const plan::Plan &plan, const runtime::BackendSetup &setup) {
+    shared.setup = setup;
+    llvm::Expected<std::unique_ptr<KernelCompiler>> compiler = KernelCompiler::create(runtime::cacheFolder());
+    if (!compiler)
+      return statusOf(compiler.takeError());
+    shared.compiler = std::move(*compiler);
+    // Unused devices keep their cores, so that a step takes the time that the planner gave it.
+    for (int device = 0; device < plan.deviceCount(); ++device)
+      if (setup.isLocal(device))
+        localDevices.push_back(device);
+    if (!setup.ranks)
+      return {};
+    shared.courier = std::make_unique<Courier>(*setup.ranks, plan.deviceCount());
+    return agreeOnCores();
+  }
 
-  /// Unused devices keep their cores, so that a step takes the time that the planner gave it.
   Status open(int index, std::unique_ptr<runtime::Device> &device) override {
-    device =
-        std::make_unique<CpuDevice>(index, coresOfDevice(cores, index, deviceCount), *compiler, barriers);
+    device = std::make_unique<CpuDevice>(index, coresOf(index).take_front(mostCores), shared);
     return {};
   }
 
-  void abort() override { barriers.abort(); }
+  void abort() override {
+    shared.barriers.abort();
+    if (shared.courier)
+      shared.courier->abort();
+  }
 
 private:
-  Barriers barriers;
-  int deviceCount;
-  std::vector<int> cores = allowedCores();
-  std::unique_ptr<KernelCompiler> compiler;
+  llvm::ArrayRef<int> coresOf(int device) const {
+    return runtime::shareOfCores(cores, llvm::find(localDevices, device) - localDevices.begin(),
+                                 static_cast<int>(localDevices.size()));
+  }
+
+  /// All devices get equally many: replicas that split their sums differently would drift apart.
+  Status agreeOnCores() {
+    if (!localDevices.empty())
+      mostCores = coresOf(localDevices.front()).size();
+    std::vector<std::string> counts;
+    ALLOT_CHECK(shared.setup.ranks->gather("sharing out the cores", std::to_string(mostCores), counts));
+    for (const std::string &count : counts)
+      mostCores = std::min<size_t>(mostCores, std::stoull(count));
+    return {};
+  }
+
+  Shared shared;
+  std::vector<int> localDevices, cores = runtime::allowedCores();
+  size_t mostCores = SIZE_MAX;
 };
 
 } // namespace
 
 extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend3;
 
-void allotCreateBackend3(const plan::Plan &plan, double /*deadlineSeconds*/,
+void allotCreateBackend3(const plan::Plan &plan, const runtime::BackendSetup &setup,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
-  llvm::Expected<std::unique_ptr<KernelCompiler>> compiler = KernelCompiler::create(runtime::cacheFolder());
-  if (compiler)
-    backend = std::make_unique<CpuBackend>(plan.deviceCount(), std::move(*compiler));
-  else
-    status = statusOf(compiler.takeError());
+  auto created = std::make_unique<CpuBackend>();
+  status = created->start(plan, setup);
+  backend = std::move(created);
 }
 
 } // namespace allot::cpu

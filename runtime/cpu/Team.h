@@ -8,13 +8,6 @@
 
 namespace allot::cpu {
 
-/// The processors that the calling thread may use, with those that share a core or a socket side by side.
-std::vector<int> allowedCores();
-
-/// One device's cores. All devices get equally many, and at least one: replicas that split their sums
-/// differently would drift apart.
-llvm::ArrayRef<int> coresOfDevice(llvm::ArrayRef<int> cores, int device, int deviceCount);
-
 /// The OpenMP threads of one device, which oneDNN and generated kernels share.
 class Team {
 public:

@@ -78,7 +78,7 @@ public:
       candidates.clear();
     }
     ALLOT_CHECK(listCandidates());
-    ALLOT_CHECK(pickFastest(chosen));
+    ALLOT_CHECK(pickFastest(claim.isTimed, chosen));
     claim.save({.fused = chosen.graph->isFused(), .rank = chosen.engine.rank});
     return {};
   }
@@ -151,7 +151,7 @@ private:
     return {};
   }
 
-  Status pickFastest(ChosenEngine &chosen) {
+  Status pickFastest(bool isTimed, ChosenEngine &chosen) {
     Status failure{
         .problem = llvm::formatv("cuDNN has no deterministic {0} engine on {1} for input {2} and filter {3}",
                                  site.addresses.plan.precision == plan::Precision::Fp32 ? "fp32" : "tf32",
@@ -169,6 +169,8 @@ private:
       } else if (seconds < bestSeconds) {
         bestSeconds = seconds;
         best = &candidate;
+        if (!isTimed)
+          break;
       }
     }
     if (!best)

@@ -23,15 +23,17 @@ double linkLimitSeconds(double deadlineSeconds) { return std::min(deadlineSecond
 
 class CudaBackend final : public runtime::Backend {
 public:
-  CudaBackend(const plan::Plan &plan, double deadlineSeconds)
-      : shared(plan, communicatingDevices(plan), cache, linkLimitSeconds(deadlineSeconds)) {}
+  CudaBackend(const plan::Plan &plan, const runtime::BackendSetup &setup)
+      : shared(plan, setup, communicatingDevices(plan), cache, linkLimitSeconds(setup.deadlineSeconds)) {}
 
   /// Creates no context.
   Status findGpus() {
     int count = 0;
     ALLOT_CHECK(countGpus(count));
     for (int device : plan::usedDevices(shared.plan)) {
-      int ordinal = shared.plan.deviceOrdinals[device];
+      if (!shared.peers.isLocal(device))
+        continue;
+      int ordinal = shared.peers.setup.ordinals[device];
       if (ordinal < 0 || ordinal >= count)
         return {.problem = llvm::formatv("the plan needs GPU {0}, and only {1} visible", ordinal,
                                          count == 1 ? "GPU 0 is"
@@ -42,6 +44,12 @@ public:
       ALLOT_CHECK(chooseArchitecture(target.info, target.architecture));
       multiprocessorCount = std::max(multiprocessorCount, target.info.multiprocessorCount);
     }
+    // Kernels split their sums by this number, so replicas must agree on it.
+    std::vector<std::string> counts;
+    if (runtime::Ranks *ranks = shared.peers.setup.ranks)
+      ALLOT_CHECK(ranks->gather("describing the GPUs", std::to_string(multiprocessorCount), counts));
+    for (const std::string &text : counts)
+      multiprocessorCount = std::max(multiprocessorCount, std::stoi(text));
     return {};
   }
 
@@ -82,16 +90,16 @@ private:
 } // namespace
 
 extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend3;
-extern "C" [[gnu::visibility("default")]] runtime::DevicesEntry allotListDevices1;
+extern "C" [[gnu::visibility("default")]] runtime::DevicesEntry allotListDevices2;
 
-void allotCreateBackend3(const plan::Plan &plan, double deadlineSeconds,
+void allotCreateBackend3(const plan::Plan &plan, const runtime::BackendSetup &setup,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
-  auto created = std::make_unique<CudaBackend>(plan, deadlineSeconds);
+  auto created = std::make_unique<CudaBackend>(plan, setup);
   status = created->findGpus();
   backend = std::move(created);
 }
 
-void allotListDevices1(std::vector<runtime::DeviceInfo> &devices, Status &status) {
+void allotListDevices2(std::vector<runtime::DeviceInfo> &devices, Status &status) {
   status = listGpus(devices);
 }
 

@@ -9,13 +9,15 @@ namespace allot::cuda {
 
 /// What the devices of one session share. It outlives them.
 struct Shared {
-  Shared(const plan::Plan &plan, const std::vector<int> &communicating, const FileCache &cache,
-         double linkLimitSeconds)
-      : plan(plan), engineChoices(cache), nccl(communicating), mailboxes(plan.deviceOrdinals),
-        links(plan, communicating, linkLimitSeconds) {}
+  Shared(const plan::Plan &plan, const runtime::BackendSetup &setup, const std::vector<int> &communicating,
+         const FileCache &cache, double linkLimitSeconds)
+      : plan(plan), peers(plan, setup, aborted), engineChoices(cache, !replicatesConvolutions(plan, setup)),
+        nccl(communicating, peers), mailboxes(setup.ordinals),
+        links(plan, peers, communicating, linkLimitSeconds) {}
 
   const plan::Plan &plan;
   std::atomic<bool> aborted = false;
+  Peers peers;
   EngineChoices engineChoices;
   NcclWorld nccl;
   Mailboxes mailboxes;

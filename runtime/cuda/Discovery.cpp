@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/Nvml.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FormatVariadic.h>
 
 namespace allot::cuda {
@@ -52,6 +53,7 @@ Status describeGpu(int ordinal, runtime::DeviceInfo &gpu) {
   ALLOT_CALL(cudaDeviceGetAttribute, &memoryKilohertz, cudaDevAttrMemoryClockRate, ordinal);
   // Memory moves data on both edges of its clock.
   gpu = {.name = properties.name,
+         .uuid = llvm::toHex(llvm::StringRef(properties.uuid.bytes, sizeof(properties.uuid.bytes))),
          .ordinal = ordinal,
          .memoryBytes = static_cast<int64_t>(properties.totalGlobalMem),
          .multiprocessorCount = properties.multiProcessorCount,

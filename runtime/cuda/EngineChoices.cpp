@@ -4,7 +4,8 @@
 namespace allot::cuda {
 
 EngineChoices::Claim::Claim(EngineChoices &choices, llvm::StringRef problem)
-    : cache(choices.cache), name("cudnn_engine_" + FileCache::digestOf(problem)) {
+    : isTimed(choices.isTimed), cache(choices.cache),
+      name((isTimed ? "cudnn_engine_" : "cudnn_first_engine_") + FileCache::digestOf(problem)) {
   {
     std::scoped_lock all(choices.mutex);
     entry = &choices.entries[name];

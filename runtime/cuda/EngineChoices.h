@@ -22,7 +22,9 @@ class EngineChoices {
   };
 
 public:
-  explicit EngineChoices(FileCache cache) : cache(std::move(cache)) {}
+  /// Replicas in different processes share no choices. Unless `isTimed`, all take the first engine that
+  /// works.
+  EngineChoices(FileCache cache, bool isTimed) : cache(std::move(cache)), isTimed(isTimed) {}
 
   /// One problem, held by one thread at a time.
   class Claim {
@@ -30,6 +32,8 @@ public:
     Claim(EngineChoices &choices, llvm::StringRef problem);
     std::optional<EngineChoice> choice() const { return entry->choice; }
     void save(EngineChoice choice);
+
+    const bool isTimed;
 
   private:
     const FileCache &cache;
@@ -40,6 +44,7 @@ public:
 
 private:
   FileCache cache;
+  bool isTimed;
   std::mutex mutex;
   std::map<std::string, Entry> entries;
 };

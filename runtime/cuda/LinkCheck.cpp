@@ -24,21 +24,29 @@ Status LinkCheck::run(Transport &transport) {
   for (int sender : links.members)
     for (int receiver : links.members) {
       ++turn;
-      if (links.ordinals[sender] != links.ordinals[receiver] &&
-          (gpu.index == sender || gpu.index == receiver))
+      if ((gpu.index == sender || gpu.index == receiver) && isChecked(sender, receiver))
         ALLOT_CHECK(check(transport, sender, receiver, turn));
     }
   return {};
+}
+
+bool LinkCheck::isChecked(int sender, int receiver) const {
+  // Each pair that NCCL connects takes memory from both.
+  return links.ordinals[sender] != links.ordinals[receiver] &&
+         (links.peers.shareHost(sender, receiver) ||
+          std::abs(llvm::find(links.members, sender) - llvm::find(links.members, receiver)) == 1);
 }
 
 Status LinkCheck::check(Transport &transport, int sender, int receiver, int turn) {
   // The clock starts once both are here, so that a bad link is not blamed on those that come after it.
   bool sends = gpu.index == sender;
   links.turns[gpu.index] = turn;
-  ALLOT_CHECK(gpu.waitUntil([&](bool &done) {
-    done = links.turns[sends ? receiver : sender] >= turn;
+  int other = sends ? receiver : sender;
+  auto hasCome = [&](bool &done) {
+    done = links.turns[other] >= turn;
     return Status{};
-  }));
+  };
+  ALLOT_CHECK(links.peers.isLocal(other) ? gpu.waitUntil(hasCome) : links.peers.meet(gpu.index, other));
   using Clock = std::chrono::steady_clock;
   gpu.timeLimit = Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                      std::chrono::duration<double>(links.limitSeconds));
@@ -49,7 +57,11 @@ Status LinkCheck::check(Transport &transport, int sender, int receiver, int turn
   auto fault = [&](const std::string &problem) {
     return Status{.problem = llvm::formatv("a test pattern from GPU {0} to GPU {1} {2}",
                                            links.ordinals[sender], links.ordinals[receiver], problem),
-                  .remedy = transport.linkRemedy()};
+                  .remedy =
+                      links.peers.shareHost(sender, receiver)
+                          ? transport.linkRemedy()
+                          : "name the network between the hosts in NCCL_SOCKET_IFNAME or NCCL_IB_HCA, and "
+                            "run with NCCL_DEBUG=WARN for NCCL's reason"};
   };
   if (!status.ok())
     return isLate ? fault(llvm::formatv("did not arrive in {0:F1} s", links.limitSeconds)) : status;

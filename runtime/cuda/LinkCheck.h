@@ -1,15 +1,18 @@
 #pragma once
 
+#include "runtime/cuda/Peers.h"
 #include "runtime/cuda/Transport.h"
 
 namespace allot::cuda {
 
 /// What the devices of a session share in order to check their links.
 struct Links {
-  Links(const plan::Plan &plan, std::vector<int> members, double limitSeconds)
-      : ordinals(plan.deviceOrdinals), members(std::move(members)), limitSeconds(limitSeconds),
+  Links(const plan::Plan &plan, const Peers &peers, std::vector<int> members, double limitSeconds)
+      : peers(peers), ordinals(plan.deviceOrdinals), members(std::move(members)), limitSeconds(limitSeconds),
         turns(ordinals.size()) {}
 
+  const Peers &peers;
+  /// As the whole job numbers its GPUs.
   const std::vector<int> ordinals;
   /// The devices that communicate, in ascending order.
   const std::vector<int> members;
@@ -19,8 +22,8 @@ struct Links {
   std::vector<std::atomic<int>> turns;
 };
 
-/// Sends a pattern each way between every two GPUs, since a link can hang, or deliver wrong data and report
-/// success.
+/// Sends a pattern each way between every two GPUs of a host, and between neighbouring hosts, since a link
+/// can hang, or deliver wrong data and report success.
 class LinkCheck {
 public:
   LinkCheck(Gpu &gpu, Links &links) : gpu(gpu), links(links) {}
@@ -31,6 +34,7 @@ public:
   Status run(Transport &transport);
 
 private:
+  bool isChecked(int sender, int receiver) const;
   Status check(Transport &transport, int sender, int receiver, int turn);
   Status send(Transport &transport, int receiver, int turn);
   Status receive(Transport &transport, int sender);

@@ -229,12 +229,20 @@ private:
 } // namespace
 
 Status NcclWorld::idOf(const std::vector<int> &group, ncclUniqueId &id) {
-  std::scoped_lock lock(mutex);
-  if (!ids.contains(group)) {
-    ALLOT_CALL(ncclGetUniqueId, &id);
-    ids[group] = id;
+  std::unique_lock all(mutex);
+  Id &known = ids[group];
+  all.unlock();
+  std::scoped_lock lock(known.mutex);
+  if (known.bytes.empty()) {
+    std::string bytes;
+    if (peers.isLocal(group.front())) {
+      ALLOT_CALL(ncclGetUniqueId, &id);
+      bytes.assign(id.internal, sizeof(id.internal));
+    }
+    ALLOT_CHECK(peers.spread(group, bytes));
+    known.bytes = std::move(bytes);
   }
-  id = ids[group];
+  known.bytes.copy(id.internal, sizeof(id.internal));
   return {};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/Signal.h"
+#include "runtime/cuda/Peers.h"
 #include "runtime/cuda/Transport.h"
 
 #include <nccl.h>
@@ -11,9 +12,9 @@ namespace allot::cuda {
 class NcclWorld {
 public:
   /// `members` are the devices that communicate, in ascending order.
-  explicit NcclWorld(std::vector<int> members) : members(std::move(members)) {}
+  NcclWorld(std::vector<int> members, const Peers &peers) : members(std::move(members)), peers(peers) {}
 
-  /// The same for every device that asks about one group.
+  /// The same for every device that asks about one group, in any process.
   Status idOf(const std::vector<int> &group, ncclUniqueId &id);
 
   const std::vector<int> members;
@@ -21,8 +22,15 @@ public:
   runtime::Signal wakeUp;
 
 private:
+  struct Id {
+    /// Held while the id is awaited, which must not hold up those of other groups.
+    std::mutex mutex;
+    std::string bytes;
+  };
+
+  const Peers &peers;
   std::mutex mutex;
-  std::map<std::vector<int>, ncclUniqueId> ids;
+  std::map<std::vector<int>, Id> ids;
 };
 
 /// For devices that each have a GPU of their own.

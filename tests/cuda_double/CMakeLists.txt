@@ -54,7 +54,7 @@ add_double_api(${ALLOT_CUDA_SONAME_nvrtc} nvrtc ${ALLOT_CUDA_SONAME_nvrtc} api/N
 add_double_api(${ALLOT_CUDA_SONAME_cublasLt} cublasLt ${ALLOT_CUDA_SONAME_cublasLt} api/CublasLt.cpp)
 add_double_api(${ALLOT_CUDA_SONAME_cudnn} cudnn ${ALLOT_CUDA_SONAME_cudnn} api/Cudnn.cpp api/CudnnDescriptor.cpp
                api/CudnnGraph.cpp)
-add_double_api(${ALLOT_CUDA_SONAME_nccl} nccl "" api/Nccl.cpp api/NcclExchange.cpp)
+add_double_api(${ALLOT_CUDA_SONAME_nccl} nccl "" api/Nccl.cpp api/NcclExchange.cpp api/NcclPeers.cpp)
 add_double_api(libnvidia-ml.so.1 nvml "" api/Nvml.cpp)
 
 # Linked against the real libraries, as the backend is.

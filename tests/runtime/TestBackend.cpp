@@ -208,7 +208,7 @@ private:
 llvm::Expected<std::unique_ptr<Session>> openOnTestBackend(plan::Plan plan, TestBackendOptions behaviour,
                                                            const SessionOptions &options) {
   auto shared = std::make_shared<const plan::Plan>(std::move(plan));
-  ALLOT_ASSIGN(std::unique_ptr<Backend> cpu, loadBackend("cpu", *shared, options.deadlineSeconds));
+  ALLOT_ASSIGN(std::unique_ptr<Backend> cpu, loadBackend("cpu", *shared, {}));
   return openSession(shared, options, std::make_unique<TestBackend>(std::move(cpu), std::move(behaviour)));
 }
 

@@ -22,8 +22,8 @@ struct Group {
 };
 
 struct Nccl {
-  /// A unique id holds an index into this, plus one.
-  std::vector<std::shared_ptr<Clique>> cliques;
+  /// By the process and the number in their unique ids.
+  std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<Clique>> cliques;
   /// By thread.
   std::map<uint64_t, Group> groups;
 };
@@ -36,8 +36,27 @@ ncclResult_t call(const std::function<void()> &body, const char *function = __bu
       runCall(function, {ncclInvalidUsage, ncclUnhandledCudaError, ncclUnhandledCudaError}, body));
 }
 
+void meetPeers(Clique &clique) {
+  std::map<int, int> gpus;
+  for (const auto &[rank, member] : clique.members)
+    gpus[rank] = machine().device(member.device).gpu;
+  clique.peers.meet(gpus, clique.size);
+  for (const auto &[peerRank, peer] : clique.peers.members())
+    for (const auto &[rank, gpu] : gpus) {
+      clique.isBroken |= peer.gpu == gpu || peer.rankCount != clique.size;
+      require(peer.gpu != gpu, "ranks ", rank, " and ", peerRank, " are both on GPU ", gpu);
+      require(peer.rankCount == clique.size, "the ranks disagree on their number");
+    }
+}
+
 bool hasAllRanks(const Communicator &communicator) {
-  return std::cmp_equal(communicator.clique->members.size(), communicator.clique->size);
+  Clique &clique = *communicator.clique;
+  auto isWhole = [&] {
+    return std::cmp_equal(clique.members.size() + clique.peers.members().size(), clique.size);
+  };
+  if (!isWhole())
+    meetPeers(clique);
+  return isWhole();
 }
 
 ncclResult_t errorOf(const Communicator &communicator) {
@@ -83,6 +102,7 @@ void joinCliques(const Communicators &joining, Caller caller) {
       communicator->error = ncclUnhandledCudaError;
     else if (!machine().faults.strikesDevice("init-hangs", communicator->device))
       clique.members[communicator->rank] = {communicator->device, caller};
+    meetPeers(clique);
   }
   bool isInProgress = false;
   for (const std::shared_ptr<Communicator> &communicator : joining) {
@@ -171,6 +191,7 @@ void retire(ncclComm_t handle) {
   if (--communicator->clique->liveCount == 0)
     communicator->clique->open.clear();
   forgetOrder(*communicator->clique);
+  communicator->clique->peers.leave(communicator->rank, communicator->clique->size);
 }
 
 } // namespace
@@ -199,9 +220,9 @@ ncclResult_t ncclGetVersion(int *version) {
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
   return call([&] {
     auto &cliques = machine().state<Nccl>().cliques;
-    cliques.push_back(std::make_shared<Clique>());
-    size_t number = cliques.size();
-    std::memcpy(&(out(uniqueId) = {}), &number, sizeof number);
+    Peers::Id id = Peers::Id::make(cliques.size() + 1);
+    cliques[{id.process, id.number}] = std::make_shared<Clique>(Clique{.peers = Peers(id)});
+    std::memcpy(&(out(uniqueId) = {}), &id, sizeof id);
   });
 }
 
@@ -209,14 +230,18 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
                                     ncclConfig_t *config) {
   return call([&] {
     requireNoCapture();
-    size_t number = 0;
-    std::memcpy(&number, &commId, sizeof number);
-    const auto &cliques = machine().state<Nccl>().cliques;
-    require(number - 1 < cliques.size(), "the id did not come from ncclGetUniqueId");
+    Peers::Id id;
+    std::memcpy(static_cast<void *>(&id), &commId, sizeof id);
+    auto &cliques = machine().state<Nccl>().cliques;
+    std::pair key(id.process, id.number);
+    require(cliques.contains(key) || (id.process && id.number && !id.isOwn()),
+            "the id did not come from ncclGetUniqueId");
+    if (!cliques.contains(key))
+      cliques[key] = std::make_shared<Clique>(Clique{.peers = Peers(id)});
     const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
     require(!config || (config->magic == initial.magic && config->size == initial.size),
             "the configuration did not start from NCCL_CONFIG_INITIALIZER");
-    const std::shared_ptr<Clique> &clique = cliques[number - 1];
+    const std::shared_ptr<Clique> &clique = cliques[key];
     require(rank >= 0 && rank < nranks, "there is no rank ", rank, " among ", nranks);
     require(!clique->size || clique->size == nranks, "the ranks disagree on their number");
     clique->size = nranks;

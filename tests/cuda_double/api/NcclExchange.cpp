@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <type_traits>
 #include <utility>
 
@@ -18,11 +19,18 @@ struct Exchange {
     std::shared_ptr<Allocation> sendOwner, receiveOwner;
     const std::byte *send = nullptr;
     std::byte *receive = nullptr;
+    /// Of a call of this process, whether the others have been told that it has arrived.
+    bool isPosted = false;
+    /// Of a call of another process, which has no communicator: what that process posted.
+    std::shared_ptr<const std::string> posted;
   };
 
   /// By rank, or the sender and then the receiver.
   std::vector<std::optional<Part>> parts;
   bool isDone = false;
+  /// The rank of each part, and the same name in every process.
+  std::vector<int> ranks;
+  std::string name;
 };
 
 namespace {
@@ -111,7 +119,7 @@ auto reducerFor(ncclDataType_t type) {
 
 bool isLinkFaulty(const char *fault, const Part &from, const Part &to) {
   const char *disabled = std::getenv("NCCL_P2P_DISABLE");
-  return !(disabled && disabled == std::string_view("1")) &&
+  return !(disabled && disabled == std::string_view("1")) && !from.posted && !to.posted &&
          machine().faults.strikesLink(fault, from.call.communicator->device, to.call.communicator->device);
 }
 
@@ -140,13 +148,61 @@ void deliver(const Exchange &exchange) {
     std::ranges::copy(results[to], exchange.parts[to]->receive);
 }
 
-/// Runs the exchange if all of its calls are next on their streams. Says whether it has run.
-bool tryToRun(Exchange &exchange) {
+bool match(const NcclCall &a, const NcclCall &b) {
+  return a.count == b.count && a.type == b.type &&
+         (isPointToPoint(a.pattern) ||
+          std::tie(a.pattern, a.reduction, a.other) == std::tie(b.pattern, b.reduction, b.other));
+}
+
+bool hasArrived(const Part &part) {
+  return part.posted || (!part.isDead && part.arrival.hasPassed() && !part.call.communicator->isAborted &&
+                         !part.call.communicator->clique->isBroken);
+}
+
+/// Posts the calls that have arrived here, each as a line and then what it sends, and takes those of other
+/// processes.
+void tradeWithPeers(Exchange &exchange, const NcclCall &own) {
+  Clique &clique = *own.communicator->clique;
+  for (size_t index = 0; index < exchange.parts.size(); ++index) {
+    std::optional<Part> &part = exchange.parts[index];
+    std::string name = text(exchange.name, ".", index);
+    if (part && !part->posted && hasArrived(*part) && !std::exchange(part->isPosted, true)) {
+      const NcclCall &call = part->call;
+      std::string_view sent(reinterpret_cast<const char *>(part->send), accessesOf(call).first.sizeBytes);
+      clique.peers.post(name,
+                        text(static_cast<int>(call.pattern), " ", call.count, " ", call.type, " ",
+                             call.reduction, " ", call.other, "\n", sent),
+                        exchange.ranks);
+    }
+    if (part || !clique.peers.members().contains(exchange.ranks[index]))
+      continue;
+    std::optional<std::string> contents = clique.peers.take(name);
+    if (!contents)
+      continue;
+    size_t lineEnd = contents->find('\n'), count = 0;
+    int pattern = 0, type = 0, reduction = 0, other = 0;
+    std::istringstream(contents->substr(0, lineEnd)) >> pattern >> count >> type >> reduction >> other;
+    NcclCall call{Pattern(pattern),       nullptr, nullptr, count, ncclDataType_t(type),
+                  ncclRedOp_t(reduction), other};
+    clique.isBroken |= !match(own, call);
+    require(match(own, call), "mismatch: rank ", own.communicator->rank, " calls ", describe(own),
+            " where rank ", exchange.ranks[index], " calls ", describe(call));
+    auto sent = std::make_shared<const std::string>(contents->substr(lineEnd + 1));
+    part = {.call = call,
+            .send = sent->empty() ? nullptr : reinterpret_cast<const std::byte *>(sent->data()),
+            .posted = sent};
+  }
+}
+
+/// Runs the exchange if all of its calls are next on their streams. Says whether it has run. `own` is one of
+/// them.
+bool tryToRun(Exchange &exchange, const NcclCall &own) {
   if (exchange.isDone)
     return true;
+  if (!own.communicator->clique->peers.members().empty())
+    tradeWithPeers(exchange, own);
   for (const std::optional<Part> &part : exchange.parts)
-    if (!part || part->isDead || !part->arrival.hasPassed() || part->call.communicator->isAborted ||
-        part->call.communicator->clique->isBroken)
+    if (!part || !hasArrived(*part))
       return false;
   for (const std::optional<Part> &from : exchange.parts)
     for (const std::optional<Part> &to : exchange.parts)
@@ -159,12 +215,10 @@ bool tryToRun(Exchange &exchange) {
 void requireMatch(const Exchange &exchange, const Part &part) {
   const NcclCall &a = part.call;
   for (const std::optional<Part> &other : exchange.parts) {
-    if (!other)
+    if (!other || other->posted)
       continue;
     const NcclCall &b = other->call;
-    if (a.count != b.count || a.type != b.type ||
-        (!isPointToPoint(a.pattern) &&
-         std::tie(a.pattern, a.reduction, a.other) != std::tie(b.pattern, b.reduction, b.other))) {
+    if (!match(a, b)) {
       a.communicator->clique->isBroken = true;
       breach("mismatch: rank ", a.communicator->rank, " calls ", describe(a), " where rank ",
              b.communicator->rank, " calls ", describe(b));
@@ -218,9 +272,14 @@ std::shared_ptr<Exchange> join(const NcclCall &call, Caller caller) {
                                             : std::pair(communicator.rank, call.other);
   uint64_t number = communicator.callCounts[{channel.first, channel.second, isReceive}]++;
   auto &open = communicator.clique->open[channel];
+  std::vector<int> ranks = {channel.first, channel.second};
+  if (!isPair) {
+    ranks.resize(communicator.clique->size);
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
   if (!open.contains(number))
-    open[number] =
-        std::make_shared<Exchange>(std::vector<std::optional<Part>>(isPair ? 2 : communicator.clique->size));
+    open[number] = std::make_shared<Exchange>(std::vector<std::optional<Part>>(ranks.size()), false, ranks,
+                                              text(channel.first, ".", channel.second, ".", number));
   std::shared_ptr<Exchange> exchange = open[number];
 
   auto [read, write] = accessesOf(call);
@@ -238,8 +297,10 @@ std::shared_ptr<Exchange> join(const NcclCall &call, Caller caller) {
   }
   requireMatch(*exchange, part);
   exchange->parts[isPair ? isReceive : communicator.rank] = std::move(part);
-  if (std::ranges::all_of(exchange->parts, [](const std::optional<Part> &slot) { return slot.has_value(); }))
-    open.erase(number);
+  for (size_t index = 0; index < ranks.size(); ++index)
+    if (!exchange->parts[index] && !communicator.clique->peers.members().contains(ranks[index]))
+      return exchange;
+  open.erase(number);
   return exchange;
 }
 
@@ -283,20 +344,20 @@ void submitCalls(const std::vector<NcclCall> &calls, Caller caller) {
               "the calls of a group run at once, but ", describe(call), " overlaps another");
     work.accesses.insert(work.accesses.end(), {read, write});
   }
-  std::vector<std::pair<std::shared_ptr<Exchange>, std::shared_ptr<Communicator>>> exchanges;
+  std::vector<std::pair<std::shared_ptr<Exchange>, NcclCall>> exchanges;
   for (const NcclCall &call : calls)
-    exchanges.emplace_back(join(call, caller), call.communicator);
+    exchanges.emplace_back(join(call, caller), call);
   work.isReady = [exchanges] {
     bool isReady = true;
-    for (const auto &[exchange, communicator] : exchanges)
-      isReady &= communicator->isAborted || tryToRun(*exchange);
+    for (const auto &[exchange, call] : exchanges)
+      isReady &= call.communicator->isAborted || tryToRun(*exchange, call);
     return isReady;
   };
   work.needs = [exchanges] {
     std::vector<Mark> arrivals;
-    for (const auto &[exchange, communicator] : exchanges)
+    for (const auto &[exchange, call] : exchanges)
       for (const std::optional<Part> &part : exchange->parts)
-        if (part && !communicator->isAborted && !communicator->clique->isBroken)
+        if (part && !call.communicator->isAborted && !call.communicator->clique->isBroken)
           arrivals.push_back(part->arrival);
     return arrivals;
   };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tests/cuda_double/api/NcclPeers.h"
 #include "tests/cuda_double/core/Streams.h"
 
 #include <nccl.h>
@@ -24,8 +25,9 @@ struct Clique {
   int size = 0;
   /// Communicators that have been neither destroyed nor aborted.
   int liveCount = 0;
-  /// By rank, those that have joined.
+  /// By rank, those of this process that have joined.
   std::map<int, Member> members;
+  Peers peers;
   /// Set when the ranks disagree. Nothing more runs.
   bool isBroken = false;
   /// Exchanges that lack a call, by channel and then by their number on it.
