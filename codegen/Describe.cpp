@@ -1,8 +1,10 @@
 #include "codegen/Describe.h"
 
+#include "codegen/Evidence.h"
 #include "codegen/Layers.h"
 #include "codegen/Scratch.h"
 #include "codegen/Simulate.h"
+#include "ir/cluster/ClusterFile.h"
 #include "ir/graph/Ops.h"
 
 #include <llvm/ADT/StringSet.h>
@@ -40,7 +42,7 @@ void addSegmentsOfOtherGraphs(Report &report, const Module &module, int64_t batc
     if (llvm::none_of(graph.nodes, isNewParameter))
       continue;
     for (const Report::Segment &other : segmentGraph(module, graph, batch).segments) {
-      Report::Segment added{.placement = other.placement, .devices = other.devices};
+      Report::Segment added{.placement = other.placement, .devices = other.devices, .columns = other.columns};
       for (const std::string &name : other.parameters)
         if (listed.insert(name).second)
           addParameter(added, *module.findVariable(name));
@@ -65,6 +67,29 @@ std::map<std::string, int> countCollectives(const plan::Program &program) {
   return counts;
 }
 
+/// Of the busiest device.
+double computeMsOf(const plan::Plan &plan, const plan::Program &program, const Timeline &timeline) {
+  std::vector<double> seconds(plan.deviceCount());
+  for (const SimulatedStep &span : timeline.steps)
+    if (const auto *collective = std::get_if<plan::Collective>(&program.steps[span.step].work);
+        !collective || collective->kind == plan::CollectiveKind::Local)
+      seconds[span.device] += span.endSeconds - span.beginSeconds;
+  return 1e3 * std::ranges::max(seconds);
+}
+
+/// The same steps in a faster arithmetic, if any device has it.
+void addEstimate(Report &report, const plan::Plan &plan, const Cluster &cluster, Arithmetic arithmetic,
+                 double DeviceModel::*rate) {
+  if (llvm::none_of(report.usedDevices(), [&](int device) { return cluster.devices[device].*rate > 0; }))
+    return;
+  const plan::Program &main = plan.programs.front();
+  Timeline timeline = simulateTimeline(plan, main, cluster, arithmetic);
+  report.variants.push_back({.name = nameOf(arithmetic).str(),
+                             .stepMs = 1e3 * timeline.seconds,
+                             .computeMs = computeMsOf(plan, main, timeline),
+                             .extrapolated = findExtrapolations(plan, main, cluster, arithmetic)});
+}
+
 } // namespace
 
 void describePlacement(Report &report, const Module &module, const Graph &graph, int64_t batch) {
@@ -83,7 +108,10 @@ void describePlan(Report &report, const plan::Plan &plan, const CompileOptions &
   report.precision = options.precision == plan::Precision::Tf32 ? "tf32" : "fp32";
   report.batchNorm = options.perDeviceBatchNorm ? "per-device" : "global";
   report.batch = options.batch;
-  report.stepMs = 1e3 * simulate(plan, main, options.cluster);
+  Timeline timeline = simulateTimeline(plan, main, options.cluster);
+  report.stepMs = 1e3 * timeline.seconds;
+  report.computeMs = computeMsOf(plan, main, timeline);
+  report.extrapolated = findExtrapolations(plan, main, options.cluster);
   report.collectives = countCollectives(main);
   report.devices.clear();
   for (auto [id, peak] : llvm::enumerate(peakBytes(plan)))
@@ -95,6 +123,10 @@ void finishReport(Report &report, plan::Plan &plan, const CompileOptions &option
   report.programs = {{report.program, report.stepMs}};
   for (const plan::Program &program : llvm::drop_begin(plan.programs))
     report.programs.push_back({program.name, 1e3 * simulate(plan, program, options.cluster)});
+  if (plan.precision == plan::Precision::Fp32)
+    addEstimate(report, plan, options.cluster, Arithmetic::Tf32, &DeviceModel::tf32Flops);
+  addEstimate(report, plan, options.cluster, Arithmetic::Bf16, &DeviceModel::bf16Flops);
+  report.machine = toJson(options.cluster);
   plan.report = toJson(report);
 }
 

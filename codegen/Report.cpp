@@ -57,6 +57,8 @@ void writeBaselines(json::OStream &out, llvm::StringRef key, llvm::ArrayRef<Repo
         out.attribute("fits", baseline.fits);
         if (baseline.computeMs)
           out.attribute("compute_ms", *baseline.computeMs);
+        if (baseline.extrapolated)
+          writeTexts(out, "extrapolated", *baseline.extrapolated);
         if (baseline.peakBytes > 0)
           out.attribute("peak_bytes", baseline.peakBytes);
         if (!baseline.collectives.empty())
@@ -178,7 +180,8 @@ static bool fromJSON(const json::Value &value, Report::Layer &layer, json::Path 
 static bool fromJSON(const json::Value &value, Report::Baseline &baseline, json::Path path) {
   json::ObjectMapper in(value, path);
   return in && in.map("step_ms", baseline.stepMs) && in.map("fits", baseline.fits) &&
-         in.map("compute_ms", baseline.computeMs) && in.mapOptional("peak_bytes", baseline.peakBytes) &&
+         in.map("compute_ms", baseline.computeMs) && in.map("extrapolated", baseline.extrapolated) &&
+         in.mapOptional("peak_bytes", baseline.peakBytes) &&
          in.mapOptional("collectives", baseline.collectives);
 }
 
@@ -253,6 +256,7 @@ Report::Baseline summarize(llvm::StringRef name, const Report &report) {
                             .stepMs = report.stepMs,
                             .fits = report.fits(),
                             .computeMs = report.computeMs,
+                            .extrapolated = report.extrapolated,
                             .collectives = report.collectives};
   for (const Report::Device &device : report.devices)
     baseline.peakBytes = std::max(baseline.peakBytes, device.peakBytes);

@@ -58,6 +58,7 @@ struct Report {
     bool fits = true;
     /// As in `Report`.
     std::optional<double> computeMs;
+    std::optional<std::vector<std::string>> extrapolated;
     /// On the fullest device; 0 if unknown.
     int64_t peakBytes = 0;
     std::map<std::string, int> collectives;

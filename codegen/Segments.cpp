@@ -75,7 +75,8 @@ private:
     auto [entry, isNew] = indices.try_emplace({node.region, node.group.str(), kind}, segments.size());
     if (isNew)
       segments.push_back({.placement = nameOf(kind).str(),
-                          .devices = {node.group.devices.begin(), node.group.devices.end()}});
+                          .devices = {node.group.devices.begin(), node.group.devices.end()},
+                          .columns = node.group.columns});
     return entry->second;
   }
 
