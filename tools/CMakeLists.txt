@@ -7,6 +7,8 @@ allot_library(allot_tools
   Bench.cpp Explain.cpp
   Inspect.cpp Run.cpp
   Machine.cpp Selftest.cpp
+  machine/ClusterCommand.cpp machine/MeasureDevices.cpp machine/MeasureLinks.cpp machine/Overview.cpp
+  machine/ProbeModels.cpp machine/SavedMeasurements.cpp machine/TimedRuns.cpp
   Progress.cpp Stream.cpp Train.cpp Validation.cpp
   LINK allot_codegen allot_data allot_frontend allot_passes allot_plan_file allot_selftest CLI11::CLI11)
 set_source_files_properties(commandline/Main.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_VERSION="${PROJECT_VERSION}")

@@ -1,11 +1,15 @@
 #include "tools/Machine.h"
 
+#include "ir/cluster/ClusterFile.h"
 #include "ir/cluster/Gpus.h"
 #include "ir/cluster/Links.h"
+#include "ir/support/Files.h"
 #include "tools/Diagnostics.h"
+#include "tools/machine/SavedMeasurements.h"
 
 #include <dlfcn.h>
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/TargetParser/Host.h>
 
@@ -86,6 +90,13 @@ llvm::Expected<Cluster> findGpus(llvm::StringRef spec) {
   return cluster;
 }
 
+llvm::Expected<Cluster> parseSpec(llvm::StringRef spec) {
+  llvm::Expected<Cluster> cluster = parseCluster(spec);
+  if (!cluster)
+    return asUsageError(cluster.takeError());
+  return cluster;
+}
+
 /// A machine whose GPUs cannot be used gets a warning, unless its user has hidden them all.
 llvm::StringRef defaultSpec() {
   const char *visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -117,17 +128,32 @@ Cluster clusterOfGpus(llvm::ArrayRef<DeviceInfo> gpus, llvm::ArrayRef<int> ordin
   return cluster;
 }
 
-llvm::Expected<Cluster> findCluster(llvm::StringRef spec) {
+bool namesThisMachine(llvm::StringRef spec) {
+  llvm::StringRef backend = spec.trim().split(':').first;
+  return spec.empty() || backend.equals_insensitive("cpu") || backend.equals_insensitive("cuda");
+}
+
+llvm::Expected<Cluster> findHardware(llvm::StringRef spec) {
   if (spec.empty()) {
     static const llvm::StringRef found = defaultSpec();
     spec = found;
   }
   if (std::string text = spec.trim().lower(); text == "cuda" || text.starts_with("cuda:"))
     return findGpus(text);
-  llvm::Expected<Cluster> cluster = parseCluster(spec);
-  if (!cluster)
-    return asUsageError(cluster.takeError());
-  return cluster;
+  return parseSpec(spec);
+}
+
+llvm::Expected<Cluster> findCluster(llvm::StringRef spec) {
+  if (namesThisMachine(spec)) {
+    ALLOT_ASSIGN(Cluster cluster, findHardware(spec));
+    ALLOT_TRY(applySavedMeasurements(cluster));
+    return cluster;
+  }
+  bool looksLikePath = spec.contains('/') || (spec.contains('.') && !spec.contains(':'));
+  if (!looksLikePath && !llvm::sys::fs::is_regular_file(spec))
+    return parseSpec(spec);
+  ALLOT_ASSIGN(std::string text, readTextFile(spec, "cluster"));
+  return parseClusterFile(text, spec);
 }
 
 llvm::Expected<std::string> describeHardware(llvm::StringRef backend, llvm::ArrayRef<int> ordinals) {

@@ -24,7 +24,7 @@ constexpr std::array commands{
     Command{"inspect", "Show a model's inputs, outputs, modules and weights", inspectCommand},
     // Command{"compare", "Compare a model's speed and memory across machines", compareCommand},
 
-    // Command{"cluster", "Show, import or measure a machine", clusterCommand},
+    Command{"cluster", "Show, import or measure a machine", clusterCommand},
 
     Command{"selftest", "Check this machine's devices and links", selftestCommand},
 };
