@@ -9,8 +9,9 @@ allot_library(allot_tools
   Machine.cpp Selftest.cpp
   machine/ClusterCommand.cpp machine/MeasureDevices.cpp machine/MeasureLinks.cpp machine/Overview.cpp
   machine/ProbeModels.cpp machine/SavedMeasurements.cpp machine/TimedRuns.cpp
-  Progress.cpp Stream.cpp Train.cpp Validation.cpp
-  LINK allot_codegen allot_data allot_frontend allot_passes allot_plan_file allot_selftest CLI11::CLI11)
+  DataFlags.cpp Progress.cpp Stream.cpp Train.cpp Validation.cpp
+  train/Checkpointer.cpp train/Loader.cpp train/Log.cpp train/Position.cpp train/Schedule.cpp train/Trainer.cpp
+  LINK allot_codegen allot_data_formats allot_frontend allot_passes allot_plan_file allot_selftest CLI11::CLI11)
 set_source_files_properties(commandline/Main.cpp PROPERTIES COMPILE_DEFINITIONS ALLOT_VERSION="${PROJECT_VERSION}")
 
 add_executable(allot AllotMain.cpp)

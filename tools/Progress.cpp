@@ -1,16 +1,28 @@
 #include "tools/Progress.h"
 
+#include "tools/Text.h"
+
+#include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/raw_ostream.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 namespace allot {
 
+std::string formatDuration(double milliseconds) {
+  auto seconds = static_cast<int64_t>(milliseconds / 1e3);
+  if (seconds < 60)
+    return formatMilliseconds(milliseconds);
+  if (seconds < 3600)
+    return llvm::formatv("{0}m {1:D2}s", seconds / 60, seconds % 60);
+  return llvm::formatv("{0}h {1:D2}m", seconds / 3600, seconds / 60 % 60);
+}
+
 Progress::Progress() : isTerminal(llvm::errs().is_displayed() && llvm::StringRef(getenv("TERM")) != "dumb") {}
 
 Progress::~Progress() { erase(); }
 
-void Progress::update(llvm::function_ref<std::string()> describe) {
+void Progress::update(llvm::function_ref<std::string()> describe, std::optional<double> done) {
   if (sinceShown.milliseconds() < (isTerminal ? 100 : 5000))
     return;
   if (!isTerminal) {
@@ -20,7 +32,14 @@ void Progress::update(llvm::function_ref<std::string()> describe) {
   // A line that wrapped could not be erased.
   winsize window{};
   size_t width = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
-  llvm::errs() << "\r" + describe().substr(0, width - 1) + "\x1b[K";
+  std::string line = describe().substr(0, width - 1);
+  if (done && line.size() + 10 <= width) {
+    size_t length = std::min<size_t>(width - line.size() - 5, 30);
+    std::string bar(static_cast<size_t>(*done * static_cast<double>(length)), '#');
+    bar.resize(length, '.');
+    line += "  [" + bar + "]";
+  }
+  llvm::errs() << "\r" + line + "\x1b[K";
   isShowing = true;
   sinceShown = {};
 }

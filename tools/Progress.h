@@ -4,6 +4,7 @@
 #include <llvm/ADT/StringRef.h>
 
 #include <chrono>
+#include <optional>
 
 namespace allot {
 
@@ -18,8 +19,11 @@ private:
   Clock::time_point start = Clock::now();
 };
 
-/// Shows on standard error how work is going: on a terminal as one line that changes, elsewhere as a plain
-/// line every few seconds.
+/// As `formatMilliseconds` for under a minute, and then such as "3m 20s" or "14h 05m".
+std::string formatDuration(double milliseconds);
+
+/// Shows on standard error how work is going: on a terminal as one line that changes,
+/// elsewhere as a plain line every few seconds.
 class Progress {
 public:
   Progress();
@@ -29,7 +33,8 @@ public:
   ~Progress();
 
   /// Cheap enough for every step: `describe` is called only when something is shown.
-  void update(llvm::function_ref<std::string()> describe);
+  /// `done`, from 0 to 1, adds a bar.
+  void update(llvm::function_ref<std::string()> describe, std::optional<double> done = {});
   /// Prints a line that stays.
   void note(llvm::StringRef line);
 

@@ -1,4 +1,5 @@
 #include "ir/support/Names.h"
+#include "tools/DataFlags.h"
 #include "tools/Source.h"
 #include "tools/Stream.h"
 
@@ -8,7 +9,8 @@ namespace allot {
 namespace {
 
 struct RunFlags : Flags {
-  std::string dataPath, outputPath;
+  DataFlags data;
+  std::string outputPath;
 };
 
 /// One output for all rows, filled a batch at a time.
@@ -57,9 +59,10 @@ void Result::fill(llvm::ArrayRef<int64_t> rows, const HostTensor &piece) {
 }
 
 /// The size of the first batch axis of the data. `Dataset` checks the rest.
-std::optional<int64_t> rowsInData(const Graph &graph, const TensorFile &file) {
+std::optional<int64_t> rowsInData(const Graph &graph,
+                                  const std::map<std::string, std::vector<int64_t>> &shapes) {
   for (Value input : graph.inputs())
-    if (auto shape = file.shapes().find(input->symbol().str()); shape != file.shapes().end())
+    if (auto shape = shapes.find(shapes.contains("") ? "" : input->symbol().str()); shape != shapes.end())
       for (auto [dim, actual] : llvm::zip(input->type.shape, shape->second))
         if (dim.size.batchPower == 1)
           return std::max<int64_t>(actual / dim.size.scale, 1);
@@ -67,16 +70,17 @@ std::optional<int64_t> rowsInData(const Graph &graph, const TensorFile &file) {
 }
 
 /// Model files are compiled for inference alone, at the sizes of the data.
-llvm::Expected<plan::Plan> planFor(Flags flags, const TensorFile &file) {
+llvm::Expected<plan::Plan> planFor(Flags flags, const DataSource &source) {
   if (isPlanSource(flags))
     return loadPlan(flags);
   ALLOT_TRY(compileOptionsOf(flags).takeError());
   flags.compile.loss.reset();
   flags.recipePath.clear();
-  flags.import.dataShapes = file.shapes();
+  flags.import.dataShapes = source.shapes();
+  flags.import.batch = flags.batch;
   ALLOT_ASSIGN(Module module, importModels(flags.import));
   if (!flags.batch)
-    flags.batch = rowsInData(*module.findGraph(inferProgram), file);
+    flags.batch = rowsInData(*module.findGraph(inferProgram), flags.import.dataShapes);
   return compileModule(module, flags);
 }
 
@@ -97,12 +101,17 @@ llvm::Expected<std::vector<plan::Signature>> chooseOutputs(const plan::Program &
 }
 
 llvm::Error inferOnData(const RunFlags &flags) {
-  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.dataPath, flags.weightsPath}));
-  ALLOT_ASSIGN(TensorFile file, TensorFile::open(flags.dataPath, "data"));
-  ALLOT_ASSIGN(plan::Plan plan, planFor(flags, file));
+  std::vector<std::string> kept = pathsOf(flags.data.arguments);
+  kept.push_back(flags.weightsPath);
+  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, llvm::to_vector_of<llvm::StringRef>(kept)));
+  ALLOT_ASSIGN(DataSource source, openData(flags.data.arguments, "--data", flags.data.images));
+  compareImageFlags(flags.weightsPath, flags.data.images);
+  ALLOT_ASSIGN(plan::Plan plan, planFor(flags, source));
   ALLOT_ASSIGN(const plan::Program *program, programOf(plan, inferProgram, flags));
-  ALLOT_ASSIGN(Dataset data, Dataset::bind(file, dataInputsOf(*program)));
-  ALLOT_ASSIGN(std::vector<plan::Signature> outputs, chooseOutputs(*program, flags));
+  ALLOT_ASSIGN(BoundProgram bound, bindProgram(source, plan, *program));
+  const Dataset &data = bound.data;
+  std::string variant = bound.program->name;
+  ALLOT_ASSIGN(std::vector<plan::Signature> outputs, chooseOutputs(*bound.program, flags));
 
   int64_t batch = batchOf(flags, plan);
   std::vector<Result> results;
@@ -118,24 +127,24 @@ llvm::Error inferOnData(const RunFlags &flags) {
   }
 
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
-  ALLOT_TRY(inferInBatches(*session, data, batch, [&](llvm::ArrayRef<int64_t> rows, const TensorMap &pieces) {
-    for (Result &result : results)
-      result.fill(rows, pieces.at(result.name()));
-    return llvm::Error::success();
-  }));
+  ALLOT_TRY(inferInBatches(*session, variant, data, batch,
+                           [&](llvm::ArrayRef<int64_t> rows, const TensorMap &pieces) {
+                             for (Result &result : results)
+                               result.fill(rows, pieces.at(result.name()));
+                             return llvm::Error::success();
+                           }));
 
   TensorMap tensors;
   for (const Result &result : results)
     tensors[result.name()] = result.tensor();
-  ALLOT_TRY(writeSafetensors(tensors, flags.outputPath));
+  ALLOT_TRY(writeSafetensors(tensors, flags.outputPath, rowNotesOf(source)));
   for (const auto &[name, tensor] : tensors)
     llvm::errs() << "Wrote '" << name << "', " << tensor.typeStr() << ", to " << flags.outputPath << ".\n";
   return llvm::Error::success();
 }
 
 void declareFlags(FlagList &list, RunFlags &flags) {
-  list.value("--data", "FILE", "Safetensors, with a tensor for each input", readText(flags.dataPath))
-      .required();
+  declareDataFlags(list, flags.data, /*isTraining=*/false);
   list.value("-o", "FILE", "Where to write the outputs (safetensors)", readText(flags.outputPath)).required();
   list.value("--output", "NAME", "Write this named value, in place of the outputs",
              readList(flags.import.outputs));

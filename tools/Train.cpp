@@ -1,238 +1,181 @@
+#include "ir/support/Names.h"
+#include "runtime/Job.h"
+#include "runtime/data/Checkpoint.h"
+#include "runtime/data/Safetensors.h"
 #include "runtime/data/Weights.h"
+#include "tools/DataFlags.h"
 #include "tools/Diagnostics.h"
-#include "tools/Progress.h"
 #include "tools/Source.h"
-#include "tools/Stream.h"
 #include "tools/Text.h"
-#include "tools/Validation.h"
+#include "tools/train/Trainer.h"
 
-#include <llvm/Support/Format.h>
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
-#include <llvm/Support/JSON.h>
-
-#include <cmath>
 
 namespace allot {
 namespace {
 
 struct TrainFlags : Flags {
-  std::string dataPath, validationPath, outputPath, logPath;
-  std::optional<int64_t> epochs, steps;
-  bool noShuffle = false;
+  DataFlags data;
+  std::vector<std::string> validation;
+  std::string outputPath;
+  TrainOptions train;
 };
 
-/// JSON Lines, written a whole line at a time so that it can be followed. Until there is a first line, an
-/// older file stays as it is.
-class Log {
-public:
-  explicit Log(std::string path) : path(std::move(path)) {}
+llvm::Error checkFlags(const TrainFlags &flags) {
+  const TrainOptions &train = flags.train;
+  if (!flags.compile.loss && flags.recipePath.empty() && !isPlanSource(flags))
+    return usageError("allot train", "--loss is required with model files",
+                      "add one, such as --loss cross-entropy");
+  if (train.checkpointInterval && train.checkpointPath.empty())
+    return usageError("--checkpoint-every", "there is no file to write", "add --checkpoint FILE");
+  if (train.restartsEpoch && train.resumePath.empty())
+    return usageError("--restart-epoch", "there is no run to carry on", "add --resume FILE");
 
-  llvm::Error add(llvm::function_ref<void(llvm::json::OStream &)> writeFields) {
-    if (path.empty())
-      return llvm::Error::success();
-    std::error_code code;
-    if (!stream)
-      stream = std::make_unique<llvm::raw_fd_ostream>(path, code);
-    if (!code) {
-      llvm::json::OStream json(*stream);
-      json.object([&] { writeFields(json); });
-      *stream << "\n";
-      stream->flush();
-      code = stream->error();
-      stream->clear_error();
-    }
-    if (code)
-      return userError(path, "cannot write the log: " + code.message(),
-                       "name a writable file with room to grow");
-    return llvm::Error::success();
-  }
+  std::vector<std::string> dataPaths = pathsOf(flags.data.arguments);
+  llvm::append_range(dataPaths, pathsOf(flags.validation));
+  auto check = [&](llvm::StringRef flag, llvm::StringRef path, std::vector<llvm::StringRef> kept) {
+    llvm::append_range(kept, dataPaths);
+    return job::isFirstRank() ? checkOutput(flags, flag, path, kept) : llvm::Error::success();
+  };
+  ALLOT_TRY(check("-o", flags.outputPath, {train.resumePath}));
+  ALLOT_TRY(check("--checkpoint", train.checkpointPath, {flags.weightsPath, flags.outputPath}));
+  return check("--log", train.logPath,
+               {flags.weightsPath, flags.outputPath, train.checkpointPath, train.resumePath});
+}
 
-private:
-  std::string path;
-  std::unique_ptr<llvm::raw_fd_ostream> stream;
-};
-
-std::string formatLoss(double loss) { return llvm::formatv("{0}", llvm::format("%#.4g", loss)); }
-
-class Trainer {
-public:
-  Trainer(const TrainFlags &flags, Session &session, const Dataset &data,
-          const std::optional<Validator> &validator)
-      : flags(flags), session(session), data(data), validator(validator), log(flags.logPath),
-        batch(batchOf(flags, session.plan())), order(data.rowCount(), batch) {
-    stepCount = std::min(flags.epochs.value_or(flags.steps.value_or(1)) * order.batchCount(),
-                         flags.steps.value_or(INT64_MAX));
-    epochCount = llvm::divideCeilSigned(stepCount, order.batchCount());
-  }
-
-  /// Returns the result, for people.
-  llvm::Expected<std::string> train() {
-    ALLOT_TRY(session.prepare(trainProgram, std::min(batch, data.rowCount())));
-    elapsed = {};
-    std::optional<Score> score;
-    while (step < stepCount) {
-      ALLOT_TRY(trainEpoch());
-      std::string line = epochLabel() + "  loss " + formatLoss(meanLoss());
-      if (validator) {
-        ALLOT_ASSIGN(score, validate());
-        line += "  validation loss " + formatLoss(score->loss);
-        if (score->labelCount > 0)
-          line += llvm::formatv("  accuracy {0:P1}", score->accuracy());
-      }
-      progress.note(line);
-    }
-    return summary(score);
-  }
-
-private:
-  llvm::Error trainEpoch() {
-    if (!flags.noShuffle)
-      order.shuffle(flags.import.seed, epoch);
-    ++epoch;
-    lossSum = 0;
-    rowsSeen = 0;
-    int64_t firstStep = step + 1;
-    const std::string &lossName = session.plan().findProgram(trainProgram)->outputs.front().signature.name;
-    TensorMap inputs;
-    return streamRuns(
-        session, trainProgram, std::min(order.batchCount(), stepCount - step),
-        [&](int64_t index) -> const TensorMap & { return inputs = data.batch(order.rowsOf(index)); },
-        [&](int64_t index, const TensorMap &outputs) {
-          return recordStep(outputs.at(lossName).at(0).toReal(), std::ssize(order.rowsOf(index)));
-        },
-        [&](int64_t index) { return placeOf(firstStep + index); });
-  }
-
-  llvm::Error recordStep(double loss, int64_t rows) {
-    ++step;
-    if (!std::isfinite(loss))
-      return userError(
-          placeOf(step),
-          llvm::Twine("the loss is ") + (std::isnan(loss) ? "NaN" : "infinite") +
-              ", so training stopped and no weights were written",
-          "lower --lr, and check the data for NaN, for huge values, and for a batch with no label");
-    lossSum += loss * static_cast<double>(rows);
-    rowsSeen += rows;
-    progress.update([&]() -> std::string {
-      double stepMs = elapsed.milliseconds() / static_cast<double>(step);
-      return llvm::formatv("{0}  step {1}/{2}  loss {3}  {4} a step  {5} left", epochLabel(), step, stepCount,
-                           formatLoss(meanLoss()), formatMilliseconds(stepMs),
-                           formatMilliseconds(stepMs * static_cast<double>(stepCount - step)));
-    });
-    return log.add([&](llvm::json::OStream &json) {
-      json.attribute("step", step);
-      json.attribute("loss", loss);
-      json.attribute("epoch", epoch);
-      json.attribute("rows", rows);
-    });
-  }
-
-  llvm::Expected<Score> validate() {
-    ALLOT_ASSIGN(Score score, validator->evaluate(session, batch));
-    ALLOT_TRY(log.add([&](llvm::json::OStream &json) {
-      json.attribute("step", step);
-      json.attribute("epoch", epoch);
-      json.attribute("validation_loss", std::isfinite(score.loss) ? llvm::json::Value(score.loss) : nullptr);
-      if (score.labelCount > 0)
-        json.attribute("validation_accuracy", score.accuracy());
-    }));
-    return score;
-  }
-
-  std::string summary(const std::optional<Score> &score) const {
-    std::string text =
-        llvm::formatv("Trained {0} in {1}. Mean loss in the last epoch: {2}.\n", formatCount(step, "step"),
-                      formatMilliseconds(elapsed.milliseconds()), formatLoss(meanLoss()));
-    if (score && score->labelCount > 0)
-      text += llvm::formatv("Validation accuracy: {0:P1} ({1} of {2}). ", score->accuracy(),
-                            score->correctCount, score->labelCount);
-    if (score)
-      text += "Validation loss: " + formatLoss(score->loss) + ".\n";
-    return text;
-  }
-
-  double meanLoss() const { return lossSum / static_cast<double>(rowsSeen); }
-  std::string placeOf(int64_t number) const { return llvm::formatv("{0}, step {1}", data.path(), number); }
-  std::string epochLabel() const {
-    std::string total = std::to_string(epochCount);
-    return llvm::formatv("epoch {0}/{1}", llvm::format_decimal(epoch, total.size()), total);
-  }
-
-  const TrainFlags &flags;
-  Session &session;
-  const Dataset &data;
-  const std::optional<Validator> &validator;
-  Log log;
-  Progress progress;
-  Stopwatch elapsed;
-  int64_t batch;
-  Epoch order;
-  int64_t stepCount = 0, epochCount = 0;
-  /// Both count from 1: the last step finished, and the epoch under way.
-  int64_t step = 0, epoch = 0;
-  /// Over the epoch under way.
-  double lossSum = 0;
-  int64_t rowsSeen = 0;
-};
-
-/// A gradient can be NaN while the loss is finite, and after the last step no loss shows it.
-llvm::Error checkNoNaN(const TensorMap &weights, llvm::StringRef dataPath) {
-  for (const auto &[name, tensor] : weights) {
-    llvm::ArrayRef<uint8_t> bytes = tensor.data.bytes();
-    for (size_t offset = 0, size = sizeInBytes(tensor.type); offset < bytes.size(); offset += size)
-      if (std::isnan(Scalar::load(tensor.type, &bytes[offset]).real))
-        return userError(dataPath, "training left NaN in '" + name + "', so no weights were written",
-                         "lower --lr, and check the data for values where the model has no gradient");
+/// One command may both start a job and restart it, so it may resume from a checkpoint that it has yet to
+/// write.
+llvm::Error settleResuming(TrainOptions &train) {
+  bool exists = llvm::sys::fs::exists(train.checkpointPath);
+  if (!train.resumePath.empty() && train.resumePath == train.checkpointPath) {
+    ALLOT_TRY(job::requireSame("whether " + train.resumePath + " exists", exists ? "yes" : "no",
+                               "keep the checkpoint in a folder that every machine shares"));
+    if (!exists)
+      warn(std::exchange(train.resumePath, "") +
+           " does not exist yet, so training starts from the beginning");
+  } else if (exists && train.resumePath.empty()) {
+    warn(train.checkpointPath + " will be replaced; to carry on from it, add --resume " +
+         train.checkpointPath);
   }
   return llvm::Error::success();
 }
 
-llvm::Error trainOnData(const TrainFlags &flags) {
-  if (!flags.compile.loss && flags.recipePath.empty() && !isPlanSource(flags))
-    return usageError("allot train", "--loss is required with model files",
-                      "add one, such as --loss cross-entropy");
-  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, {flags.dataPath, flags.validationPath}));
-  ALLOT_TRY(checkOutput(flags, "--log", flags.logPath,
-                        {flags.dataPath, flags.validationPath, flags.weightsPath, flags.outputPath}));
-  ALLOT_ASSIGN(TensorFile file, TensorFile::open(flags.dataPath, "data"));
-  TrainFlags sized = flags;
-  sized.import.dataShapes = file.shapes();
-  ALLOT_ASSIGN(plan::Plan plan, loadPlan(sized));
-  ALLOT_ASSIGN(const plan::Program *train, programOf(plan, trainProgram, flags));
-  ALLOT_ASSIGN(Dataset data, Dataset::bind(file, dataInputsOf(*train)));
+/// A folder numbers its classes itself, so the user is shown how, and told if the model has another number.
+llvm::Error describeClasses(const ImageFolder &folder, const plan::Plan &plan, const LossOptions &loss) {
+  llvm::errs() << "Found " << formatCount(std::ssize(folder.files), "image") << " in " << folder.path
+               << (folder.classes.empty() ? "" : ", of the classes " + quotedList(folder.classes)) << ".\n";
+  const plan::Program *infer = plan.findProgram(inferProgram);
+  if (!infer || loss.kind != LossOptions::CrossEntropy || folder.classes.empty())
+    return llvm::Error::success();
+  int64_t outputCount = shapeAt(infer->outputs.front().signature, 1)[1];
+  std::string problem =
+      llvm::formatv("it has {0} classes, but the model scores {1}", folder.classes.size(), outputCount);
+  std::string remedy = llvm::formatv("give the model's last layer {0} outputs", folder.classes.size());
+  if (outputCount < std::ssize(folder.classes))
+    return userError(folder.path, problem, remedy);
+  if (outputCount > std::ssize(folder.classes))
+    warn(folder.path + ": " + problem + "; " + remedy);
+  return llvm::Error::success();
+}
 
+/// A gradient can be NaN while the loss is finite, and after the last step no loss shows it.
+llvm::Error checkNotSpoiled(const TensorMap &weights, const plan::Plan &plan, llvm::StringRef dataPath) {
+  for (const plan::Variable &variable : plan.variables)
+    if (auto weight = weights.find(variable.signature.name); weight != weights.end())
+      if (std::optional<llvm::StringRef> spoiled = findSpoiled(variable, weight->second))
+        return userError(
+            dataPath, "training left " + *spoiled + " in '" + weight->first + "', so no weights were written",
+            "lower --lr, and check the data for values where the model has no gradient");
+  return llvm::Error::success();
+}
+
+llvm::Error writeWeights(const TrainFlags &flags, Session &session, llvm::StringRef dataPath,
+                         const Metadata &notes) {
+  if (flags.outputPath.empty())
+    return llvm::Error::success();
+  ALLOT_ASSIGN(TensorMap weights, readWeights(session));
+  ALLOT_TRY(checkNotSpoiled(weights, session.plan(), dataPath));
+  if (job::isFirstRank())
+    ALLOT_TRY(writeSafetensors(weights, flags.outputPath, notes));
+  llvm::errs() << "Wrote " << flags.outputPath << ".\n";
+  return llvm::Error::success();
+}
+
+llvm::Error trainOnData(const TrainFlags &given) {
+  TrainFlags flags = given;
+  ALLOT_TRY(checkFlags(flags));
+  const ImageOptions &images = flags.data.images;
+  ALLOT_ASSIGN(DataSource source, openData(flags.data.arguments, "--data", images));
+  flags.import.dataShapes = source.shapes();
+  ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
+  ALLOT_ASSIGN(const plan::Program *train, programOf(plan, trainProgram, flags));
+  ALLOT_ASSIGN(BoundProgram bound, bindProgram(source, plan, *train));
+  std::string program = bound.program->name;
+  Metadata notes = source.givesImages(dataInputsOf(*train)) ? imageNotesOf(source, images) : Metadata();
+  int64_t batch = batchOf(flags, plan), accumulation = accumulationOf(plan);
+
+  LossOptions loss{LossOptions::Output};
+  if (!flags.validation.empty() || accumulation > 1 || source.folder()) {
+    ALLOT_ASSIGN(loss, lossOf(plan, flags.import.models.front()));
+  }
+  if (source.folder())
+    ALLOT_TRY(describeClasses(*source.folder(), plan, loss));
   std::optional<Validator> validator;
-  if (!flags.validationPath.empty()) {
-    ALLOT_ASSIGN(const plan::Program *infer, programOf(plan, inferProgram, flags));
-    ALLOT_ASSIGN(LossOptions loss, lossOf(plan, flags.import.models.front()));
-    ALLOT_ASSIGN(validator, Validator::create(flags.validationPath, *train, *infer, loss));
+  if (!flags.validation.empty()) {
+    ALLOT_TRY(programOf(plan, inferProgram, flags).takeError());
+    ALLOT_ASSIGN(DataSource heldOut,
+                 openData(flags.validation, "--validate", images,
+                          source.folder() ? source.folder()->classes : std::vector<std::string>()));
+    ALLOT_ASSIGN(validator, Validator::create(heldOut, plan, loss));
   }
 
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
-  if (flags.outputPath.empty())
+  ALLOT_TRY(settleResuming(flags.train));
+  if (flags.outputPath.empty() && flags.train.checkpointPath.empty())
     warn("without -o, the trained weights will not be saved");
-  ALLOT_ASSIGN(std::string summary, Trainer(flags, *session, data, validator).train());
-  if (!flags.outputPath.empty()) {
-    ALLOT_ASSIGN(TensorMap weights, readWeights(*session));
-    ALLOT_TRY(checkNoNaN(weights, data.path()));
-    ALLOT_TRY(writeSafetensors(weights, flags.outputPath));
-    llvm::errs() << "Wrote " << flags.outputPath << ".\n";
-  }
-  llvm::outs() << summary;
+  ALLOT_ASSIGN(std::unique_ptr<Trainer> trainer,
+               Trainer::create({*session, program, bound.data, validator ? &*validator : nullptr, loss, batch,
+                                accumulation, notes},
+                               flags.train));
+  ALLOT_TRY(trainer->train());
+  // The weights are smaller and may be on another disk, so they are written even if the checkpoint is not.
+  ALLOT_ASSIGN(std::string checkpointFailure, trainer->saveCheckpoint());
+  ALLOT_TRY(writeWeights(flags, *session, bound.data.path(), notes));
+  if (!checkpointFailure.empty())
+    return userError("", checkpointFailure, "");
+  llvm::outs() << trainer->summary();
   return llvm::Error::success();
 }
 
 void declareFlags(FlagList &list, TrainFlags &flags) {
-  list.value("--data", "FILE", "Safetensors, with a tensor for each input, and `target`",
-             readText(flags.dataPath))
-      .required();
-  list.value("--validate", "FILE", "Data to evaluate on after each epoch", readText(flags.validationPath));
+  TrainOptions &train = flags.train;
+  declareDataFlags(list, flags.data, /*isTraining=*/true);
+  list.value("--validate", "[INPUT=]PATH", "Data to evaluate on after each epoch",
+             readList(flags.validation));
   list.value("-o", "WEIGHTS", "Where to write the trained weights", readText(flags.outputPath));
   list.value("--epochs", "N", "Passes over the data (default 1, or enough for --steps)",
-             readCount("--epochs", flags.epochs));
-  list.value("--steps", "N", "Stop after this many steps", readCount("--steps", flags.steps));
-  list.toggle("--no-shuffle", "Keep the rows in the file's order", flags.noShuffle);
-  list.value("--log", "FILE", "Write a line of JSON for each step", readText(flags.logPath));
+             readCount("--epochs", train.epochs));
+  list.value("--steps", "N", "Stop after this many steps", readCount("--steps", train.steps));
+  list.toggle("--no-shuffle", "Keep the rows in the file's order", train.noShuffle);
+  list.value("--schedule", "S",
+             "constant (default), cosine[:FLOOR], or step:LENGTH[:FACTOR] as in step:30e:0.1",
+             readParsed(train.schedule, parseSchedule));
+  list.value("--warmup", "LENGTH", "Raise the rates from 0 over so many steps, or epochs as in 0.5e",
+             readParsed(train.warmup, parseWarmup));
+  list.value("--log", "FILE", "Write a line of JSON for each step", readText(train.logPath));
+  list.group = "Checkpoints";
+  list.value("--checkpoint", "FILE",
+             "Save the state of training on a timer, on SIGINT or SIGTERM, and at the end",
+             readText(train.checkpointPath));
+  list.value("--checkpoint-every", "T", "A time such as 30s, 10m (default) or 2h, or a number of steps",
+             readParsed(train.checkpointInterval, parseInterval));
+  list.value("--resume", "FILE",
+             "Carry on from a checkpoint; --steps and --epochs count from the original start",
+             readText(train.resumePath));
+  list.toggle("--restart-epoch", "Resume at the start of the epoch, which lets the data and the batch differ",
+              train.restartsEpoch);
+  list.group = "";
   declareSessionFlags(list, flags);
   declareSource(list, flags);
 }

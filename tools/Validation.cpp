@@ -1,5 +1,7 @@
 #include "tools/Validation.h"
 
+#include "runtime/Job.h"
+#include "tools/DataFlags.h"
 #include "tools/Stream.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -9,19 +11,27 @@
 namespace allot {
 namespace {
 
-constexpr const char *targetName = "target";
 constexpr int64_t ignoredLabel = -100;
 
-llvm::Error checkLabels(const Dataset &targets, int64_t classCount) {
-  HostTensor labels = targets.batch(Epoch(targets.rowCount(), targets.rowCount()).rowsOf(0)).at(targetName);
+/// A label outside the classes is refused before it is used, so its weight does not matter.
+double weightOf(int64_t label, const LossOptions &loss) {
+  return label >= 0 && label < std::ssize(loss.classWeights) ? loss.classWeights[label] : 1;
+}
+
+llvm::Error checkLabels(const Dataset &targets, int64_t batch, int64_t classCount) {
+  Epoch order(targets.rowCount(), batch);
   int64_t counted = 0;
-  for (int64_t position = 0; position < labels.elementCount(); ++position) {
-    int64_t label = labels.at(position).integer;
-    if (label != ignoredLabel && (label < 0 || label >= classCount))
-      return userError(targets.path() + ": tensor 'target'",
-                       llvm::formatv("label {0} is outside 0 to {1}", label, classCount - 1),
-                       "number the classes from 0, and mark labels to ignore with -100");
-    counted += label != ignoredLabel;
+  for (int64_t index = 0; index < order.batchCount(); ++index) {
+    ALLOT_ASSIGN(TensorMap tensors, targets.batch(order.rowsOf(index)));
+    const HostTensor &labels = tensors.at(targetName);
+    for (int64_t position = 0; position < labels.elementCount(); ++position) {
+      int64_t label = labels.at(position).integer;
+      if (label != ignoredLabel && (label < 0 || label >= classCount))
+        return userError(targets.path() + ": tensor 'target'",
+                         llvm::formatv("label {0} is outside 0 to {1}", label, classCount - 1),
+                         "number the classes from 0, and mark labels to ignore with -100");
+      counted += label != ignoredLabel;
+    }
   }
   if (counted == 0)
     return userError(targets.path() + ": tensor 'target'", "every label is -100, so nothing can be scored",
@@ -30,7 +40,8 @@ llvm::Error checkLabels(const Dataset &targets, int64_t classCount) {
 }
 
 /// Adds the losses, rather than their mean, to `score`. Classes are on axis 1.
-void addClassScores(const HostTensor &logits, const HostTensor &labels, Score &score) {
+void addClassScores(const HostTensor &logits, const HostTensor &labels, const LossOptions &loss,
+                    Score &score) {
   int64_t classCount = logits.shape[1], innerCount = labels.elementCount() / logits.shape[0];
   std::vector<double> row(classCount);
   for (int64_t position = 0; position < labels.elementCount(); ++position) {
@@ -44,7 +55,11 @@ void addClassScores(const HostTensor &logits, const HostTensor &labels, Score &s
     double sum = 0;
     for (double logit : row)
       sum += std::exp(logit - *highest);
-    score.loss += *highest + std::log(sum) - row[label];
+    double logSum = *highest + std::log(sum);
+    score.loss += (1 - loss.labelSmoothing) * weightOf(label, loss) * (logSum - row[label]);
+    for (int64_t k = 0; loss.labelSmoothing > 0 && k < classCount; ++k)
+      score.loss +=
+          loss.labelSmoothing / static_cast<double>(classCount) * weightOf(k, loss) * (logSum - row[k]);
     score.correctCount += highest - row.begin() == label;
     ++score.labelCount;
   }
@@ -69,48 +84,53 @@ double elementLoss(LossOptions::Kind kind, double output, double target) {
 
 } // namespace
 
-llvm::Expected<Validator> Validator::create(llvm::StringRef path, const plan::Program &train,
-                                            const plan::Program &infer, const LossOptions &loss) {
-  ALLOT_ASSIGN(TensorFile file, TensorFile::open(path, "data"));
-  Validator validator;
-  validator.kind = loss.kind;
-  ALLOT_ASSIGN(validator.inputs, Dataset::bind(file, dataInputsOf(infer)));
-  if (loss.kind == LossOptions::Output) {
-    validator.outputName = loss.output;
-    return validator;
-  }
+double totalLabelWeight(const HostTensor &labels, const LossOptions &loss) {
+  double total = 0;
+  for (int64_t position = 0; position < labels.elementCount(); ++position)
+    if (int64_t label = labels.at(position).integer; label != ignoredLabel)
+      total += weightOf(label, loss);
+  return total;
+}
 
-  const plan::Signature &output = infer.outputs.front().signature;
-  validator.outputName = output.name;
-  // Binding the target beside the inputs checks that they have the same rows.
-  std::vector<plan::Signature> signatures = dataInputsOf(train);
-  ALLOT_TRY(Dataset::bind(file, signatures).takeError());
-  llvm::erase_if(signatures, [](const plan::Signature &input) { return input.name != targetName; });
-  ALLOT_ASSIGN(validator.targets, Dataset::bind(file, signatures));
+llvm::Expected<Validator> Validator::create(const DataSource &source, const plan::Plan &plan,
+                                            const LossOptions &loss) {
+  ALLOT_ASSIGN(BoundProgram infer, bindProgram(source, plan, *plan.findProgram(inferProgram)));
+  ALLOT_TRY(job::requireSame("the number of rows to validate on", std::to_string(infer.data.rowCount()),
+                             "give every machine the same data"));
+  if (loss.kind == LossOptions::Output)
+    return Validator(loss, infer.program->name, loss.output, infer.data);
+
+  // Only the training program knows the target's shape.
+  ALLOT_ASSIGN(BoundProgram train, bindProgram(source, plan, *plan.findProgram(trainProgram)));
+  const plan::Signature &output = infer.program->outputs.front().signature;
+  Validator validator(loss, infer.program->name, output.name, infer.data);
+  validator.targets = train.data.only(targetName);
   if (loss.kind == LossOptions::CrossEntropy)
-    ALLOT_TRY(checkLabels(validator.targets, shapeAt(output, 1)[1]));
+    ALLOT_TRY(checkLabels(validator.targets, plan.maxBatch, shapeAt(output, 1)[1]));
   return validator;
 }
 
-llvm::Expected<Score> Validator::evaluate(Session &session, int64_t batch) const {
+llvm::Expected<Score> Validator::evaluate(Session &session, int64_t batch,
+                                          llvm::function_ref<llvm::Error(double)> afterBatch) const {
   Score score;
   double weight = 0;
-  ALLOT_TRY(
-      inferInBatches(session, inputs, batch, [&](llvm::ArrayRef<int64_t> rows, const TensorMap &outputs) {
-        const HostTensor &output = outputs.at(outputName);
-        HostTensor target = kind == LossOptions::Output ? output : targets.batch(rows).at(targetName);
-        if (kind == LossOptions::CrossEntropy) {
-          addClassScores(output, target, score);
-          weight = static_cast<double>(score.labelCount);
-          return llvm::Error::success();
-        }
-        double sum = 0;
-        for (int64_t position = 0; position < output.elementCount(); ++position)
-          sum += elementLoss(kind, output.at(position).toReal(), target.at(position).toReal());
-        score.loss += sum / static_cast<double>(output.elementCount()) * static_cast<double>(rows.size());
-        weight += static_cast<double>(rows.size());
-        return llvm::Error::success();
-      }));
+  auto take = [&](llvm::ArrayRef<int64_t> rows, const TensorMap &outputs) -> llvm::Error {
+    const HostTensor &output = outputs.at(outputName);
+    ALLOT_ASSIGN(TensorMap labels, targets.batch(rows));
+    const HostTensor &target = loss.kind == LossOptions::Output ? output : labels.at(targetName);
+    if (loss.kind == LossOptions::CrossEntropy) {
+      addClassScores(output, target, loss, score);
+      weight += totalLabelWeight(target, loss);
+    } else {
+      double sum = 0;
+      for (int64_t position = 0; position < output.elementCount(); ++position)
+        sum += elementLoss(loss.kind, output.at(position).toReal(), target.at(position).toReal());
+      score.loss += sum / static_cast<double>(output.elementCount()) * static_cast<double>(rows.size());
+      weight += static_cast<double>(rows.size());
+    }
+    return afterBatch(static_cast<double>(rows.back() + 1) / static_cast<double>(inputs.rowCount()));
+  };
+  ALLOT_TRY(inferInBatches(session, program, inputs, batch, take));
   score.loss /= weight;
   return score;
 }

@@ -2,7 +2,7 @@
 
 #include "passes/Options.h"
 #include "runtime/Session.h"
-#include "runtime/data/Dataset.h"
+#include "runtime/data/formats/DataSource.h"
 
 namespace allot {
 
@@ -15,18 +15,28 @@ struct Score {
   double accuracy() const { return static_cast<double>(correctCount) / static_cast<double>(labelCount); }
 };
 
+/// What cross-entropy divides by: the number of these labels that are not ignored, or their classes' weights.
+double totalLabelWeight(const HostTensor &labels, const LossOptions &loss);
+
 /// Scores a model on held-out data, from the outputs of its inference program.
 class Validator {
 public:
-  /// Checks the data now, labels included, so that a fault in it costs no training.
-  static llvm::Expected<Validator> create(llvm::StringRef path, const plan::Program &train,
-                                          const plan::Program &infer, const LossOptions &loss);
+  /// Checks the data now, labels included, so that a fault in it costs no training. The plan must have both
+  /// a training and an inference program.
+  static llvm::Expected<Validator> create(const DataSource &source, const plan::Plan &plan,
+                                          const LossOptions &loss);
 
-  llvm::Expected<Score> evaluate(Session &session, int64_t batch) const;
+  /// `afterBatch` gets the share done, and may end the work with an error.
+  llvm::Expected<Score> evaluate(Session &session, int64_t batch,
+                                 llvm::function_ref<llvm::Error(double)> afterBatch) const;
 
 private:
-  LossOptions::Kind kind = LossOptions::Output;
-  std::string outputName;
+  Validator(LossOptions loss, std::string program, std::string outputName, const Dataset &data)
+      : loss(std::move(loss)), program(std::move(program)), outputName(std::move(outputName)), inputs(data),
+        targets(data.only(targetName)) {}
+
+  LossOptions loss;
+  std::string program, outputName;
   Dataset inputs, targets;
 };
 

@@ -1,1 +1,5 @@
-allot_library(allot_data Dataset.cpp Safetensors.cpp StoredType.cpp Weights.cpp LINK allot_runtime)
+allot_library(allot_data
+  Checkpoint.cpp Dataset.cpp MappedFile.cpp Safetensors.cpp StoredType.cpp TensorFile.cpp Weights.cpp
+  LINK allot_runtime)
+
+add_subdirectory(formats)

@@ -8,30 +8,61 @@ namespace allot {
 inline constexpr llvm::StringRef fixedBatchRemedy =
     "export the model with a symbolic batch, such as with dynamic_axes={'x': {0: 'batch'}}; see docs/onnx.md";
 
+/// The tensor that a named loss compares the first output with.
+inline constexpr const char *targetName = "target";
+
 /// The inputs of a program that its caller supplies.
 std::vector<plan::Signature> dataInputsOf(const plan::Program &program);
 
 llvm::SmallVector<int64_t, 4> shapeAt(const plan::Signature &signature, int64_t batch);
 
-/// A file's tensors, matched to a program's inputs, from which batches of rows are cut. Each tensor is cut
-/// along the axes where its input has the batch; one with no such axis is in every batch whole.
+/// Whether the first axis is the batch, and no other depends on it.
+bool hasPlainRows(const plan::Signature &signature);
+
+/// Such as "[B,3,32,32]".
+std::string formatShape(const plan::Signature &signature);
+
+struct BatchOptions {
+  /// For training: with a row's number, it decides that row's random crop and flip.
+  std::optional<uint64_t> randomKey;
+  /// The positions in the batch that this process needs. The others may be left as zeros.
+  int64_t begin = 0, end = INT64_MAX;
+};
+
+/// Data matched to a program's inputs, from which batches of rows are cut. Each tensor is cut along the axes
+/// where its input has the batch; one with no such axis is in every batch whole.
 class Dataset {
 public:
-  /// Checks that every input has a tensor of its shape, give or take trailing axes of 1, and of convertible
-  /// values; and that all have the same number of rows.
+  /// Adds the tensor of each input's name.
   static llvm::Expected<Dataset> bind(const TensorFile &file, llvm::ArrayRef<plan::Signature> inputs);
+
+  /// `path` names the data in messages.
+  explicit Dataset(std::string path) : filePath(std::move(path)) {}
+  /// Checks that the tensor has the input's shape, give or take axes of 1, and convertible values; and as
+  /// many rows as the others.
+  llvm::Error addTensor(const plan::Signature &input, const TensorFile &file, const std::string &name);
+  /// Writes one row in the input's type. It is called from several threads at once.
+  using RowMaker =
+      std::function<llvm::Error(int64_t row, std::optional<uint64_t> randomKey, uint8_t *result)>;
+  /// For an input that `hasPlainRows`.
+  llvm::Error addRows(const plan::Signature &input, int64_t count, RowMaker make);
 
   const std::string &path() const { return filePath; }
   /// At least 1, which it is if no input has a batch axis.
   int64_t rowCount() const { return rows; }
-  /// These rows, in this order, in the inputs' types.
-  TensorMap batch(llvm::ArrayRef<int64_t> positions) const;
+  /// These rows, in this order, in the inputs' types. Any thread may call it.
+  llvm::Expected<TensorMap> batch(llvm::ArrayRef<int64_t> positions, const BatchOptions &options = {}) const;
+  /// The same data with no other input than this one.
+  Dataset only(llvm::StringRef name) const;
 
 private:
   struct Column {
     plan::Signature input;
     StoredTensor stored;
+    /// In place of `stored`.
+    RowMaker make;
   };
+  llvm::Error addColumn(Column column, int64_t count);
 
   std::string filePath;
   int64_t rows = 1;

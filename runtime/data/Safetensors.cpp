@@ -1,7 +1,6 @@
 #include "runtime/data/Safetensors.h"
 
 #include "ir/support/Files.h"
-#include "ir/support/Names.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/EndianStream.h>
@@ -53,15 +52,6 @@ llvm::Expected<llvm::json::Value> parseHeader(llvm::StringRef text, llvm::String
   return header;
 }
 
-/// Empty on overflow, which an extent of 0 does not excuse: strides are products of the other extents.
-std::optional<int64_t> byteCount(llvm::ArrayRef<int64_t> shape, int64_t elementBytes) {
-  int64_t count = elementBytes;
-  for (int64_t extent : shape)
-    if (llvm::MulOverflow(count, std::max<int64_t>(extent, 1), count))
-      return std::nullopt;
-  return llvm::is_contained(shape, 0) ? 0 : count;
-}
-
 llvm::Expected<Description> describe(const llvm::json::Value &entry, int64_t availableBytes,
                                      const llvm::Twine &place) {
   Description tensor;
@@ -84,26 +74,26 @@ llvm::Expected<Description> describe(const llvm::json::Value &entry, int64_t ava
   return tensor;
 }
 
-std::string placeOf(llvm::StringRef path, llvm::StringRef name) {
-  return (path + ": tensor '" + name + "'").str();
+std::string validText(llvm::StringRef text) {
+  return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
 }
 
 } // namespace
 
-HostTensor StoredTensor::as(ElementType wanted) const {
-  HostTensor tensor{wanted, shape, data};
-  if (type != storedTypeOf(wanted) || wanted == ElementType::Bool)
-    tensor.data = Blob::lazy(tensor.elementCount() * sizeInBytes(wanted),
-                             [stored = *this, wanted](llvm::MutableArrayRef<uint8_t> result) {
-                               convertElements(stored.type, stored.data.bytes(), wanted, result.data());
-                             });
-  return tensor;
+llvm::Expected<TensorFile> TensorFile::open(llvm::StringRef path, llvm::StringRef what) {
+  ALLOT_ASSIGN(std::shared_ptr<const MappedFile> file, MappedFile::open(path, what));
+  return readSafetensors(file);
 }
 
-llvm::Expected<TensorFile> TensorFile::open(llvm::StringRef path, llvm::StringRef what) {
-  ALLOT_ASSIGN(Blob bytes, readFile(path, what));
-  ALLOT_ASSIGN(llvm::StringRef text, findHeader(llvm::toStringRef(bytes.bytes()), path));
-  ALLOT_ASSIGN(llvm::json::Value header, parseHeader(text, path));
+bool looksLikeSafetensors(llvm::StringRef bytes) {
+  return bytes.size() > lengthBytes && bytes[lengthBytes] == '{' &&
+         llvm::support::endian::read64le(bytes.data()) <= UINT32_MAX;
+}
+
+llvm::Expected<TensorFile> readSafetensors(const std::shared_ptr<const MappedFile> &mapped) {
+  const Blob &bytes = mapped->blob();
+  ALLOT_ASSIGN(llvm::StringRef text, findHeader(llvm::toStringRef(bytes.bytes()), mapped->path()));
+  ALLOT_ASSIGN(llvm::json::Value header, parseHeader(text, mapped->path()));
   size_t start = lengthBytes + text.size();
 
   std::map<std::string, const llvm::json::Value *> entries;
@@ -111,40 +101,21 @@ llvm::Expected<TensorFile> TensorFile::open(llvm::StringRef path, llvm::StringRe
     if (llvm::StringRef(name) != metadataKey)
       entries[name.str()] = &entry;
 
-  TensorFile file;
-  file.filePath = path;
+  Metadata metadata;
+  if (const llvm::json::Object *notes = header.getAsObject()->getObject(metadataKey))
+    for (const auto &[key, value] : *notes)
+      metadata[key.str()] = value.getAsString().value_or("");
+
+  TensorFile file(mapped->path(), std::move(metadata));
   for (const auto &[name, entry] : entries) {
-    ALLOT_ASSIGN(Description tensor, describe(*entry, bytes.size() - start, placeOf(path, name)));
-    file.tensorShapes[name] = tensor.shape;
-    file.payloads[name] = {tensor.type,
-                           bytes.slice(start + tensor.offsets[0], tensor.offsets[1] - tensor.offsets[0])};
+    ALLOT_ASSIGN(Description tensor, describe(*entry, bytes.size() - start, file.placeOf(name)));
+    Blob data = bytes.slice(start + tensor.offsets[0], tensor.offsets[1] - tensor.offsets[0]);
+    file.add(name, tensor.type, tensor.shape, [data, mapped] { return StoredBytes{data, mapped}; });
   }
   return file;
 }
 
-llvm::Expected<StoredTensor> TensorFile::get(const std::string &name, ElementType wanted) const {
-  auto found = payloads.find(name);
-  if (found == payloads.end()) {
-    auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(payloads));
-    return userError(filePath,
-                     "there is no tensor '" + name + "'; the file holds " +
-                         (names.empty() ? "none" : quotedList(names)),
-                     "save a tensor under the name '" + name + "'");
-  }
-  const auto &[typeName, data] = found->second;
-  std::optional<StoredType> type = parseStoredType(typeName);
-  if (!type)
-    return userError(placeOf(filePath, name), "the type " + typeName + " is not supported",
-                     "save it as one of " + storedTypeNames());
-  if (std::optional<std::string> value = findUnconvertible(*type, data.bytes(), wanted))
-    return userError(placeOf(filePath, name),
-                     "it holds " + *value + ", but the model takes " + nameOf(wanted) + " values here",
-                     "save it as " + nameOf(storedTypeOf(wanted)));
-  const std::vector<int64_t> &shape = tensorShapes.at(name);
-  return StoredTensor{*type, {shape.begin(), shape.end()}, data};
-}
-
-llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path) {
+llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path, const Metadata &metadata) {
   // With the widest elements first, and the header padded, every tensor is aligned.
   auto ordered = llvm::to_vector(llvm::make_pointer_range(tensors));
   llvm::stable_sort(ordered, [](const auto *a, const auto *b) {
@@ -155,11 +126,18 @@ llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path) {
   size_t offset = 0;
   for (const auto &[name, tensor] : llvm::make_pointee_range(ordered)) {
     if (name == metadataKey || !llvm::json::isUTF8(name))
-      return userError(placeOf(path, name), "safetensors does not allow this name", "rename it in the model");
+      return userError(path + ": tensor '" + name + "'", "safetensors does not allow this name",
+                       "rename it in the model");
     entries[name] = llvm::json::Object{{"dtype", nameOf(storedTypeOf(tensor.type))},
                                        {"shape", llvm::json::Array(tensor.shape)},
                                        {"data_offsets", {offset, offset + tensor.data.size()}}};
     offset += tensor.data.size();
+  }
+  if (!metadata.empty()) {
+    llvm::json::Object notes;
+    for (const auto &[key, value] : metadata)
+      notes[validText(key)] = validText(value);
+    entries[metadataKey] = std::move(notes);
   }
   std::string header = llvm::formatv("{0}", llvm::json::Value(std::move(entries)));
   header.resize(llvm::alignTo(header.size(), lengthBytes), ' ');
@@ -171,10 +149,6 @@ llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path) {
       stream << llvm::toStringRef(entry->second.data.bytes());
     return llvm::Error::success();
   });
-}
-
-std::string formatShape(llvm::ArrayRef<int64_t> shape) {
-  return llvm::formatv("[{0:$[,]}]", llvm::make_range(shape.begin(), shape.end()));
 }
 
 } // namespace allot

@@ -13,8 +13,8 @@
 namespace allot {
 namespace {
 
-constexpr std::array<llvm::StringLiteral, 10> names = {"F32",  "F64", "I32",  "I64", "U8",
-                                                       "BOOL", "F16", "BF16", "I16", "I8"};
+constexpr std::array<llvm::StringLiteral, 13> names = {"F32",  "F64", "I32", "I64", "U8",  "BOOL", "F16",
+                                                       "BF16", "I16", "I8",  "U16", "U32", "U64"};
 
 // Each reader gives the value of the `Bits` of one stored element.
 template <class T> struct Plain {
@@ -56,6 +56,12 @@ template <class Visitor> auto withReader(StoredType type, Visitor visit) {
     return visit(Plain<int16_t>());
   case StoredType::I8:
     return visit(Plain<int8_t>());
+  case StoredType::U16:
+    return visit(Plain<uint16_t>());
+  case StoredType::U32:
+    return visit(Plain<uint32_t>());
+  case StoredType::U64:
+    return visit(Plain<uint64_t>());
   }
   llvm_unreachable("every type has a reader");
 }

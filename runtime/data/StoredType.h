@@ -9,7 +9,7 @@
 namespace allot {
 
 /// The element types that files may hold, which are more than programs compute in.
-enum class StoredType : uint8_t { F32, F64, I32, I64, U8, Bool, F16, BF16, I16, I8 };
+enum class StoredType : uint8_t { F32, F64, I32, I64, U8, Bool, F16, BF16, I16, I8, U16, U32, U64 };
 
 StoredType storedTypeOf(ElementType type);
 int64_t sizeInBytes(StoredType type);

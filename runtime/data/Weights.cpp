@@ -1,6 +1,7 @@
 #include "runtime/data/Weights.h"
 
 #include "ir/support/Names.h"
+#include "runtime/data/Checkpoint.h"
 #include "runtime/data/Dataset.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -25,7 +26,7 @@ Matching matchKeys(const TensorFile &file, const std::map<std::string, plan::Var
     llvm::StringRef name = key;
     name.consume_front(prefix);
     bool matched = weights.contains(name.str()) && matching.keys.emplace(name, key).second;
-    if (!matched && !isBatchCounter(name))
+    if (!matched && !isBatchCounter(name) && !isOptimizerState(file, key))
       matching.unknownKeys.push_back(key);
   }
   return matching;
@@ -35,6 +36,7 @@ Matching matchKeys(const TensorFile &file, const std::map<std::string, plan::Var
 
 llvm::Error loadWeights(plan::Plan &plan, llvm::StringRef path) {
   ALLOT_ASSIGN(TensorFile file, TensorFile::open(path, "weights"));
+  ALLOT_TRY(verifyIfCheckpoint(file));
   std::map<std::string, plan::Variable *> weights;
   for (plan::Variable &variable : plan.variables)
     if (isWeight(variable.role))

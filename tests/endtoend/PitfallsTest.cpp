@@ -70,7 +70,7 @@ TEST(MeanOfMeans, AnEpochSeesEachRowOnce) {
   Epoch epoch(29, 8);
   Values losses;
   for (int64_t index = 0; index < epoch.batchCount(); ++index)
-    losses.push_back(trainer.step(data.batch(epoch.rowsOf(index))));
+    losses.push_back(trainer.step(must(data.batch(epoch.rowsOf(index)))));
   EXPECT_THAT(losses, ElementsAre(3.5, 11.5, 19.5, 26));
 }
 

@@ -35,10 +35,16 @@ def unpack_tensors(content):
     start = 8 + int.from_bytes(content[:8], "little")
     tensors = {}
     for name, entry in json.loads(content[8:start]).items():
+        if name == "__metadata__":
+            continue
         layout = f"<{math.prod(entry['shape'])}{STRUCT_CODES[entry['dtype']]}"
         values = struct.unpack_from(layout, content, start + entry["data_offsets"][0])
         tensors[name] = Tensor(entry["shape"], list(values), entry["dtype"])
     return tensors
+
+
+def metadata_of(content):
+    return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
 
 def varint(number):

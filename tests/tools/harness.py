@@ -76,6 +76,7 @@ class CommandTest(unittest.TestCase):
         self.save("d.st", x=X, target=LABELS)
 
     def write(self, name, content):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_bytes(content)
 
     def read(self, name):
@@ -107,19 +108,22 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stderr)
         return done
 
+    def files(self):
+        return {path: path.is_file() and path.read_bytes() for path in self.folder.rglob("*")}
+
     def refuse(self, command, *phrases, status=1, env=None):
         """Expects one message with these phrases and a remedy, and every file as it was."""
         with self.subTest(command):
-            before = {path: path.read_bytes() for path in self.folder.iterdir()}
+            before = self.files()
             done = self.attempt(command, env=env)
             self.assertEqual(done.returncode, status, done.stderr)
             self.assertEqual(done.stdout, "")
             self.assertRegex(
-                done.stderr, r"\A((warning:|epoch|  fix:) .*\n)*error: .+\n(    .+\n)*  fix: .+\n\Z"
+                done.stderr, r"\A((warning:|epoch|Found|  fix:) .*\n)*error: .+\n(    .+\n)*  fix: .+\n\Z"
             )
             for phrase in phrases:
                 self.assertIn(phrase, done.stderr)
-            self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
+            self.assertEqual(self.files(), before)
 
     def assert_close(self, actual, expected, tolerance=1e-5):
         self.assertEqual(len(actual), len(expected))

@@ -1,1 +1,2 @@
-allot_test(data_tests DatasetTest.cpp SafetensorsTest.cpp WeightsTest.cpp LINK allot_data)
+find_package(JPEG REQUIRED)
+allot_test(data_tests DatasetTest.cpp ImageTest.cpp SafetensorsTest.cpp WeightsTest.cpp LINK allot_data_formats JPEG::JPEG)

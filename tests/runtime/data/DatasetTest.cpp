@@ -42,7 +42,7 @@ TEST_F(Datasets, CutsEachTensorWhereItsInputHasTheBatch) {
                        {"flat", ElementType::F32, {batch * 2}},
                        {"hollow", ElementType::F32, {0, batch}}});
   EXPECT_EQ(data.rowCount(), 3);
-  TensorMap tensors = data.batch({2, 0});
+  TensorMap tensors = llvm::cantFail(data.batch({2, 0}));
   EXPECT_EQ(tensors.size(), 6);
   EXPECT_THAT(valuesOf(tensors["x"]), ElementsAre(6, 7, 8, 0, 1, 2));
   EXPECT_EQ(tensors["state"].typeStr(), "i64[3,2]");
@@ -58,12 +58,28 @@ TEST_F(Datasets, IsOneRowWithoutABatchAxis) {
 }
 
 TEST_F(Datasets, AddsAndDropsTrailingAxesOfOne) {
-  TensorMap tensors = bind({{"a", floats({2}, {1, 2})}, {"b", floats({2, 1}, {3, 4})}},
-                           {{"a", ElementType::F32, {batch, 1}}, {"b", ElementType::I64, {batch}}})
-                          .batch({1});
+  Dataset data = bind({{"a", floats({2}, {1, 2})}, {"b", floats({2, 1}, {3, 4})}},
+                      {{"a", ElementType::F32, {batch, 1}}, {"b", ElementType::I64, {batch}}});
+  TensorMap tensors = llvm::cantFail(data.batch({1}));
   EXPECT_EQ(tensors["a"].typeStr(), "f32[1,1]");
   EXPECT_EQ(tensors["b"].typeStr(), "i64[1]");
   EXPECT_THAT(valuesOf(tensors["b"]), ElementsAre(4));
+}
+
+TEST_F(Datasets, ReadsOnlyTheRowsThatAreNeeded) {
+  Dataset data = bind({{"x", floats({4}, {1, 2, 3, 4})}}, {{"x", ElementType::F32, {batch}}});
+  TensorMap tensors = llvm::cantFail(data.batch({3, 2, 1, 0}, {.begin = 1, .end = 3}));
+  EXPECT_THAT(valuesOf(tensors["x"]), ElementsAre(0, 3, 2, 0));
+}
+
+TEST_F(Datasets, ReportsALargeFileThatIsCutShortWhileInUse) {
+  constexpr int64_t rows = 2 << 20;
+  Dataset data =
+      bind({{"x", floats({rows}, std::vector<float>(rows, 7))}}, {{"x", ElementType::F32, {batch}}});
+  EXPECT_THAT(valuesOf(llvm::cantFail(data.batch({rows - 1}))["x"]), ElementsAre(7));
+  writeBytes("");
+  EXPECT_THAT(messageOf(data.batch({rows - 1}).takeError()),
+              StartsWith("the file was cut short while it was in use"));
 }
 
 TEST_F(Datasets, RefusesTensorsThatDoNotFit) {
