@@ -1,6 +1,7 @@
 #include "runtime/BackendLoader.h"
 
 #include "runtime/Devices.h"
+#include "runtime/GpuPort.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -9,7 +10,8 @@
 
 namespace allot::runtime {
 
-static std::string ownFolder() {
+/// Found as this code loads, since the path that it was loaded by may be relative to the current folder.
+static const std::string ownFolder = [] {
   static const char anchor = 0;
   Dl_info info;
   link_map *object = nullptr;
@@ -17,12 +19,12 @@ static std::string ownFolder() {
   // The main program is the one object with no name.
   llvm::SmallString<256> path;
   if (llvm::sys::fs::real_path(found && *object->l_name != '\0' ? object->l_name : "/proc/self/exe", path))
-    return ".";
+    return std::string(".");
   return llvm::sys::path::parent_path(path).str();
-}
+}();
 
 static llvm::Expected<std::string> findPlugIn(llvm::StringRef name, const llvm::Twine &place) {
-  std::string folder = ownFolder(), file = "liballot-" + name.str() + ".so";
+  std::string folder = ownFolder, file = "liballot-" + name.str() + ".so";
   for (const char *relative : {"/", "/../lib/", "/../lib64/"})
     if (std::string path = (folder + llvm::Twine(relative) + file).str(); llvm::sys::fs::exists(path))
       return path;
@@ -57,6 +59,12 @@ llvm::Expected<std::unique_ptr<Backend>> loadBackend(llvm::StringRef name, const
   std::unique_ptr<Backend> backend;
   ALLOT_TRY(callPlugIn<BackendEntry>(name, backendEntryName, plan, setup, backend));
   return backend;
+}
+
+llvm::Expected<std::unique_ptr<CallerGpu>> loadCallerGpu(int ordinal, double deadlineSeconds) {
+  std::unique_ptr<CallerGpu> gpu;
+  ALLOT_TRY(callPlugIn<CallerGpuEntry>("cuda", callerGpuEntryName, ordinal, deadlineSeconds, gpu));
+  return gpu;
 }
 
 llvm::Expected<WireEntry *> loadWire() {

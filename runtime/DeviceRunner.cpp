@@ -108,14 +108,36 @@ Status DeviceRunner::prepare(const Addresses &addresses, int64_t batch) {
   return entry.schedule.prepare(addresses, batch, activity);
 }
 
+Status DeviceRunner::prepareGpuLinks(const Addresses &addresses, int64_t batch) {
+  activity.begin("preparing for tensors in GPU memory", Activity::Alone);
+  Prepared &entry = prepared.at({&addresses.program, batch});
+  entry.gpuInputs.emplace(*device->gpuPort(), index, CopyDirection::ToDevice);
+  entry.gpuOutputs.emplace(*device->gpuPort(), index, CopyDirection::ToHost);
+  for (auto [position, input] : llvm::enumerate(addresses.program.inputs))
+    for (const plan::Distributed &copy : input.copies)
+      ALLOT_CHECK(entry.gpuInputs->add(position, plan::atBatch(copy, batch), addresses));
+  for (auto [position, output] : llvm::enumerate(addresses.program.outputs))
+    ALLOT_CHECK(entry.gpuOutputs->add(position, plan::atBatch(output.value, batch), addresses));
+  return device->finishPreparing();
+}
+
 Status DeviceRunner::submit(const RunRequest &run) {
   Prepared &entry = prepared.at({run.program, run.batch});
   Activity::Kind kind = isHost() ? Activity::Alone : Activity::WithOthers;
   activity.begin("loading the inputs", kind);
-  ALLOT_CHECK(entry.inputs.upload(run.inputs, entry.memory.inputs[run.slot].address()));
+  ALLOT_CHECK(entry.inputs.upload(run.inputs, entry.memory.inputs[run.slot].address(), run.gpuInputs));
+  if (run.gpuReady) {
+    ALLOT_CHECK(device->gpuPort()->await(run.gpuReady));
+    ALLOT_CHECK(entry.gpuInputs->copy(run.gpuInputs));
+  }
   ALLOT_CHECK(entry.schedule.submit(run.slot, activity));
   activity.begin("fetching the outputs", kind);
-  ALLOT_CHECK(entry.results.startDownload(run.results, entry.memory.results[run.slot].address()));
+  if (run.gpuReady) {
+    ALLOT_CHECK(entry.gpuOutputs->copy(run.gpuOutputs));
+    ALLOT_CHECK(device->gpuPort()->record(released));
+  }
+  ALLOT_CHECK(
+      entry.results.startDownload(run.results, entry.memory.results[run.slot].address(), run.gpuOutputs));
   if (isHost())
     return {};
   underWay.emplace_back(&entry.schedule, run.slot);
@@ -138,7 +160,7 @@ Status DeviceRunner::collect(const RunRequest &run) {
   Prepared &entry = prepared.at({run.program, run.batch});
   ALLOT_CHECK(awaitRun(entry.schedule, run.slot));
   underWay.erase(underWay.begin());
-  entry.results.finishDownload(run.results, entry.memory.results[run.slot].address());
+  entry.results.finishDownload(run.results, entry.memory.results[run.slot].address(), run.gpuOutputs);
   return {};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/GpuLink.h"
 #include "runtime/HostLink.h"
 #include "runtime/Schedule.h"
 
@@ -16,6 +17,10 @@ struct RunRequest {
   std::vector<const uint8_t *> inputs;
   /// Room for each of its outputs, and then for the value of each check on each of the check's devices.
   std::vector<uint8_t *> results;
+  /// Null unless the caller keeps tensors in GPU memory; see CallerMemory.h. Then the lists have the address
+  /// of each input and output that it keeps there, and null for the others.
+  void *gpuReady = nullptr;
+  std::vector<uint8_t *> gpuInputs, gpuOutputs;
 };
 
 using PlaceVisitor = llvm::function_ref<void(size_t position, const plan::Distributed &place)>;
@@ -36,6 +41,10 @@ public:
   /// Runs never overlap on a device, so all programs share one arena.
   Status allocateArena(uint8_t *&arenaAddress);
   Status prepare(const Addresses &addresses, int64_t batch);
+  /// Follows `prepare`, before the first run with tensors in GPU memory.
+  Status prepareGpuLinks(const Addresses &addresses, int64_t batch);
+  /// The event after which the latest such run has done with them.
+  void *gpuReleased() const { return released; }
   Schedule &scheduleOf(const plan::Program &program, int64_t batch) {
     return prepared.at({&program, batch}).schedule;
   }
@@ -71,6 +80,7 @@ private:
           results(device, index, CopyDirection::ToHost), schedule(device, index, traces) {}
     ProgramMemory &memory;
     HostLink inputs, results;
+    std::optional<GpuLink> gpuInputs, gpuOutputs;
     Schedule schedule;
   };
 
@@ -90,6 +100,7 @@ private:
   Staging variableStaging;
   PerSlot<std::unique_ptr<Event>> runFinished;
   std::unique_ptr<Event> drained;
+  void *released = nullptr;
   /// The schedule of each run that has not been collected, with its slot, oldest first.
   llvm::SmallVector<std::pair<Schedule *, int>, slotCount> underWay;
   std::map<const plan::Program *, ProgramMemory> programs;

@@ -109,10 +109,30 @@ llvm::Error DeviceSet::prepare(const plan::Program &program, int64_t batch) {
   return llvm::Error::success();
 }
 
+llvm::Error DeviceSet::prepareGpuLinks(const plan::Program &program, int64_t batch) {
+  if (onHost || others)
+    return internalError("only a session on the GPUs of one process takes tensors in GPU memory");
+  if (!withGpuLinks.insert({&program, batch}).second)
+    return llvm::Error::success();
+  ALLOT_TRY(settle());
+  return onAll([this, &program, batch](int device, Activity & /*activity*/) {
+    return runners[device]->prepareGpuLinks({*plan, program, stores, arenas}, batch);
+  });
+}
+
 // The tasks of a run hold two pointers, which std::function stores without allocating.
 void DeviceSet::start(const RunRequest &run) {
   submitted[run.slot] = threads.post(
       [this, &run](int device, Activity & /*activity*/) { return runners[device]->submit(run); });
+}
+
+llvm::Error DeviceSet::awaitQueued(const RunRequest &run, std::vector<void *> &released) {
+  threads.wait(submitted[run.slot]);
+  ALLOT_TRY(status());
+  for (const std::unique_ptr<DeviceRunner> &runner : runners)
+    if (runner)
+      released.push_back(runner->gpuReleased());
+  return llvm::Error::success();
 }
 
 llvm::Error DeviceSet::finish(const RunRequest &run) {

@@ -2,6 +2,8 @@
 
 #include "runtime/OtherRanks.h"
 
+#include <set>
+
 namespace allot::runtime {
 
 /// This process's share of the devices that a plan uses, driven as one from the caller's thread. The first
@@ -25,8 +27,12 @@ public:
   llvm::Error allocateArenas();
   /// Once for each program and batch, which must have been verified.
   llvm::Error prepare(const plan::Program &program, int64_t batch);
+  /// Follows `prepare`, before a run with tensors in GPU memory. It does its work only once.
+  llvm::Error prepareGpuLinks(const plan::Program &program, int64_t batch);
   /// `run`, and all that it points to, must stay as they are until it is finished.
   void start(const RunRequest &run);
+  /// Waits until such a run has been queued, and gives each device's `gpuReleased`.
+  llvm::Error awaitQueued(const RunRequest &run, std::vector<void *> &released);
   llvm::Error finish(const RunRequest &run);
   /// Of a finished run whose slot has not been used again. Empty unless steps are traced.
   llvm::Expected<std::vector<StepSpan>> traceOf(const RunRequest &run);
@@ -55,6 +61,7 @@ private:
   std::vector<uint8_t *> stores, arenas;
   DeviceThreads threads;
   std::optional<OtherRanks> others;
+  std::set<std::pair<const plan::Program *, int64_t>> withGpuLinks;
   PerSlot<DeviceThreads::Ticket> submitted{};
   bool traces, onHost = true, hasArenas = false;
   std::optional<bool> closedCleanly;

@@ -3,12 +3,12 @@
 #include "ir/plan/Verifier.h"
 #include "ir/plan/Views.h"
 #include "ir/support/ProgramName.h"
+#include "runtime/CallerMemory.h"
 #include "runtime/DeviceSet.h"
 #include "runtime/InputChecks.h"
 #include "runtime/LocalRows.h"
 
 #include <llvm/ADT/STLExtras.h>
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Support/BuryPointer.h>
 
@@ -70,6 +70,18 @@ llvm::Error allocateResults(Run &run, const plan::Program &program, int64_t maxB
   return llvm::Error::success();
 }
 
+void setCallerMemory(RunRequest &request, const CallerMemory *caller) {
+  request.gpuReady = caller ? caller->ready : nullptr;
+  request.gpuInputs.clear();
+  request.gpuOutputs.clear();
+  if (!caller)
+    return;
+  for (const plan::Input &input : request.program->inputs)
+    request.gpuInputs.push_back(caller->inputs.lookup(input.signature.name));
+  for (const plan::Output &output : request.program->outputs)
+    request.gpuOutputs.push_back(caller->outputs.lookup(output.signature.name));
+}
+
 llvm::Error evaluateChecks(const Run &run) {
   llvm::ArrayRef<int64_t> values = run.checkValues;
   for (const plan::Check &check : run.request.program->checks)
@@ -127,15 +139,19 @@ public:
     return outputs;
   }
 
-  llvm::Error start(llvm::StringRef name, const TensorMap &inputs, const CallerMemory * /*caller*/) override {
+  llvm::Error start(llvm::StringRef name, const TensorMap &inputs, const CallerMemory *caller) override {
     ALLOT_TRY(shared->devices.status());
     if (started.size() == maxStartedRuns)
       return userError("session", "too many runs are unfinished", "call finish() before the next start()");
-    ALLOT_ASSIGN(const plan::Program *program, findProgram(name));
+    ALLOT_ASSIGN(const plan::Program *program, findProgram(*loaded, name));
     ALLOT_ASSIGN(program, chooseVariant(*loaded, *program, inputs));
     ALLOT_ASSIGN(int64_t batch, deriveBatch(*loaded, *program, inputs));
-    ALLOT_TRY(checkBounds(*program, inputs));
+    for (const plan::Input &input : program->inputs)
+      if (!caller || !caller->inputs.contains(input.signature.name))
+        ALLOT_TRY(checkBounds(input, inputs));
     ALLOT_TRY(prepare(*program, batch));
+    if (caller)
+      ALLOT_TRY(shared->devices.prepareGpuLinks(*program, batch));
 
     // Runs that do not overlap keep to one slot, whose memory is in cache.
     int slot = started.empty() ? 0 : (started.back()->request.slot + 1) % slotCount;
@@ -144,7 +160,10 @@ public:
     run.request.batch = batch;
     run.request.slot = slot;
     setInputs(run, inputs);
+    setCallerMemory(run.request, caller);
     shared->devices.start(run.request);
+    if (caller)
+      ALLOT_TRY(shared->devices.awaitQueued(run.request, *caller->released));
     started.push_back(&run);
     advanceControls(*program);
     return llvm::Error::success();
@@ -166,7 +185,7 @@ public:
 
   llvm::Error prepare(llvm::StringRef name, int64_t batch) override {
     ALLOT_TRY(shared->devices.status());
-    ALLOT_ASSIGN(const plan::Program *program, findProgram(name));
+    ALLOT_ASSIGN(const plan::Program *program, findProgram(*loaded, name));
     ALLOT_TRY(checkBatch(*loaded, batch, "program '" + name + "'"));
     return prepare(*program, batch);
   }
@@ -186,16 +205,6 @@ public:
   std::vector<StepSpan> takeTrace() override { return std::exchange(trace, {}); }
 
 private:
-  llvm::Expected<const plan::Program *> findProgram(llvm::StringRef name) const {
-    if (const plan::Program *program = loaded->findProgram(name))
-      return program;
-    auto names = llvm::map_range(loaded->programs, [](const plan::Program &program) { return program.name; });
-    return userError("program '" + name + "'", "the plan has no such program",
-                     name == trainProgram && llvm::none_of(names, hasBackwardPass)
-                         ? "compile the model with --loss"
-                         : "choose from: " + llvm::join(names, ", "));
-  }
-
   llvm::Expected<const plan::Variable *> findVariable(llvm::StringRef name) const {
     if (const plan::Variable *variable = variables.lookup(name))
       return variable;

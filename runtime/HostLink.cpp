@@ -2,6 +2,7 @@
 
 #include "runtime/StridedCopy.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 namespace allot::runtime {
@@ -24,8 +25,14 @@ void HostLink::add(size_t position, const plan::Distributed &tensor, const Addre
   }
 }
 
-Status HostLink::upload(llvm::ArrayRef<const uint8_t *> tensors, uint8_t *staging) const {
-  for (const Piece &piece : pieces) {
+auto HostLink::piecesOnHost(OnGpu onGpu) const {
+  return llvm::make_filter_range(pieces, [onGpu](const Piece &piece) {
+    return piece.position >= onGpu.size() || !onGpu[piece.position];
+  });
+}
+
+Status HostLink::upload(llvm::ArrayRef<const uint8_t *> tensors, uint8_t *staging, OnGpu onGpu) const {
+  for (const Piece &piece : piecesOnHost(onGpu)) {
     uint8_t *packed = device.isHost() ? piece.address : staging + piece.stagingOffset;
     copyStrided(piece.transfer, piece.elementBytes, tensors[piece.position], packed);
     if (!device.isHost())
@@ -34,8 +41,8 @@ Status HostLink::upload(llvm::ArrayRef<const uint8_t *> tensors, uint8_t *stagin
   return {};
 }
 
-Status HostLink::startDownload(llvm::ArrayRef<uint8_t *> tensors, uint8_t *staging) const {
-  for (const Piece &piece : pieces) {
+Status HostLink::startDownload(llvm::ArrayRef<uint8_t *> tensors, uint8_t *staging, OnGpu onGpu) const {
+  for (const Piece &piece : piecesOnHost(onGpu)) {
     if (device.isHost())
       copyStrided(piece.transfer, piece.elementBytes, piece.address, tensors[piece.position]);
     else
@@ -44,8 +51,8 @@ Status HostLink::startDownload(llvm::ArrayRef<uint8_t *> tensors, uint8_t *stagi
   return {};
 }
 
-void HostLink::finishDownload(llvm::ArrayRef<uint8_t *> tensors, const uint8_t *staging) const {
-  for (const Piece &piece : pieces)
+void HostLink::finishDownload(llvm::ArrayRef<uint8_t *> tensors, const uint8_t *staging, OnGpu onGpu) const {
+  for (const Piece &piece : piecesOnHost(onGpu))
     copyStrided(piece.transfer, piece.elementBytes, staging + piece.stagingOffset, tensors[piece.position]);
 }
 

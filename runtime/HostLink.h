@@ -16,12 +16,16 @@ public:
   void add(size_t position, const plan::Distributed &tensor, const Addresses &addresses);
   int64_t stagingBytes() const { return totalBytes; }
 
+  /// For the first few positions or none, where the tensor is instead. The link skips those that are not
+  /// null.
+  using OnGpu = llvm::ArrayRef<uint8_t *>;
+
   /// Has read the tensors when it returns.
-  Status upload(llvm::ArrayRef<const uint8_t *> tensors, uint8_t *staging) const;
+  Status upload(llvm::ArrayRef<const uint8_t *> tensors, uint8_t *staging, OnGpu onGpu = {}) const;
   /// For a host device, this is the whole download.
-  Status startDownload(llvm::ArrayRef<uint8_t *> tensors, uint8_t *staging) const;
+  Status startDownload(llvm::ArrayRef<uint8_t *> tensors, uint8_t *staging, OnGpu onGpu = {}) const;
   /// Call it once the compute queue has passed the start of the download.
-  void finishDownload(llvm::ArrayRef<uint8_t *> tensors, const uint8_t *staging) const;
+  void finishDownload(llvm::ArrayRef<uint8_t *> tensors, const uint8_t *staging, OnGpu onGpu = {}) const;
 
 private:
   struct Piece {
@@ -30,6 +34,8 @@ private:
     uint8_t *address = nullptr;
     int64_t elementBytes = 0, sizeBytes = 0, stagingOffset = 0;
   };
+
+  auto piecesOnHost(OnGpu onGpu) const;
 
   Device &device;
   int deviceIndex;

@@ -62,6 +62,16 @@ static bool takesShapes(const plan::Program &program, const TensorMap &inputs) {
   });
 }
 
+llvm::Expected<const plan::Program *> findProgram(const plan::Plan &plan, llvm::StringRef name) {
+  if (const plan::Program *program = plan.findProgram(name))
+    return program;
+  auto names = llvm::map_range(plan.programs, [](const plan::Program &program) { return program.name; });
+  return userError("program '" + name + "'", "the plan has no such program",
+                   name == trainProgram && llvm::none_of(names, hasBackwardPass)
+                       ? "compile the model with --loss"
+                       : "choose from: " + llvm::join(names, ", "));
+}
+
 llvm::Expected<const plan::Program *> chooseVariant(const plan::Plan &plan, const plan::Program &program,
                                                     const TensorMap &inputs) {
   auto variants = llvm::make_filter_range(
@@ -87,19 +97,18 @@ llvm::Expected<const plan::Program *> chooseVariant(const plan::Plan &plan, cons
                    "give " + llvm::join(taken, ", or ") + "; or compile with this size in --dim too");
 }
 
-llvm::Error checkBounds(const plan::Program &program, const TensorMap &inputs) {
-  for (const plan::Input &input : program.inputs)
-    for (const plan::Bounds &bounds : input.bounds) {
-      const HostTensor &tensor = inputs.at(input.signature.name);
-      for (size_t offset = 0; offset < tensor.data.size(); offset += sizeInBytes(tensor.type)) {
-        int64_t value = Scalar::load(tensor.type, tensor.data.bytes().data() + offset).integer;
-        if ((value < bounds.min || value > bounds.max) && value != bounds.except)
-          return userError(
-              bounds.place,
-              llvm::formatv("{0} {1} is outside {2} to {3}", bounds.subject, value, bounds.min, bounds.max),
-              bounds.remedy);
-      }
+llvm::Error checkBounds(const plan::Input &input, const TensorMap &inputs) {
+  for (const plan::Bounds &bounds : input.bounds) {
+    const HostTensor &tensor = inputs.at(input.signature.name);
+    for (size_t offset = 0; offset < tensor.data.size(); offset += sizeInBytes(tensor.type)) {
+      int64_t value = Scalar::load(tensor.type, tensor.data.bytes().data() + offset).integer;
+      if ((value < bounds.min || value > bounds.max) && value != bounds.except)
+        return userError(
+            bounds.place,
+            llvm::formatv("{0} {1} is outside {2} to {3}", bounds.subject, value, bounds.min, bounds.max),
+            bounds.remedy);
     }
+  }
   return llvm::Error::success();
 }
 

@@ -14,12 +14,14 @@ llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signatu
 llvm::Expected<int64_t> deriveBatch(const plan::Plan &plan, const plan::Program &program,
                                     const TensorMap &inputs);
 
+llvm::Expected<const plan::Program *> findProgram(const plan::Plan &plan, llvm::StringRef name);
+
 /// Of `program` and its variants, the one that takes the shapes of `inputs`.
 llvm::Expected<const plan::Program *> chooseVariant(const plan::Plan &plan, const plan::Program &program,
                                                     const TensorMap &inputs);
 
-/// Checks the values of inputs that have passed `deriveBatch`.
-llvm::Error checkBounds(const plan::Program &program, const TensorMap &inputs);
+/// Checks the values of one of the inputs that have passed `deriveBatch`.
+llvm::Error checkBounds(const plan::Input &input, const TensorMap &inputs);
 
 llvm::Error checkBatch(const plan::Plan &plan, int64_t batch, const llvm::Twine &place);
 

@@ -1,9 +1,7 @@
 #include "runtime/cuda/Collective.h"
 
 namespace allot::cuda {
-namespace {
 
-/// Its operands are the sources and then the destination.
 plan::Kernel kernelOf(const plan::LocalTransfer &transfer) {
   using plan::Instruction;
   plan::Kernel kernel{.loops = {transfer.extents.begin(), transfer.extents.end()},
@@ -29,6 +27,8 @@ plan::Kernel kernelOf(const plan::LocalTransfer &transfer) {
   kernel.stages = {{.stores = {{.access = accessTo(transfer.destination), .value = *result}}}};
   return kernel;
 }
+
+namespace {
 
 class RouteBuilder {
 public:

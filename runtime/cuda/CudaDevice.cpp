@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/Collective.h"
 #include "runtime/cuda/Convolution.h"
+#include "runtime/cuda/GpuPort.h"
 #include "runtime/cuda/Matmul.h"
 
 namespace allot::cuda {
@@ -49,6 +50,7 @@ public:
   }
 
   bool isHost() const override { return false; }
+  runtime::GpuPort *gpuPort() override { return &port; }
 
   Status allocate(runtime::MemoryKind kind, int64_t sizeBytes,
                   std::unique_ptr<runtime::Memory> &memory) override {
@@ -177,6 +179,7 @@ private:
   Gpu gpu;
   Kernels kernels;
   Scratch computeScratch{gpu}, communicationScratch{gpu};
+  CudaPort port{gpu, kernels, computeScratch};
   Trials trials{gpu};
   Matmuls matmuls{trials};
   Convolutions convolutions{trials, shared.engineChoices};

@@ -101,6 +101,30 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
   });
 }
 
+cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch, size_t width,
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+  return cudartCall([&] {
+    std::shared_ptr<Allocation> to = findAllocation(dst), from = findAllocation(src);
+    require(kind == cudaMemcpyDefault && to && from,
+            "the double models only cudaMemcpyDefault between allocations");
+    require(width <= std::min(dpitch, spitch) && std::max(dpitch, spitch) <= INT32_MAX,
+            "a pitch is out of range");
+    for (size_t row = 0; row < height; ++row)
+      submitCopy(findStream(stream), static_cast<std::byte *>(dst) + row * dpitch, to->owner,
+                 static_cast<const std::byte *>(src) + row * spitch, from->owner, width);
+  });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *ptr) {
+  return cudartCall([&] {
+    out(attributes) = {.type = cudaMemoryTypeUnregistered, .device = cudaInvalidDeviceId};
+    if (std::shared_ptr<Allocation> allocation = findAllocation(ptr)) {
+      attributes->type = allocation->owner == pinnedHost ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+      attributes->device = allocation->owner;
+    }
+  });
+}
+
 cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int srcDevice, size_t count,
                                 cudaStream_t stream) {
   return cudartCall([&] {

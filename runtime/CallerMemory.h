@@ -1,0 +1,22 @@
+#pragma once
+
+#include <llvm/ADT/StringMap.h>
+
+#include <vector>
+
+namespace allot::runtime {
+
+/// The tensors of one run that the caller keeps in GPU memory, dense and row-major. With these,
+/// `Session::start` returns once the devices have queued the run.
+struct CallerMemory {
+  /// By name. The run's host inputs still give the types and the shapes, and their values are not read or
+  /// checked. These outputs are not filled on the host.
+  llvm::StringMap<uint8_t *> inputs, outputs;
+  /// A CUDA event, before which the tensors are left alone.
+  void *ready = nullptr;
+  /// Gets an event of each device, after which it leaves them alone again. They last until the next run
+  /// starts.
+  std::vector<void *> *released = nullptr;
+};
+
+} // namespace allot::runtime
