@@ -20,5 +20,3 @@ add_dependencies(allot allot-cpu)
 
 add_executable(allot-opt AllotOptMain.cpp)
 target_link_libraries(allot-opt PRIVATE allot_tools)
-
-include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)

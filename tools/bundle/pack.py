@@ -17,6 +17,10 @@ LIMIT_MIB = 50
 def fill(folder: Path, build: Path) -> None:
     subprocess.run(["cmake", "--install", build, "--prefix", folder], check=True, stdout=subprocess.DEVNULL)
     (folder / "bin/allot-opt").unlink()
+    for unused in (*folder.glob("lib/liballot-runtime.*"), *folder.glob("lib/liballot-compiler.*")):
+        unused.unlink()
+    for name in ("include", "lib/cmake", "lib/pkgconfig"):
+        shutil.rmtree(folder / name)
     binaries = [path for path in folder.glob("[bl]i[nb]/**/*") if path.is_file() and not path.is_symlink()]
     subprocess.run(["x86_64-conda-linux-gnu-strip", "--strip-unneeded", *binaries], check=True)
     for name in ("check.py", "workloads.py", "gpt_ir.py", "torch_step.py"):
