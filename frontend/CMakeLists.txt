@@ -5,11 +5,14 @@ allot_library(allot_frontend
   Import.cpp Link.cpp ModelFile.cpp TextIr.cpp Variants.cpp
   layers/Description.cpp layers/ImportLayers.cpp layers/Initializer.cpp layers/LayerKinds.cpp layers/Network.cpp
   lower/Activations.cpp lower/Layers.cpp lower/Resampling.cpp lower/Tensors.cpp lower/Windows.cpp
-  onnx/Folder.cpp onnx/GraphLowering.cpp onnx/ImportOnnx.cpp onnx/Initializers.cpp onnx/ModulePaths.cpp
-  onnx/Number.cpp onnx/OnnxFile.cpp onnx/OnnxNode.cpp onnx/Operators.cpp onnx/StoredTensors.cpp
-  onnx/ops/Attention.cpp onnx/ops/Elementwise.cpp onnx/ops/Indexing.cpp onnx/ops/Linear.cpp
-  onnx/ops/Normalizations.cpp onnx/ops/Reductions.cpp onnx/ops/Resizing.cpp onnx/ops/Shapes.cpp
-  onnx/ops/Slices.cpp onnx/ops/Sources.cpp onnx/ops/Windows.cpp
+  batch/BatchNotes.cpp batch/ExportedBatch.cpp batch/RowLookups.cpp batch/Rowless.cpp batch/Tracer.cpp
+  onnx/DeclaredInputs.cpp onnx/Edits.cpp onnx/ExportCheck.cpp onnx/FixedBatch.cpp onnx/Folder.cpp
+  onnx/GraphLowering.cpp onnx/ImportOnnx.cpp onnx/Initializers.cpp onnx/ModulePaths.cpp onnx/Number.cpp
+  onnx/OnnxFile.cpp onnx/OnnxLimits.cpp onnx/OnnxNode.cpp onnx/Operators.cpp onnx/Provenance.cpp
+  onnx/StoredTensors.cpp
+  onnx/ops/Attention.cpp onnx/ops/Control.cpp onnx/ops/Elementwise.cpp onnx/ops/Indexing.cpp onnx/ops/Linear.cpp
+  onnx/ops/Normalizations.cpp onnx/ops/Random.cpp onnx/ops/Recurrent.cpp onnx/ops/Reductions.cpp
+  onnx/ops/Resizing.cpp onnx/ops/Shapes.cpp onnx/ops/Slices.cpp onnx/ops/Sources.cpp onnx/ops/Windows.cpp
   LINK allot_graph)
 target_link_libraries(allot_frontend PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 

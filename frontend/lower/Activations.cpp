@@ -63,4 +63,13 @@ Value rootOfSum(Builder &b, Value sum) {
   return replaceWhere(b, isZero, 0, b.apply(ScalarOp::Sqrt, {replaceWhere(b, isZero, 1, sum)}));
 }
 
+Value maskedSoftmax(Builder &b, Value scores, int64_t axis) {
+  if (b.failed())
+    return scores;
+  Value largest = b.reduce(ReduceKind::Max, b.stopGradient(scores), {axis});
+  Value empty = b.broadcastOver(b.apply(ScalarOp::Equal, largest, -INFINITY), scores->type.shape, {axis});
+  Value any = b.apply(ScalarOp::Not, {empty});
+  return b.mask(any, b.softmax(b.mask(any, scores), axis));
+}
+
 } // namespace allot::frontend

@@ -19,5 +19,7 @@ Value clamp(Builder &b, Value x, Value low, Value high);
 Value hardTanh(Builder &b, Value x, double low, double high);
 /// The square root of a sum of squares, whose gradient at 0 is 0, as a norm's is.
 Value rootOfSum(Builder &b, Value sum);
+/// As in PyTorch's attention, scores that are all minus infinity give zeros.
+Value maskedSoftmax(Builder &b, Value scores, int64_t axis);
 
 } // namespace allot::frontend

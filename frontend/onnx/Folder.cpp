@@ -5,8 +5,8 @@
 namespace allot::frontend {
 namespace {
 
-/// Room for any list of sizes, axes or split lengths.
-constexpr int64_t maxFoldedElements = 1024;
+/// Once this many elements are held, only tensors as short as a shape are folded.
+constexpr int64_t maxHeldElements = 1 << 23;
 
 int64_t lengthOf(Value value, int64_t axis) { return value->type.dim(axis).size.scale; }
 
@@ -29,11 +29,24 @@ std::optional<ScalarOp> scalarOpOf(const Node &node) {
 } // namespace
 
 const std::vector<Number> *Folder::elementsOf(Value value) {
-  while (results.size() < graph.nodes.size())
-    results.push_back(fold(*graph.nodes[results.size()]));
   auto id = static_cast<size_t>(value->id);
-  if (id >= results.size() || graph.nodes[id].get() != value)
+  if (id >= graph.nodes.size() || graph.nodes[id].get() != value)
     return nullptr; // A failed builder's stand-in.
+  results.resize(graph.nodes.size());
+  isDone.resize(graph.nodes.size());
+  for (llvm::SmallVector<Value> pending = {value}; !pending.empty();) {
+    Value node = pending.back();
+    size_t waiting = pending.size();
+    if (!isDone[node->id] && isSmall(*node))
+      llvm::copy_if(node->inputs, std::back_inserter(pending),
+                    [&](Value input) { return !isDone[input->id]; });
+    if (pending.size() > waiting)
+      continue;
+    pending.pop_back();
+    if (!isDone[node->id] && (results[node->id] = fold(*node)))
+      heldElements += node->type.elementCount().scale;
+    isDone[node->id] = true;
+  }
   const Elements &elements = results[id];
   return elements ? &*elements : nullptr;
 }
@@ -52,10 +65,14 @@ Value Folder::simplify(Builder &b, Value value) {
   return value->is(ops::constant) ? value : b.constant(value->type, Blob::copyOf(bytes));
 }
 
+bool Folder::isSmall(const Node &node) const {
+  Extent count = node.type.elementCount();
+  return count.isStatic() && count.scale <= (heldElements < maxHeldElements ? maxElements : maxRank);
+}
+
 Folder::Elements Folder::fold(const Node &node) const {
   Extent count = node.type.elementCount();
-  if (!count.isStatic() || count.scale > maxFoldedElements ||
-      llvm::any_of(node.inputs, [&](Value input) { return !results[input->id]; }))
+  if (!isSmall(node) || llvm::any_of(node.inputs, [&](Value input) { return !results[input->id]; }))
     return std::nullopt;
   std::vector<Number> elements;
   for (int64_t position = 0; position < count.scale; ++position) {

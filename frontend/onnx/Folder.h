@@ -9,7 +9,8 @@ namespace allot::frontend {
 /// graph's ops and not ONNX's, so each operator is lowered one way, whether on shapes or on data.
 class Folder {
 public:
-  explicit Folder(const Graph &graph) : graph(graph) {}
+  /// The default has room for any list of sizes, axes or split lengths.
+  explicit Folder(const Graph &graph, int64_t maxElements = 1024) : graph(graph), maxElements(maxElements) {}
 
   /// In row-major order; null if they are not known. Valid until the next call.
   const std::vector<Number> *elementsOf(Value value);
@@ -21,6 +22,7 @@ public:
 private:
   using Elements = std::optional<std::vector<Number>>;
 
+  bool isSmall(const Node &node) const;
   Elements fold(const Node &node) const;
   std::optional<Number> element(const Node &node, int64_t position, Ints index) const;
   std::optional<Number> reduced(const Node &node, llvm::ArrayRef<int64_t> index) const;
@@ -28,8 +30,11 @@ private:
   llvm::ArrayRef<Number> known(Value value) const;
 
   const Graph &graph;
+  int64_t maxElements;
+  int64_t heldElements = 0;
   /// By node id.
   std::vector<Elements> results;
+  std::vector<bool> isDone;
 };
 
 } // namespace allot::frontend

@@ -1,5 +1,9 @@
 #include "frontend/onnx/GraphLowering.h"
 
+#include "frontend/Limits.h"
+#include "frontend/ModelFile.h"
+#include "frontend/onnx/OnnxLimits.h"
+
 namespace allot::frontend {
 
 llvm::Error GraphLowering::lowerAll() {
@@ -12,8 +16,16 @@ llvm::Error GraphLowering::lowerAll() {
   return b.takeError();
 }
 
-llvm::Expected<std::vector<Binding>> GraphLowering::inlineSubgraph(const onnx::GraphProto &subgraph) {
+llvm::Expected<std::vector<Binding>> GraphLowering::inlineSubgraph(const onnx::GraphProto &subgraph,
+                                                                   llvm::ArrayRef<Binding> arguments) {
   Origin holder = b.origin();
+  if (++loweredCount > maxOnnxNodes)
+    return tooManyNodes(holder.str());
+  if (subgraph.input_size() != std::ssize(arguments))
+    return nodeError(holder, "its subgraph takes " + llvm::Twine(subgraph.input_size()) + " inputs",
+                     "make it take " + llvm::Twine(arguments.size()));
+  for (auto [input, argument] : llvm::zip(subgraph.input(), arguments))
+    bind(input.name(), argument);
   for (const onnx::TensorProto &initializer : subgraph.initializer()) {
     ALLOT_ASSIGN(Value value, constant(initializer));
     bind(initializer.name(), {value});
@@ -32,13 +44,17 @@ llvm::Error GraphLowering::lowerNode(const onnx::NodeProto &proto) {
   if (proto.op_type() == "Identity" && initializers.contains(initializers.resolve(proto.output(0))))
     return llvm::Error::success();
   b.setOrigin({onnxFile.path(), placeOf(proto), modules.lookup(&proto)});
+  if (++loweredCount > maxOnnxNodes)
+    return tooManyNodes(b.origin().str());
   const OnnxOperator &op = *findOperator(proto.op_type());
   std::vector<Binding> inputs(proto.input_size());
   for (auto [position, name] : llvm::enumerate(proto.input())) {
     if (name.empty())
       continue;
     ALLOT_ASSIGN(inputs[position], use(name));
-    if (bool isSequence = !inputs[position].tensor; isSequence != (op.takesSequence && position == 0))
+    if (bool isSequence = !inputs[position].tensor;
+        op.operands != Operands::Any &&
+        isSequence != (op.operands == Operands::SequenceFirst && position == 0))
       return nodeError(b.origin(), "input '" + name + "' is a " + (isSequence ? "sequence" : "tensor"),
                        isSequence ? "give it a tensor" : "give it a sequence");
   }
@@ -48,6 +64,7 @@ llvm::Error GraphLowering::lowerNode(const onnx::NodeProto &proto) {
   ALLOT_ASSIGN(Value result, op.lower(node, b));
   if (result)
     node.setOutput(0, {result});
+  checkGraphSize(b, graph);
   return b.takeError();
 }
 

@@ -19,10 +19,13 @@ public:
   bool training() const { return graph.name == trainProgram; }
   Builder &builder() { return b; }
   Folder &folder() { return constants; }
+  BatchNotes &batchNotes() { return notes; }
+  ModelSummary &modes() { return exportedModes; }
 
   /// Lowers the main graph, whose inputs must have been bound.
   llvm::Error lowerAll();
-  llvm::Expected<std::vector<Binding>> inlineSubgraph(const onnx::GraphProto &subgraph);
+  llvm::Expected<std::vector<Binding>> inlineSubgraph(const onnx::GraphProto &subgraph,
+                                                      llvm::ArrayRef<Binding> arguments);
 
   void bind(llvm::StringRef name, Binding binding);
   /// Null if nothing has that name. An initializer is read at its first use, so that it has that origin.
@@ -45,7 +48,9 @@ private:
   Folder constants;
   llvm::StringMap<Binding> bindings;
   llvm::MapVector<const Variable *, Value> updates;
-  int64_t nextStream = 0;
+  int64_t nextStream = 0, loweredCount = 0;
+  BatchNotes notes;
+  ModelSummary exportedModes;
 };
 
 } // namespace allot::frontend

@@ -1,71 +1,11 @@
-#include "frontend/ModelFile.h"
+#include "frontend/onnx/DeclaredInputs.h"
+#include "frontend/onnx/Edits.h"
+#include "frontend/onnx/ExportCheck.h"
+#include "frontend/onnx/FixedBatch.h"
 #include "frontend/onnx/GraphLowering.h"
-
-#include <llvm/ADT/StringSet.h>
 
 namespace allot::frontend {
 namespace {
-
-bool namesTheBatch(llvm::StringRef symbol) {
-  static const llvm::StringSet<> names = {"batch", "batch_size", "batchsize", "batch_dim", "n", "b", "bs"};
-  return names.contains(symbol.lower());
-}
-
-/// Converters name each unknown dimension afresh, so such a name says nothing.
-bool isUnnamed(llvm::StringRef symbol) {
-  return symbol.empty() || symbol == "?" || symbol.starts_with("unk__");
-}
-
-llvm::Expected<DeclaredInput> declare(const onnx::ValueInfoProto &value, const std::string &path) {
-  DeclaredInput input{value.name(), {path, "input '" + value.name() + "'"}};
-  const onnx::TypeProto::Tensor &type = value.type().tensor_type();
-  if (!type.has_shape())
-    return nodeError(input.origin, "is not a tensor of known rank",
-                     "export the model with shapes on its inputs");
-  ALLOT_ASSIGN(input.element, elementTypeOf(type.elem_type(), input.origin));
-  for (const onnx::TensorShapeProto::Dimension &dim : type.shape().dim()) {
-    if (dim.has_dim_value() && dim.dim_value() >= 0)
-      input.shape.push_back({DeclaredDim::Fixed, dim.dim_value()});
-    else if (!isUnnamed(dim.dim_param()))
-      input.shape.push_back({.kind = DeclaredDim::Symbol, .symbol = dim.dim_param()});
-    else if (input.shape.empty())
-      input.shape.push_back({DeclaredDim::Batch});
-    else
-      input.shape.push_back({.kind = DeclaredDim::Symbol,
-                             .symbol = joinPath(value.name(), std::to_string(input.shape.size()))});
-  }
-  return input;
-}
-
-/// Empty if no named dimension is the batch.
-std::string findBatchSymbol(llvm::ArrayRef<DeclaredInput> inputs, const ImportOptions &options) {
-  std::string named;
-  for (const DeclaredInput &input : inputs)
-    for (const DeclaredDim &dim : input.shape) {
-      bool isLonger = dim.symbol.size() > named.size(); // "batch" is surer than "N".
-      if (namesTheBatch(dim.symbol) && isLonger)
-        named = dim.symbol;
-    }
-  if (!named.empty() || inputs.empty() || inputs[0].shape.empty())
-    return named;
-  const std::string &leading = inputs[0].shape[0].symbol;
-  return options.dims.contains(leading) ? "" : leading;
-}
-
-llvm::Expected<std::vector<DeclaredInput>> declareInputs(const FileRequest &request, const OnnxFile &file,
-                                                         const Initializers &initializers) {
-  std::vector<DeclaredInput> inputs;
-  for (const onnx::ValueInfoProto &value : file.graph().input())
-    if (!initializers.contains(value.name())) {
-      ALLOT_ASSIGN(inputs.emplace_back(), declare(value, request.path));
-    }
-  std::string batch = findBatchSymbol(inputs, request.options);
-  for (DeclaredInput &input : inputs)
-    for (DeclaredDim &dim : input.shape)
-      if (dim.kind == DeclaredDim::Symbol && dim.symbol == batch)
-        dim.kind = DeclaredDim::Batch;
-  return inputs;
-}
 
 llvm::Error addOutputs(const FileRequest &request, GraphLowering &lowering, Graph &graph) {
   Builder &b = lowering.builder();
@@ -83,29 +23,118 @@ llvm::Error addOutputs(const FileRequest &request, GraphLowering &lowering, Grap
   return b.takeError();
 }
 
+/// Makes a model's two graphs, with a symbolic batch if it has one or needs one.
+class ModelLowering {
+public:
+  ModelLowering(const FileRequest &request, const Initializers &initializers,
+                std::vector<DeclaredInput> inputs)
+      : request(request), initializers(initializers), inputs(std::move(inputs)),
+        modules(findModulePaths(request.parsed->graph(), initializers)) {}
+
+  llvm::Expected<std::vector<Graph>> lower() {
+    std::optional<FixedBatch> fixed = findFixedBatch(request, inputs);
+    llvm::Expected<std::vector<Graph>> graphs = lowerAt(fixed);
+    if (!graphs && fixed && !fixed->isNeeded && reachedTracing) {
+      llvm::consumeError(graphs.takeError());
+      return lowerAt(std::nullopt);
+    }
+    std::optional<FixedBatch> baked =
+        graphs || !bakedShape ? std::nullopt : findBakedBatch(*bakedShape, inputs);
+    if (!baked)
+      return graphs;
+
+    std::string place = bakedShape->origin.str();
+    llvm::Expected<std::vector<Graph>> traced = lowerAt(baked);
+    if (!reachedTracing) {
+      llvm::consumeError(traced.takeError());
+      return graphs;
+    }
+    llvm::consumeError(graphs.takeError());
+    if (traced && request.options.warn)
+      request.options.warn(place + ": has a batch of " + std::to_string(baked->request.rows) +
+                           " baked in, unlike the inputs, so the batch was traced from that size");
+    return traced;
+  }
+
+  const ModelSummary &modes() const { return trainingModes; }
+
+private:
+  llvm::Expected<std::vector<Graph>> lowerAt(std::optional<FixedBatch> batch) {
+    reachedTracing = false;
+    ALLOT_ASSIGN(std::vector<TensorType> types,
+                 batch ? resolveAtFixedBatch(request, inputs, *batch) : resolveInputs(request, inputs));
+    std::vector<Graph> graphs;
+    for (llvm::StringRef program : {trainProgram, inferProgram}) {
+      Graph graph{.name = program.str()};
+      GraphLowering lowering(*request.parsed, initializers, modules, graph);
+      for (auto [input, type] : llvm::zip(inputs, types)) {
+        lowering.builder().setOrigin(input.origin);
+        lowering.bind(input.name, {lowering.builder().input(input.name, type)});
+      }
+      if (llvm::Error failure = lowering.lowerAll()) {
+        bakedShape = lowering.batchNotes().bakedShape;
+        return failure;
+      }
+      ALLOT_TRY(addOutputs(request, lowering, graph));
+      trainingModes = lowering.modes();
+      if (batch) {
+        reachedTracing = true;
+        batch->request.foldedValue = [this](llvm::StringRef name) {
+          return initializers.isGenerated(name) ? &initializers.findVariable(name)->initial : nullptr;
+        };
+        ALLOT_ASSIGN(graph, rebatchByTrial(graph, lowering.batchNotes(), *batch));
+      }
+      graphs.push_back(std::move(graph));
+    }
+    return graphs;
+  }
+
+  const FileRequest &request;
+  const Initializers &initializers;
+  std::vector<DeclaredInput> inputs;
+  ModulePaths modules;
+  ModelSummary trainingModes;
+  // Of the last attempt.
+  bool reachedTracing = false;
+  std::optional<BatchNotes::BakedShape> bakedShape;
+};
+
+void addToSummary(ModelSummary &summary, const FileRequest &request, const Initializers &initializers,
+                  const ModelSummary &modes) {
+  for (auto counts : {&ModelSummary::dropouts, &ModelSummary::batchNorms}) {
+    (summary.*counts).training += (modes.*counts).training;
+    (summary.*counts).inference += (modes.*counts).inference;
+  }
+  for (const onnx::TensorProto &proto : request.parsed->graph().initializer())
+    if (const StoredTensor *tensor = initializers.findConstant(proto.name());
+        tensor && isFloat(tensor->type.element))
+      summary.constants.push_back({joinPath(request.name, proto.name()), tensor->type.str()});
+}
+
 } // namespace
 
 llvm::Expected<ImportedFile> importOnnx(const FileRequest &request) {
-  ALLOT_ASSIGN(OnnxFile file, OnnxFile::load(request.path));
-  if (file.graph().output().empty())
-    return userError(request.path, "the model has no outputs", "export it again, returning a tensor");
+  const ImportOptions &options = request.options;
+  if (!request.parsed) {
+    ALLOT_ASSIGN(OnnxFile loaded, OnnxFile::load(request.path));
+    if (loaded.graph().output().empty())
+      return userError(request.path, "the model has no outputs", "export it again, returning a tensor");
+    ALLOT_TRY(editModel(loaded, {options, request.name, request.isLast, request.matchedEdits}));
+    request.parsed = std::make_shared<OnnxFile>(std::move(loaded));
+  }
+  OnnxFile &file = *request.parsed;
   ImportedFile imported{.outputCount = static_cast<size_t>(file.graph().output_size())};
   ALLOT_ASSIGN(Initializers initializers, Initializers::read(file, imported.module));
   ALLOT_ASSIGN(std::vector<DeclaredInput> inputs, declareInputs(request, file, initializers));
-  ALLOT_ASSIGN(std::vector<TensorType> types, resolveInputs(request, inputs));
-  ModulePaths modules = findModulePaths(file.graph(), initializers);
+  ModelLowering lowering(request, initializers, std::move(inputs));
+  ALLOT_ASSIGN(imported.module.graphs, lowering.lower());
 
-  for (llvm::StringRef program : {trainProgram, inferProgram}) {
-    Graph graph{.name = program.str()};
-    GraphLowering lowering(file, initializers, modules, graph);
-    for (auto [input, type] : llvm::zip(inputs, types)) {
-      lowering.builder().setOrigin(input.origin);
-      lowering.bind(input.name, {lowering.builder().input(input.name, type)});
-    }
-    ALLOT_TRY(lowering.lowerAll());
-    ALLOT_TRY(addOutputs(request, lowering, graph));
-    imported.module.graphs.push_back(std::move(graph));
-  }
+  if (options.summary)
+    addToSummary(*options.summary, request, initializers, lowering.modes());
+  if (options.forTraining && options.warn)
+    if (std::string warning = foldedExportWarning(file, initializers, lowering.modes(), request.name);
+        !warning.empty())
+      options.warn(warning);
   return imported;
 }
 

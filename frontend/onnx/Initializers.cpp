@@ -1,5 +1,6 @@
 #include "frontend/onnx/Initializers.h"
 
+#include "frontend/ModelFile.h"
 #include "frontend/onnx/Operators.h"
 
 #include <llvm/ADT/SetVector.h>
@@ -16,7 +17,21 @@ struct Uses {
   llvm::SetVector<llvm::StringRef> statistics;
   /// Resolved names of what is used as anything else.
   llvm::StringSet<> operands;
+  /// Those of them that stand where a layer has its weight or bias.
+  llvm::StringSet<> weights;
+  /// The modules that use each, where dynamo says.
+  llvm::StringMap<std::vector<std::string>> modules;
 };
+
+bool isWeightOf(const onnx::NodeProto &node, int input) {
+  llvm::StringRef op = node.op_type();
+  if (op == "Gather")
+    return input == 0;
+  return input > 0 &&
+         (op.ends_with("Normalization") ||
+          llvm::is_contained(
+              {"Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "PRelu", "RNN"}, op));
+}
 
 bool readsOnlyType(const onnx::NodeProto &node, int input) {
   return node.op_type() == "Shape" || node.op_type() == "Size" ||
@@ -40,29 +55,56 @@ Uses findUses(const onnx::GraphProto &graph, const Initializers &initializers) {
         uses.statistics.insert(input);
       else if (node->op_type() != "Identity")
         uses.operands.insert(initializers.resolve(input));
+      if (isWeightOf(*node, position))
+        uses.weights.insert(initializers.resolve(input));
+      if (initializers.contains(input))
+        if (std::optional<std::string> module = dynamoModuleOf(*node))
+          uses.modules[input].push_back(*module);
     }
   }
   return uses;
 }
 
-/// What PyTorch's dynamo exporter says each value is, such as "PARAMETER".
-llvm::StringMap<std::string> exportedKinds(const onnx::GraphProto &graph) {
-  llvm::StringMap<std::string> kinds;
-  for (const onnx::ValueInfoProto &value :
-       llvm::concat<const onnx::ValueInfoProto>(graph.input(), graph.value_info()))
-    for (const onnx::StringStringEntryProto &entry : value.metadata_props())
-      if (entry.key() == "pkg.torch.export.graph_signature.InputSpec.kind")
-        kinds[value.name()] = entry.value();
-  return kinds;
-}
-
 /// For a float initializer that the model does not describe. TorchScript writes constants as Constant nodes,
 /// apart from those that it folded and named itself. Other exporters mix them with the weights.
-bool looksLikeConstant(llvm::StringRef name, const TensorType &type, bool fromPytorch, bool fromDynamo) {
-  if (fromDynamo)
+bool looksLikeConstant(llvm::StringRef name, const TensorType &type, const Provenance &provenance) {
+  if (provenance.isFromDynamo())
     return type.elementCount() == 1;
-  return type.rank() == 0 && (!fromPytorch || name.contains("::") || name.starts_with("/"));
+  return type.rank() == 0 && (!provenance.isFromPytorch() || provenance.isGenerated(name));
 }
+
+/// An attention mask holds minus infinity, or nearly. No weight does.
+bool holdsMask(const StoredTensor &tensor) {
+  Literal values{tensor.type.element, tensor.data};
+  for (int64_t position = 0; position < values.count(); ++position)
+    if (values.at(position).real < -1e30)
+      return true;
+  return false;
+}
+
+/// Folding makes initializers both from parameters, and from masks and tables that must not train.
+class FoldedTensors {
+public:
+  FoldedTensors(const Provenance &provenance, const Uses &uses, const Initializers &initializers)
+      : provenance(provenance), uses(uses) {
+    for (const std::string &name : provenance.parameters())
+      if (!initializers.contains(name))
+        foldedModules.insert(parentOf(name));
+  }
+
+  bool isBuffer(llvm::StringRef name, const StoredTensor &tensor) const {
+    if (!provenance.isGenerated(name) || uses.weights.contains(name))
+      return false;
+    auto lostAParameter = [&](const std::string &module) { return foldedModules.contains(module); };
+    return (provenance.isFromDynamo() && llvm::none_of(uses.modules.lookup(name), lostAParameter)) ||
+           holdsMask(tensor);
+  }
+
+private:
+  const Provenance &provenance;
+  const Uses &uses;
+  llvm::StringSet<> foldedModules;
+};
 
 } // namespace
 
@@ -73,6 +115,7 @@ llvm::Expected<Initializers> Initializers::read(OnnxFile &file, Module &module) 
                      "export the weights as dense tensors");
   Initializers result;
   result.module = &module;
+  result.provenance = Provenance(file.model());
   for (const onnx::TensorProto &proto : graph.initializer()) {
     Origin origin{file.path(), "initializer '" + proto.name() + "'"};
     ALLOT_ASSIGN(StoredTensor tensor, file.tensor(proto, origin));
@@ -98,28 +141,56 @@ llvm::Expected<Initializers> Initializers::read(OnnxFile &file, Module &module) 
     statistics.insert(result.resolve(name));
   }
 
-  llvm::StringMap<std::string> kinds = exportedKinds(graph);
-  auto roleOf = [&](llvm::StringRef name, const TensorType &type) -> std::optional<VariableRole> {
-    std::string kind = kinds.lookup(name);
-    if (!isFloat(type.element) || uses.configuration.contains(name))
+  FoldedTensors folded(result.provenance, uses, result);
+  auto roleOf = [&](llvm::StringRef name, const StoredTensor &tensor) -> std::optional<VariableRole> {
+    llvm::StringRef kind = result.provenance.kindOf(name);
+    if (!isFloat(tensor.type.element) || uses.configuration.contains(name))
       return std::nullopt;
     if (statistics.contains(name))
       return VariableRole::Statistic;
     if (kind == "BUFFER")
       return VariableRole::Buffer;
-    bool isConstant = kind.empty() ? looksLikeConstant(name, type, file.model().producer_name() == "pytorch",
-                                                       !kinds.empty())
-                                   : kind != "PARAMETER";
-    return isConstant ? std::nullopt : std::optional(VariableRole::Parameter);
+    if (kind.empty() ? looksLikeConstant(name, tensor.type, result.provenance) : kind != "PARAMETER")
+      return std::nullopt;
+    return folded.isBuffer(name, tensor) ? VariableRole::Buffer : VariableRole::Parameter;
   };
   for (llvm::StringRef name : names) {
     const StoredTensor &tensor = result.constants.at(name);
-    if (std::optional<VariableRole> role = roleOf(name, tensor.type)) {
+    if (std::optional<VariableRole> role = roleOf(name, tensor)) {
       module.addVariable({name.str(), tensor.type, *role, tensor.data});
       result.constants.erase(name);
     }
   }
+  result.addAliases(graph, module);
   return result;
+}
+
+void Initializers::addAliases(const onnx::GraphProto &graph, Module &target) const {
+  llvm::StringSet<> added;
+  for (const onnx::NodeProto &node : graph.node()) {
+    if (node.op_type() == "Identity")
+      if (Variable *variable =
+              aliases.contains(node.output(0)) ? target.findVariable(resolve(node.output(0))) : nullptr)
+        variable->aliases.push_back(node.output(0));
+    // Dynamo keeps one name of a tied weight, but says which module each use is in.
+    for (const std::string &input : node.input()) {
+      Variable *variable = target.findVariable(input);
+      std::optional<std::string> user = variable ? dynamoModuleOf(node) : std::nullopt;
+      std::string name = user ? joinPath(*user, llvm::StringRef(input).substr(input.rfind('.') + 1)) : "";
+      if (user && provenance.kindOf(name) == "PARAMETER" && !contains(name) && added.insert(name).second)
+        variable->aliases.push_back(name);
+    }
+  }
+}
+
+std::vector<std::string> Initializers::lostParameters() const {
+  llvm::StringSet<> otherNames;
+  for (const Variable &variable : variables())
+    otherNames.insert_range(variable.aliases);
+  std::vector<std::string> lost;
+  llvm::copy_if(provenance.parameters(), std::back_inserter(lost),
+                [&](const std::string &name) { return !contains(name) && !otherNames.contains(name); });
+  return lost;
 }
 
 llvm::StringRef Initializers::resolve(llvm::StringRef name) const {

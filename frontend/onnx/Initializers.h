@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/onnx/OnnxFile.h"
+#include "frontend/onnx/Provenance.h"
 
 namespace allot::frontend {
 
@@ -19,7 +19,14 @@ public:
 
   llvm::ArrayRef<Variable> variables() const { return module->variables(); }
 
+  bool isGenerated(llvm::StringRef name) const { return provenance.isGenerated(name); }
+  /// The parameters that the exporter lists, and that are here under no name of theirs.
+  std::vector<std::string> lostParameters() const;
+
 private:
+  void addAliases(const onnx::GraphProto &graph, Module &target) const;
+
+  Provenance provenance;
   const Module *module = nullptr;
   llvm::StringMap<std::string> aliases;
   llvm::StringMap<StoredTensor> constants;

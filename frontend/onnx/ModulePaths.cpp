@@ -8,23 +8,6 @@
 namespace allot::frontend {
 namespace {
 
-llvm::StringRef parentOf(llvm::StringRef path) {
-  return path.contains('.') ? path.rsplit('.').first : llvm::StringRef();
-}
-
-/// The metadata reads "['', 'features', 'features.0', 'conv2d']": the modules from the root, then the op.
-std::optional<std::string> fromDynamo(const onnx::NodeProto &node) {
-  for (const onnx::StringStringEntryProto &entry : node.metadata_props()) {
-    if (entry.key() != "pkg.torch.onnx.name_scopes")
-      continue;
-    llvm::SmallVector<llvm::StringRef> scopes;
-    llvm::StringRef(entry.value()).trim("[]").split(scopes, ", ");
-    if (scopes.size() >= 2 && scopes.front() == "''")
-      return scopes[scopes.size() - 2].trim('\'').str();
-  }
-  return std::nullopt;
-}
-
 /// Reads names such as "/layer1/layer1.0/relu_1/Relu".
 class ScriptNames {
 public:
@@ -86,7 +69,7 @@ ModulePaths findModulePaths(const onnx::GraphProto &graph, const Initializers &i
       if (inherited.empty())
         inherited = producers.lookup(input);
     }
-    std::optional<std::string> path = fromDynamo(node);
+    std::optional<std::string> path = dynamoModuleOf(node);
     if (!path)
       path = scriptNames.pathOf(node.name(), owner);
     paths[&node] = path.value_or(owner.empty() ? inherited : owner.str());

@@ -1,6 +1,7 @@
 #include "frontend/onnx/OnnxFile.h"
 
 #include "frontend/ModelFile.h"
+#include "frontend/onnx/OnnxLimits.h"
 #include "frontend/onnx/Operators.h"
 #include "ir/support/Files.h"
 
@@ -36,6 +37,7 @@ llvm::Error guarded(const llvm::Twine &place, llvm::function_ref<void()> call) {
 
 llvm::Error parseText(llvm::StringRef path, onnx::ModelProto &model) {
   ALLOT_ASSIGN(std::string text, readTextFile(path, "model"));
+  ALLOT_TRY(checkTextLimits(text, path));
   std::string problem;
   ALLOT_TRY(guarded(path, [&] {
     if (auto status = onnx::OnnxParser::Parse(model, text.c_str()); !status.IsOK())
@@ -54,6 +56,10 @@ llvm::Error parseBinary(llvm::StringRef path, onnx::ModelProto &model) {
                      "export the model with torch.onnx.export; docs/onnx.md has the recipes");
   if (bytes.size() > INT_MAX)
     return userError(path, "an ONNX file cannot be larger than 2 GiB", "export the model with external data");
+  if (bytes.starts_with("version https://git-lfs"))
+    return userError(path, "this is a Git LFS pointer, and not the model itself",
+                     "fetch it with git lfs pull");
+  ALLOT_TRY(checkBinaryLimits(bytes, path));
   if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph())
     return userError(
         path, "this is not an ONNX model, or it is truncated or damaged",
@@ -69,11 +75,13 @@ llvm::Expected<OnnxFile> OnnxFile::load(llvm::StringRef path) {
   file.parsed = std::make_shared<onnx::ModelProto>();
   onnx::ModelProto &model = *file.parsed;
   ALLOT_TRY(path.ends_with_insensitive(".onnxtxt") ? parseText(path, model) : parseBinary(path, model));
-  if (model.functions_size() > 0)
+  ALLOT_TRY(checkModelLimits(model, path));
+  if (model.functions_size() > 0) {
     ALLOT_TRY(guarded(path, [&] {
       onnx::checker::check_function_call_cycles(model);
       onnx::inliner::InlineLocalFunctions(model);
     }));
+  }
   ALLOT_TRY(file.checkOperators());
   ALLOT_TRY(file.checkOpset());
   ALLOT_TRY(file.checkNodes());

@@ -21,6 +21,8 @@ public:
   const std::string &path() const { return filePath; }
   const onnx::ModelProto &model() const { return *parsed; }
   const onnx::GraphProto &graph() const { return parsed->graph(); }
+  /// See Edits.h.
+  onnx::GraphProto &mutableGraph() { return *parsed->mutable_graph(); }
   int opset() const { return opsetVersion; }
 
   /// Borrows from the parsed model or from the mapped external file wherever the type allows.

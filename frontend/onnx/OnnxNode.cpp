@@ -70,6 +70,11 @@ llvm::StringRef OnnxNode::text(llvm::StringRef name) const {
   return has(name) ? llvm::StringRef(attribute(name)->s()) : "";
 }
 
+std::vector<std::string> OnnxNode::texts(llvm::StringRef name) const {
+  const onnx::AttributeProto *found = attribute(name);
+  return found ? std::vector(found->strings().begin(), found->strings().end()) : std::vector<std::string>();
+}
+
 llvm::Expected<int> OnnxNode::choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices) const {
   const llvm::StringRef *found = text(name).empty() ? choices.begin() : llvm::find(choices, text(name));
   if (found == choices.end())
@@ -155,14 +160,22 @@ llvm::Expected<Scalar> OnnxNode::scalar(size_t index) const {
   return elements[0].scale;
 }
 
+BatchNotes &OnnxNode::batchNotes() const { return graph.batchNotes(); }
+
+void OnnxNode::countMode(ModelSummary::Modes ModelSummary::*kind, bool isTrainingMode) const {
+  ModelSummary::Modes &counts = graph.modes().*kind;
+  ++(isTrainingMode ? counts.training : counts.inference);
+}
+
 int64_t OnnxNode::newRandomStream() { return graph.newRandomStream(); }
 
 void OnnxNode::updateStatistic(size_t index, Value value) {
   graph.updateStatistic(proto.input(static_cast<int>(index)), value);
 }
 
-llvm::Expected<std::vector<Binding>> OnnxNode::inlineSubgraph(llvm::StringRef name) {
-  return graph.inlineSubgraph(attribute(name)->g());
+llvm::Expected<std::vector<Binding>> OnnxNode::inlineSubgraph(llvm::StringRef name,
+                                                              llvm::ArrayRef<Binding> arguments) {
+  return graph.inlineSubgraph(attribute(name)->g(), arguments);
 }
 
 } // namespace allot::frontend

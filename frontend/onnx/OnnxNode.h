@@ -1,5 +1,7 @@
 #pragma once
 
+#include "frontend/Summary.h"
+#include "frontend/batch/BatchNotes.h"
 #include "frontend/onnx/Number.h"
 #include "frontend/onnx/Operators.h"
 
@@ -35,6 +37,7 @@ public:
   /// Of a variadic operator.
   llvm::Expected<std::vector<Value>> inputs() const;
   llvm::ArrayRef<Value> inputSequence() const { return operands[0].sequence; }
+  const std::vector<Binding> &bindings() const { return operands; }
 
   size_t outputCount() const;
   bool hasOutput(size_t index) const;
@@ -48,6 +51,7 @@ public:
   Ints ints(llvm::StringRef name, llvm::ArrayRef<int64_t> otherwise = {}) const;
   std::vector<float> reals(llvm::StringRef name) const;
   llvm::StringRef text(llvm::StringRef name) const;
+  std::vector<std::string> texts(llvm::StringRef name) const;
   /// The position of a text attribute among `choices`; 0 if it is absent.
   llvm::Expected<int> choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices) const;
   llvm::Expected<ElementType> elementType(llvm::StringRef name) const;
@@ -74,11 +78,15 @@ public:
   /// An input with exactly one element, free of the batch.
   llvm::Expected<Scalar> scalar(size_t index) const;
 
+  BatchNotes &batchNotes() const;
+  /// Counts the node among those that were exported in training mode, or those that were not.
+  void countMode(ModelSummary::Modes ModelSummary::*kind, bool isTrainingMode) const;
   int64_t newRandomStream();
   /// Makes `value` the new value of the statistic that is the given input.
   void updateStatistic(size_t index, Value value);
   /// Lowers the subgraph in an attribute in place, and gives its outputs.
-  llvm::Expected<std::vector<Binding>> inlineSubgraph(llvm::StringRef name);
+  llvm::Expected<std::vector<Binding>> inlineSubgraph(llvm::StringRef name,
+                                                      llvm::ArrayRef<Binding> arguments = {});
 
 private:
   const onnx::AttributeProto *attribute(llvm::StringRef name) const;

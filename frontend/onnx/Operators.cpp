@@ -5,8 +5,9 @@ namespace allot::frontend {
 const OperatorTable &onnxOperators() {
   static const OperatorTable table = [] {
     OperatorTable all;
-    for (auto add : {addAttentionOperators, addElementwiseOperators, addIndexingOperators, addLinearOperators,
-                     addNormalizationOperators, addReductionOperators, addResizeOperators, addShapeOperators,
+    for (auto add : {addAttentionOperators, addControlOperators, addElementwiseOperators,
+                     addIndexingOperators, addLinearOperators, addNormalizationOperators, addRandomOperators,
+                     addRecurrentOperators, addReductionOperators, addResizeOperators, addShapeOperators,
                      addSliceOperators, addSourceOperators, addWindowOperators})
       add(all);
     return all;

@@ -1,3 +1,4 @@
+#include "frontend/lower/Activations.h"
 #include "frontend/lower/Layers.h"
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/OnnxNode.h"
@@ -58,16 +59,6 @@ Value applyMasks(OnnxNode &node, Builder &b, Value scores, Extent pastLength) {
   return scores;
 }
 
-/// As in PyTorch, a query with no key to attend to gives zeros.
-Value maskedSoftmax(Builder &b, Value scores) {
-  if (b.failed())
-    return scores;
-  Value largest = b.reduce(ReduceKind::Max, b.stopGradient(scores), {3});
-  Value empty = b.broadcastOver(b.apply(ScalarOp::Equal, largest, -INFINITY), scores->type.shape, {3});
-  Value any = b.apply(ScalarOp::Not, {empty});
-  return b.mask(any, b.softmax(b.mask(any, scores), 3));
-}
-
 llvm::Expected<Value> lowerAttention(OnnxNode &node, Builder &b) {
   Value query = splitHeads(b, node.input(0), node.integer("q_num_heads"));
   std::array<Value, 2> cached{};
@@ -87,7 +78,7 @@ llvm::Expected<Value> lowerAttention(OnnxNode &node, Builder &b) {
   if (double cap = node.real("softcap"); cap > 0)
     capped = b.scale(b.apply(ScalarOp::Tanh, {b.apply(ScalarOp::Div, product, cap)}), cap);
   Value masked = applyMasks(node, b, capped, node.input(4) ? node.input(4)->type.dim(2).size : 0);
-  Value weights = node.input(3) || node.input(6) ? maskedSoftmax(b, masked) : b.softmax(masked, 3);
+  Value weights = node.input(3) || node.input(6) ? maskedSoftmax(b, masked, 3) : b.softmax(masked, 3);
   std::array stages = {product, capped, masked, weights};
   auto stage = static_cast<size_t>(node.integer("qk_matmul_output_mode"));
   if (stage >= stages.size())
@@ -101,8 +92,53 @@ llvm::Expected<Value> lowerAttention(OnnxNode &node, Builder &b) {
   return b.reshape(b.transpose(result, {0, 2, 1, 3}), {type.dim(0), type.dim(2), heads * type.dim(3).size});
 }
 
+/// A table of angles' cosines or sines, as [batch, length, width / 2].
+Value angleTable(OnnxNode &node, Builder &b, Value table) {
+  Value positions = node.input(3);
+  if (!positions)
+    return table;
+  if (table->type.rank() != 2 || !table->type.dim(0).size.isStatic())
+    return b.fail("cannot look up positions in " + table->type.str(), "give it [positions, width / 2]");
+  b.checkRange(positions, {.max = table->type.dim(0).size.scale - 1,
+                           .subject = "position",
+                           .remedy = "use shorter sequences, or longer tables"});
+  return take(b, table, positions, 0);
+}
+
+llvm::Expected<Value> lowerRotaryEmbedding(OnnxNode &node, Builder &b) {
+  Value x = splitHeads(b, node.input(0), node.integer("num_heads"));
+  Value cosines = angleTable(node, b, node.input(1)), sines = angleTable(node, b, node.input(2));
+  ALLOT_TRY(b.takeError());
+  int64_t width = x->type.dim(3).size.scale, turned = node.integer("rotary_embedding_dim");
+  turned = turned == 0 ? width : turned;
+  if (turned < 0 || turned > width || turned % 2 != 0 || cosines->type.rank() != 3 || sines->type.rank() != 3)
+    return node.fail("cannot turn " + x->type.str() + " by " + cosines->type.str(),
+                     "turn an even part of each head, with an angle for each row, position and pair");
+  cosines = unsqueeze(b, cosines, {1});
+  sines = unsqueeze(b, sines, {1});
+  bool interleaved = node.flag("interleaved");
+  int64_t pairs = turned / 2, step = interleaved ? 2 : 1;
+  Value real = b.slice(x, 3, 0, pairs, step), imaginary = b.slice(x, 3, interleaved ? 1 : pairs, pairs, step);
+  auto combine = [&](ScalarOp op, Value byCosine, Value bySine) {
+    Value first = b.mul(byCosine, cosines);
+    return unsqueeze(b, b.apply(op, {first, b.mul(bySine, sines)}), {interleaved ? 4 : 3});
+  };
+  Value result = b.concat({combine(ScalarOp::Sub, real, imaginary), combine(ScalarOp::Add, imaginary, real)},
+                          interleaved ? 4 : 3);
+  result = b.reshape(result, x->type.withDim(3, turned).shape);
+  if (turned < width)
+    result = b.concat({result, b.slice(x, 3, turned, width - turned)}, 3);
+  if (node.input(0)->type.rank() == 4)
+    return result;
+  return b.reshape(b.transpose(result, {0, 2, 1, 3}), node.input(0)->type.shape);
+}
+
 } // namespace
 
-void addAttentionOperators(OperatorTable &table) { table["Attention"] = {lowerAttention}; }
+void addAttentionOperators(OperatorTable &table) {
+  table["Attention"] = {.lower = lowerAttention,
+                        .limits = "`softcap` comes before the mask, as ONNX 1.22 defines it"};
+  table["RotaryEmbedding"] = {lowerRotaryEmbedding};
+}
 
 } // namespace allot::frontend

@@ -117,11 +117,15 @@ Value isInfinite(OnnxNode &node, Builder &b, Value x) {
 
 /// 0 unless the node is in training mode, in the training graph.
 llvm::Expected<double> activeRatio(const OnnxNode &node) {
-  if (!node.input(2) || !node.training())
+  Scalar trainingMode;
+  if (node.input(2)) {
+    ALLOT_ASSIGN(trainingMode, node.scalar(2));
+  }
+  node.countMode(&ModelSummary::dropouts, trainingMode.toReal() != 0);
+  if (trainingMode.toReal() == 0 || !node.training())
     return 0;
-  ALLOT_ASSIGN(Scalar trainingMode, node.scalar(2));
-  if (trainingMode.toReal() == 0 || !node.input(1))
-    return trainingMode.toReal() == 0 ? 0 : 0.5;
+  if (!node.input(1))
+    return 0.5;
   ALLOT_ASSIGN(Scalar ratio, node.scalar(1));
   return ratio.toReal();
 }
@@ -135,6 +139,46 @@ llvm::Expected<Value> lowerDropout(OnnxNode &node, Builder &b) {
     node.setOutput(
         1, {b.cast(drop(b.splatLike(x, 1)), node.opset() < 10 ? x->type.element : ElementType::Bool)});
   return drop(x);
+}
+
+/// Exporters write attention's softmax as where(isnan(s), 0, s), for rows that are masked whole. That hides
+/// the NaN from the result, but not from the gradient.
+bool zeroesNanOfSoftmax(const OnnxNode &node) {
+  Value condition = node.input(0), scores = node.input(2);
+  if (!scores->is(ops::softmax) || scores->attributes.has("log") || node.knownScalar(node.input(1)) != 0 ||
+      node.input(1)->type.rank() > scores->type.rank() || node.input(1)->type.elementCount() != 1 ||
+      !condition->is(ops::elementwise(ScalarOp::Not)))
+    return false;
+  Value isNumber = condition->inputs[0];
+  return isNumber->is(ops::elementwise(ScalarOp::Equal)) && llvm::count(isNumber->inputs, scores) == 2;
+}
+
+llvm::Expected<Value> lowerWhere(OnnxNode &node, Builder &b) {
+  if (node.training() && zeroesNanOfSoftmax(node))
+    return maskedSoftmax(b, node.input(2)->inputs[0], node.input(2)->attributes.integer("axis"));
+  return b.select(node.input(0), node.input(1), node.input(2));
+}
+
+/// Those that follow from the IR's own functions without losing accuracy.
+void addTrigonometry(OperatorTable &table) {
+  using enum ScalarOp;
+  table["Tan"] = unary([](OnnxNode &, Builder &b, Value x) {
+    Value sine = b.apply(Sin, {x});
+    return b.div(sine, b.apply(Cos, {x}));
+  });
+  auto cosh = [](OnnxNode &, Builder &b, Value x) {
+    Value growth = b.apply(Exp, {x});
+    return b.scale(b.add(growth, b.apply(Exp, {b.apply(Neg, {x})})), 0.5);
+  };
+  table["Cosh"] = unary(cosh);
+  table["Sinh"] = unary([cosh](OnnxNode &node, Builder &b, Value x) {
+    Value ratio = b.apply(Tanh, {x});
+    return b.mul(ratio, cosh(node, b, x));
+  });
+  table["Atanh"] = unary([](OnnxNode &, Builder &b, Value x) {
+    Value rising = b.apply(Log1p, {x});
+    return b.scale(b.sub(rising, b.apply(Log1p, {b.apply(Neg, {x})})), 0.5);
+  });
 }
 
 void addActivations(OperatorTable &table) {
@@ -169,6 +213,10 @@ void addActivations(OperatorTable &table) {
   });
   table["Mish"] = unary(
       [](OnnxNode &, Builder &b, Value x) { return b.mul(x, b.apply(ScalarOp::Tanh, {softplus(b, x)})); });
+  table["Shrink"] = unary([](OnnxNode &node, Builder &b, Value x) {
+    Value isLarge = b.less(b.splatLike(x, node.real("lambd", 0.5)), b.apply(ScalarOp::Abs, {x}));
+    return b.mask(isLarge, b.sub(x, b.scale(b.apply(ScalarOp::Sign, {x}), node.real("bias"))));
+  });
   table["Gelu"] = {lowerGelu};
   table["Clip"] = {lowerClip};
   table["Dropout"] = {lowerDropout, {1, 2}};
@@ -221,12 +269,10 @@ void addElementwiseOperators(OperatorTable &table) {
   table["Reciprocal"] = unary([](OnnxNode &, Builder &b, Value x) { return b.div(b.splatLike(x, 1), x); });
   table["IsNaN"] = unary([](OnnxNode &, Builder &b, Value x) { return b.apply(Not, {b.equal(x, x)}); });
   table["IsInf"] = unary(isInfinite);
-  table["Identity"] = unary([](OnnxNode &, Builder &, Value x) { return x; });
   table["Cast"] = {lowerCast};
   table["CastLike"] = binary([](Builder &b, Value x, Value like) { return b.cast(x, like->type.element); });
-  table["Where"] = unary([](OnnxNode &node, Builder &b, Value condition) {
-    return b.select(condition, node.input(1), node.input(2));
-  });
+  table["Where"] = {lowerWhere};
+  addTrigonometry(table);
   addActivations(table);
 }
 

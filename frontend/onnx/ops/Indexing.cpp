@@ -1,5 +1,6 @@
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/OnnxNode.h"
+#include "ir/graph/Ops.h"
 
 namespace allot::frontend {
 namespace {
@@ -48,25 +49,37 @@ llvm::Expected<Value> lowerGather(OnnxNode &node, Builder &b) {
   Extent size = x->type.dim(axis).size;
   Value indices = checkedIndices(node, b, given, size);
   if (const std::vector<Number> *known = node.known(indices);
-      known && given->type.rank() == 0 && size.isStatic() && known->front().isStatic())
-    return pick(b, x, axis, known->front().extent());
+      known && given->type.rank() == 0 && size.isStatic() && known->front().isStatic()) {
+    Value part = b.slice(x, axis, known->front().extent(), 1);
+    return b.failed() ? part : node.batchNotes().squeeze(b, part, {axis});
+  }
   return take(b, x, indices, axis);
+}
+
+llvm::Error checkSameRank(const OnnxNode &node) {
+  const TensorType &data = node.input(0)->type, &indices = node.input(1)->type;
+  if (indices.rank() == data.rank())
+    return llvm::Error::success();
+  return node.fail("the indices are " + indices.str() + ", but the data is " + data.str(),
+                   "give both the same rank");
 }
 
 llvm::Expected<Value> lowerGatherElements(OnnxNode &node, Builder &b) {
   Value x = node.input(0), indices = node.input(1);
   ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
-  if (indices->type.rank() != x->type.rank())
-    return node.fail("the indices are " + indices->type.str() + ", but the data is " + x->type.str(),
-                     "give both the same rank");
+  ALLOT_TRY(checkSameRank(node));
   Value cropped = cropTo(b, x, indices, axis);
   return b.gather(cropped, checkedIndices(node, b, indices, x->type.dim(axis).size), axis);
 }
 
-/// Merges the indexed axes into one, and each tuple of indices into one index.
-llvm::Expected<Value> lowerGatherND(OnnxNode &node, Builder &b) {
+/// The first input with its indexed axes merged into one, and an index into that for each picked element.
+struct FlatLookup {
+  Value table = nullptr, indices = nullptr;
+};
+
+llvm::Expected<FlatLookup> flattenTuples(OnnxNode &node, Builder &b, int64_t first) {
   Value x = node.input(0), tuples = node.input(1);
-  int64_t first = node.integer("batch_dims"), last = tuples->type.rank() - 1;
+  int64_t last = tuples->type.rank() - 1;
   Extent width = last < 0 ? 0 : tuples->type.dim(last).size;
   if (first < 0 || first > last || !width.isStatic() || width.scale < 1 ||
       first + width.scale > x->type.rank())
@@ -83,8 +96,74 @@ llvm::Expected<Value> lowerGatherND(OnnxNode &node, Builder &b) {
   merged.emplace_back(elementCount(indexed));
   merged.append(after.begin(), after.end());
   result.append(after.begin(), after.end());
-  Value spread = b.broadcast(flat, result, axisRange(0, last));
-  return b.gather(b.reshape(x, merged), spread, first);
+  FlatLookup lookup{b.reshape(x, merged), b.broadcast(flat, result, axisRange(0, last))};
+  ALLOT_TRY(b.takeError());
+  return lookup;
+}
+
+llvm::Expected<Value> lowerGatherND(OnnxNode &node, Builder &b) {
+  int64_t first = node.integer("batch_dims");
+  ALLOT_ASSIGN(FlatLookup lookup, flattenTuples(node, b, first));
+  return b.gather(lookup.table, lookup.indices, first);
+}
+
+/// `x` with the third input added, or written, where `indices` say along `axis`. The indices may cover only
+/// the start of the other axes.
+llvm::Expected<Value> scatter(OnnxNode &node, Builder &b, Value x, Value indices, int64_t axis) {
+  ALLOT_ASSIGN(int adds, node.choice("reduction", {"none", "add"}));
+  ALLOT_TRY(b.takeError());
+  Value updates = node.input(2);
+  ElementType element = x->type.element, working = isFloat(element) ? element : ElementType::F64;
+  if (updates->type != indices->type.withElement(element))
+    return node.fail("its updates are " + updates->type.str() + ", but its indices pick " +
+                         indices->type.withElement(element).str(),
+                     "give one update for each picked element");
+  // The axes after `axis` line up from the end.
+  TensorType covered = x->type.withElement(working);
+  for (int64_t other : axesOf(x->type.rank(), {axis}))
+    covered.shape[other] = indices->type.dim(other < axis ? other : other - x->type.rank());
+  auto total = [&](Value terms) {
+    Value sums = b.create(ops::scatterAdd, {terms, indices}, Attributes().setInteger("axis", axis), covered);
+    for (int64_t other : axesOf(x->type.rank(), {axis}))
+      sums = b.pad(sums, other, 0, x->type.dim(other).size);
+    return sums;
+  };
+  updates = b.cast(updates, working);
+  Value sums = total(updates);
+  if (adds)
+    return b.add(x, b.cast(sums, element));
+  Value hits = total(b.splatLike(updates, 1));
+  Value written = b.cast(b.div(sums, b.apply(ScalarOp::Max, hits, 1)), element);
+  return b.select(b.apply(ScalarOp::Equal, hits, 0), x, written);
+}
+
+llvm::Expected<Value> lowerScatterND(OnnxNode &node, Builder &b) {
+  ALLOT_ASSIGN(FlatLookup lookup, flattenTuples(node, b, 0));
+  ALLOT_ASSIGN(Value result, scatter(node, b, lookup.table, lookup.indices, 0));
+  return b.reshape(result, node.input(0)->type.shape);
+}
+
+llvm::Expected<Value> lowerScatterElements(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
+  ALLOT_TRY(checkSameRank(node));
+  return scatter(node, b, x, checkedIndices(node, b, node.input(1), x->type.dim(axis).size), axis);
+}
+
+llvm::Expected<Value> lowerOneHot(OnnxNode &node, Builder &b) {
+  Value indices = b.cast(node.input(0), ElementType::I64), values = node.input(2);
+  ALLOT_ASSIGN(Scalar given, node.scalar(1));
+  ALLOT_ASSIGN(int64_t axis, node.axis(node.integer("axis", -1), indices->type.rank() + 1));
+  Scalar depth = Scalar::fromReal(ElementType::I64, given.toReal());
+  if (values->type.shape != Shape{2})
+    return node.fail("its values are " + values->type.str(), "give the value for off, then that for on");
+  Shape shape = indices->type.shape;
+  shape.insert(shape.begin() + axis, Dim(depth.integer));
+  Value isNegative = b.apply(ScalarOp::Less, indices, 0);
+  Value spread =
+      b.broadcastOver(b.select(isNegative, b.add(indices, b.splat(depth)), indices), shape, {axis});
+  return b.apply(ScalarOp::Select,
+                 {b.equal(spread, b.iota(shape, axis)), pick(b, values, 0, 1), pick(b, values, 0, 0)});
 }
 
 llvm::Expected<Value> lowerTrilu(OnnxNode &node, Builder &b) {
@@ -103,9 +182,16 @@ llvm::Expected<Value> lowerTrilu(OnnxNode &node, Builder &b) {
 } // namespace
 
 void addIndexingOperators(OperatorTable &table) {
-  table["Gather"] = {lowerGather};
-  table["GatherElements"] = {lowerGatherElements};
-  table["GatherND"] = {lowerGatherND};
+  constexpr llvm::StringLiteral checked =
+      "An index out of range fails the import if it is a constant, and otherwise the run";
+  constexpr llvm::StringLiteral scattered = "`reduction` is `none` or `add`. With `none`, updates to one "
+                                            "place are averaged. Integers are exact up to 2^53";
+  table["Gather"] = {.lower = lowerGather, .limits = checked};
+  table["GatherElements"] = {.lower = lowerGatherElements, .limits = checked};
+  table["GatherND"] = {.lower = lowerGatherND, .limits = checked};
+  table["Scatter"] = table["ScatterElements"] = {.lower = lowerScatterElements, .limits = scattered};
+  table["ScatterND"] = {.lower = lowerScatterND, .limits = scattered};
+  table["OneHot"] = {lowerOneHot, {1, 2}};
   table["Trilu"] = {lowerTrilu};
 }
 

@@ -1,3 +1,4 @@
+#include "frontend/lower/Activations.h"
 #include "frontend/lower/Layers.h"
 #include "frontend/lower/Resampling.h"
 #include "frontend/lower/Tensors.h"
@@ -13,8 +14,10 @@ llvm::Expected<Value> lowerBatchNormalization(OnnxNode &node, Builder &b) {
   Statistics running{node.input(3), node.input(4)};
   // Before opset 14, a node is in training mode when it has the outputs of that mode.
   bool trains = node.opset() >= 14 ? node.flag("training_mode") : node.hasOutput(1);
+  node.countMode(&ModelSummary::batchNorms, trains);
   if (trains && node.training()) {
-    x = batchNormForTraining(b, x, running, 1 - node.real("momentum", 0.9), epsilonOf(node));
+    Value count = node.batchNotes().countAlong(b, x, axesOf(x->type.rank(), {1}));
+    x = batchNormForTraining(b, x, running, 1 - node.real("momentum", 0.9), epsilonOf(node), count);
     node.updateStatistic(3, running.mean);
     node.updateStatistic(4, running.variance);
   } else {
@@ -60,6 +63,26 @@ llvm::Expected<Value> lowerRmsNormalization(OnnxNode &node, Builder &b) {
   return b.mul(b.div(x, b.broadcastOver(root, x->type.shape, axes)), node.input(1));
 }
 
+llvm::Expected<Value> lowerMeanVarianceNormalization(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(Ints axes, node.axes(node.ints("axes", {0, 2, 3}), x->type.rank()));
+  llvm::sort(axes);
+  // ONNX adds 1e-9 to the deviation.
+  return standardize(b, x, axes, 1e-18);
+}
+
+llvm::Expected<Value> lowerLpNormalization(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(-1));
+  int64_t order = node.integer("p", 2);
+  if (order != 1 && order != 2)
+    return node.fail("p is " + llvm::Twine(order), "use 1 or 2");
+  Value norm =
+      order == 1 ? b.sum(b.apply(ScalarOp::Abs, {x}), {axis}) : rootOfSum(b, b.sum(b.mul(x, x), {axis}));
+  Value isZero = b.apply(ScalarOp::Equal, norm, 0);
+  return b.div(x, b.broadcastOver(b.select(isZero, b.splatLike(norm, 1), norm), x->type.shape, {axis}));
+}
+
 llvm::Expected<Value> lowerLocalResponse(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
   int64_t size = node.integer("size");
@@ -80,7 +103,11 @@ llvm::Expected<Value> lowerLocalResponse(OnnxNode &node, Builder &b) {
 } // namespace
 
 void addNormalizationOperators(OperatorTable &table) {
-  table["BatchNormalization"] = {lowerBatchNormalization};
+  table["BatchNormalization"] = {
+      .lower = lowerBatchNormalization,
+      .limits = "No `saved_mean` or `saved_var` outputs. The running variance is unbiased"};
+  table["MeanVarianceNormalization"] = {lowerMeanVarianceNormalization};
+  table["LpNormalization"] = {lowerLpNormalization};
   table["InstanceNormalization"] = {lowerInstanceNormalization};
   table["GroupNormalization"] = {lowerGroupNormalization};
   table["LayerNormalization"] = {lowerLayerNormalization};

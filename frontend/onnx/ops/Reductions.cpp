@@ -11,8 +11,8 @@ namespace {
 using Axes = llvm::ArrayRef<int64_t>;
 using Reduction = Value (*)(Builder &, Value, Axes);
 
-OnnxOperator reduction(Reduction reduce) {
-  auto lower = [reduce](OnnxNode &node, Builder &b) -> llvm::Expected<Value> {
+OnnxOperator reduction(Reduction reduce, bool isMean = false) {
+  auto lower = [=](OnnxNode &node, Builder &b) -> llvm::Expected<Value> {
     Value x = node.input(0);
     ALLOT_ASSIGN(Ints listed, node.integers(1, "axes"));
     ALLOT_ASSIGN(Ints axes, node.axes(listed, x->type.rank()));
@@ -20,7 +20,9 @@ OnnxOperator reduction(Reduction reduce) {
       axes = axesOf(x->type.rank());
     llvm::sort(axes);
     Value result = reduce(b, x, axes);
-    return node.flag("keepdims", true) ? unsqueeze(b, result, axes) : result;
+    if (isMean)
+      result = b.div(result, node.batchNotes().countAlong(b, x, axes));
+    return node.flag("keepdims", true) ? node.batchNotes().unsqueeze(b, result, axes) : result;
   };
   return {lower, {1}};
 }
@@ -65,6 +67,7 @@ llvm::Expected<Value> lowerCumSum(OnnxNode &node, Builder &b) {
   Extent size = x->type.dim(axis).size;
   if (!size.isStatic())
     return node.fail("a running sum along the batch is not supported", "sum along another axis");
+  node.batchNotes().notePositions(b, x, axis);
   Value zero = b.splat(Scalar::fromInteger(x->type.element, 0));
   int64_t direction = node.flag("reverse") ? -1 : 1;
   auto shifted = [&](int64_t by) { return padWith(b, x, axis, direction * by, -direction * by, zero); };
@@ -85,6 +88,19 @@ llvm::Expected<Value> lowerSoftmax(OnnxNode &node, Builder &b, bool logarithm) {
   Shape merged(shape.take_front(axis));
   merged.emplace_back(elementCount(shape.drop_front(axis)));
   return b.reshape(b.softmax(b.reshape(x, merged), axis, logarithm), shape);
+}
+
+llvm::Expected<Value> lowerHardmax(OnnxNode &node, Builder &b) {
+  Value x = node.input(0);
+  ALLOT_ASSIGN(int64_t axis, node.axisAttribute(node.opset() < 13 ? 1 : -1));
+  Shape shape = x->type.shape;
+  if (node.opset() < 13) {
+    shape[axis] = elementCount(llvm::ArrayRef(shape).drop_front(axis));
+    shape.truncate(axis + 1);
+  }
+  Value first = b.cast(b.reduce(ReduceKind::ArgMax, b.reshape(x, shape), {axis}), ElementType::I64);
+  Value spread = b.broadcastOver(first, shape, {axis});
+  return b.reshape(b.cast(b.equal(spread, b.iota(shape, axis)), x->type.element), x->type.shape);
 }
 
 llvm::Expected<Value> lowerClassLoss(OnnxNode &node, Builder &b, Value logProbabilities) {
@@ -113,7 +129,8 @@ void addReductionOperators(OperatorTable &table) {
   table["ReduceProd"] = reduction(plain<ReduceKind::Product>);
   table["ReduceMax"] = reduction(plain<ReduceKind::Max>);
   table["ReduceMin"] = reduction(plain<ReduceKind::Min>);
-  table["ReduceMean"] = reduction([](Builder &b, Value x, Axes axes) { return b.mean(x, axes); });
+  table["ReduceMean"] =
+      reduction([](Builder &b, Value x, Axes axes) { return b.sum(x, axes); }, /*isMean=*/true);
   table["ReduceSumSquare"] = reduction(sumOfSquares);
   table["ReduceL1"] =
       reduction([](Builder &b, Value x, Axes axes) { return b.sum(b.apply(ScalarOp::Abs, {x}), axes); });
@@ -126,7 +143,8 @@ void addReductionOperators(OperatorTable &table) {
       [](OnnxNode &node, Builder &b) { return lowerArgReduction(node, b, ReduceKind::ArgMax); }};
   table["ArgMin"] = {
       [](OnnxNode &node, Builder &b) { return lowerArgReduction(node, b, ReduceKind::ArgMin); }};
-  table["CumSum"] = {lowerCumSum, {1}};
+  table["CumSum"] = {.lower = lowerCumSum, .configuration = {1}, .limits = "Not along the batch"};
+  table["Hardmax"] = {lowerHardmax};
   table["Softmax"] = {[](OnnxNode &node, Builder &b) { return lowerSoftmax(node, b, /*logarithm=*/false); }};
   table["LogSoftmax"] = {
       [](OnnxNode &node, Builder &b) { return lowerSoftmax(node, b, /*logarithm=*/true); }};

@@ -93,8 +93,12 @@ llvm::Expected<Value> lowerPad(OnnxNode &node, Builder &b) {
 } // namespace
 
 void addResizeOperators(OperatorTable &table) {
-  table["Resize"] = table["Upsample"] = {lowerResize, {1, 2, 3}};
-  table["Pad"] = {lowerPad, {1, 2, 3}};
+  table["Resize"] = table["Upsample"] = {
+      .lower = lowerResize,
+      .configuration = {1, 2, 3},
+      .limits = "Not along the batch. No antialiasing, `tf_crop_and_resize` or `keep_aspect_ratio_policy`. "
+                "`align_corners` uses the rounded size, as PyTorch does"};
+  table["Pad"] = {.lower = lowerPad, .configuration = {1, 2, 3}, .limits = "Not along the batch"};
 }
 
 } // namespace allot::frontend

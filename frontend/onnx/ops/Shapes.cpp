@@ -4,6 +4,17 @@
 namespace allot::frontend {
 namespace {
 
+/// Notes the first sign that the shape was made for another batch than the inputs declare.
+void noteBakedShape(OnnxNode &node, const Builder &b, const TensorType &type, llvm::ArrayRef<Dim> shape) {
+  std::optional<BatchNotes::BakedShape> &baked = node.batchNotes().bakedShape;
+  Extent count = elementCount(shape);
+  if (count.isStatic() && count.scale > 0 && count != type.elementCount())
+    baked = {type.elementCount(), count, b.origin()};
+  else if (!baked && count.isStatic() && count.scale < 0 && type.rank() > 0 && shape[0].size.scale > 0 &&
+           shape[0] != type.dim(0))
+    baked = {type.dim(0).size, shape[0].size, b.origin()};
+}
+
 llvm::Expected<Value> lowerReshape(OnnxNode &node, Builder &b) {
   const TensorType &type = node.input(0)->type;
   ALLOT_ASSIGN(std::vector<Extent> sizes, node.extents(1, "shape"));
@@ -11,6 +22,7 @@ llvm::Expected<Value> lowerReshape(OnnxNode &node, Builder &b) {
   for (auto [dim, own] : llvm::zip(shape, type.shape))
     if (dim.size == 0 && !node.flag("allowzero"))
       dim = own;
+  noteBakedShape(node, b, type, shape);
   if (!type.elementCount().isStatic() && elementCount(shape).isStatic() && elementCount(shape).scale > 0)
     return node.fail(
         "cannot reshape " + type.str() + " to " + shapeText(shape) + ", which has one batch size baked in",
@@ -33,22 +45,21 @@ llvm::Expected<Value> lowerSqueeze(OnnxNode &node, Builder &b) {
   const TensorType &type = node.input(0)->type;
   ALLOT_ASSIGN(Ints listed, node.integers(1, "axes"));
   ALLOT_ASSIGN(Ints axes, node.axes(listed, type.rank()));
-  Shape shape;
-  for (auto [axis, dim] : llvm::enumerate(type.shape)) {
-    if (axes.empty() ? !dim.isOne() : !llvm::is_contained(axes, static_cast<int64_t>(axis)))
-      shape.push_back(dim);
-    else if (!dim.isOne())
+  for (int64_t axis : axes)
+    if (!type.dim(axis).isOne())
       return node.fail("cannot squeeze axis " + llvm::Twine(axis) + " of " + type.str(),
                        "squeeze only dimensions of 1");
-  }
-  return b.reshape(node.input(0), shape);
+  for (int64_t axis = 0; listed.empty() && axis < type.rank(); ++axis)
+    if (type.dim(axis).isOne())
+      axes.push_back(axis);
+  return node.batchNotes().squeeze(b, node.input(0), axes);
 }
 
 llvm::Expected<Value> lowerUnsqueeze(OnnxNode &node, Builder &b) {
   ALLOT_ASSIGN(Ints listed, node.integers(1, "axes"));
   ALLOT_ASSIGN(Ints axes, node.axes(listed, node.input(0)->type.rank() + std::ssize(listed)));
   llvm::sort(axes);
-  return unsqueeze(b, node.input(0), axes);
+  return node.batchNotes().unsqueeze(b, node.input(0), axes);
 }
 
 llvm::Expected<Value> lowerTranspose(OnnxNode &node, Builder &b) {

@@ -1,11 +1,10 @@
+#include "frontend/Limits.h"
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/OnnxNode.h"
 
 // Operators that cut tensors into parts and join them, and sequences of such parts.
 namespace allot::frontend {
 namespace {
-
-constexpr int64_t maxParts = 1 << 16;
 
 /// Clamps a bound as ONNX does. Nothing if the result is no extent, as B - 1 is not.
 std::optional<Extent> resolveBound(Extent bound, Extent size, bool backwards) {
@@ -56,8 +55,12 @@ llvm::Expected<Value> lowerSlice(OnnxNode &node, Builder &b) {
     steps.assign(starts.size(), 1);
   if (!llvm::all_equal({starts.size(), ends.size(), axes.size(), steps.size()}))
     return node.fail("its starts, ends, axes and steps differ in length", "give one of each for every axis");
-  for (size_t i = 0; i < axes.size() && !b.failed(); ++i)
-    x = sliceAxis(b, x, axes[i], starts[i], ends[i], steps[i]);
+  for (size_t i = 0; i < axes.size() && !b.failed(); ++i) {
+    Value part = sliceAxis(b, x, axes[i], starts[i], ends[i], steps[i]);
+    if (part == x && (starts[i] != 0 || ends[i].scale < INT32_MAX || steps[i] != 1))
+      node.batchNotes().notePositions(b, x, axes[i]);
+    x = part;
+  }
   return x;
 }
 
@@ -82,6 +85,8 @@ llvm::Expected<std::vector<Value>> split(OnnxNode &node, Builder &b, int64_t axi
       parts.push_back(b.slice(x, axis, *start, length));
       start = addExtents(*start, length);
     }
+  if (parts.size() == 1)
+    node.batchNotes().notePositions(b, x, axis);
   if (start != x->type.dim(axis).size) {
     llvm::consumeError(b.takeError());
     return node.fail("the parts " + shapeText(Shape(lengths.begin(), lengths.end())) +
@@ -136,7 +141,7 @@ llvm::Expected<Value> join(OnnxNode &node, Builder &b, std::vector<Value> parts)
   ALLOT_ASSIGN(int64_t axis, node.axis(node.integer("axis", 1), rank + (stacks ? 1 : 0)));
   for (Value &part : parts)
     if (stacks && part->type.rank() == rank)
-      part = unsqueeze(b, part, {axis});
+      part = node.batchNotes().unsqueeze(b, part, {axis});
   return b.concat(parts, axis);
 }
 
@@ -167,6 +172,8 @@ llvm::Expected<Value> lowerSequenceInsert(OnnxNode &node, Builder &) {
   if (node.input(2)) {
     ALLOT_ASSIGN(position, sequencePosition(node, 2, 1));
   }
+  if (std::ssize(parts) >= maxInsertions)
+    return node.fail("the sequence grows past " + llvm::Twine(maxInsertions) + " tensors", "keep it shorter");
   parts.insert(parts.begin() + position, node.input(1));
   node.setOutput(0, {.sequence = parts});
   return nullptr;
@@ -181,22 +188,23 @@ llvm::Expected<Value> lowerSequenceConstruct(OnnxNode &node, Builder &) {
 } // namespace
 
 void addSliceOperators(OperatorTable &table) {
-  table["Slice"] = {lowerSlice, {1, 2, 3, 4}};
-  table["Split"] = {lowerSplit, {1}};
+  constexpr llvm::StringLiteral alongBatch = "Along the batch, only at multiples of its size";
+  table["Slice"] = {.lower = lowerSlice, .configuration = {1, 2, 3, 4}, .limits = alongBatch};
+  table["Split"] = {.lower = lowerSplit, .configuration = {1}, .limits = alongBatch};
   table["Concat"] = {lowerConcat};
   table["SplitToSequence"] = {lowerSplitToSequence, {1}};
   table["SequenceConstruct"] = table["SequenceEmpty"] = {lowerSequenceConstruct};
-  table["SequenceAt"] = {lowerSequenceAt, {1}, /*takesSequence=*/true};
-  table["SequenceInsert"] = {lowerSequenceInsert, {2}, /*takesSequence=*/true};
+  table["SequenceAt"] = {lowerSequenceAt, {1}, Operands::SequenceFirst};
+  table["SequenceInsert"] = {lowerSequenceInsert, {2}, Operands::SequenceFirst};
   table["SequenceLength"] = {
       .lower =
           [](OnnxNode &node, Builder &b) {
             return b.splat(Scalar::fromInteger(ElementType::I64, std::ssize(node.inputSequence())));
           },
-      .takesSequence = true};
+      .operands = Operands::SequenceFirst};
   table["ConcatFromSequence"] = {
       .lower = [](OnnxNode &node, Builder &b) { return join(node, b, node.inputSequence()); },
-      .takesSequence = true};
+      .operands = Operands::SequenceFirst};
 }
 
 } // namespace allot::frontend

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-// Operators that make tensors from constants and shapes, and the choice between subgraphs that those allow.
+// Operators that make tensors from constants and shapes.
 namespace allot::frontend {
 namespace {
 
@@ -76,16 +76,15 @@ llvm::Expected<Value> lowerRange(OnnxNode &node, Builder &b) {
   return node.knownScalar(node.input(0)) == 0 ? values : b.add(values, b.reshape(node.input(0), {}));
 }
 
-llvm::Expected<Value> lowerIf(OnnxNode &node, Builder &) {
-  ALLOT_ASSIGN(Scalar condition, node.scalar(0));
-  ALLOT_ASSIGN(std::vector<Binding> results,
-               node.inlineSubgraph(condition.integer ? "then_branch" : "else_branch"));
-  if (results.size() != node.outputCount())
-    return node.fail("its branch has " + llvm::Twine(results.size()) + " outputs",
-                     "give each branch as many outputs as the node has");
-  for (auto [position, result] : llvm::enumerate(results))
-    node.setOutput(position, result);
-  return nullptr;
+llvm::Expected<Value> lowerEyeLike(OnnxNode &node, Builder &b) {
+  TensorType type = node.input(0)->type;
+  if (node.has("dtype")) {
+    ALLOT_ASSIGN(type.element, node.elementType("dtype"));
+  }
+  if (type.rank() != 2)
+    return node.fail("takes a matrix, not " + type.str(), "give it two dimensions");
+  Value diagonal = b.add(b.iota(type.shape, 0), sizeOf(b, node.integer("k")));
+  return b.cast(b.equal(diagonal, b.iota(type.shape, 1)), type.element);
 }
 
 } // namespace
@@ -96,7 +95,7 @@ void addSourceOperators(OperatorTable &table) {
   table["Shape"] = {lowerShape};
   table["Size"] = {[](OnnxNode &node, Builder &b) { return sizeOf(b, node.input(0)->type.elementCount()); }};
   table["Range"] = {lowerRange, {0, 1, 2}};
-  table["If"] = {lowerIf, {0}};
+  table["EyeLike"] = {lowerEyeLike};
 }
 
 } // namespace allot::frontend

@@ -159,7 +159,8 @@ llvm::Expected<Value> lowerGlobalMaxPool(OnnxNode &node, Builder &b) {
 void addWindowOperators(OperatorTable &table) {
   table["Conv"] = {lowerConv};
   table["ConvTranspose"] = {lowerConvTranspose};
-  table["MaxPool"] = {lowerMaxPool};
+  table["MaxPool"] = {.lower = lowerMaxPool,
+                      .limits = "The indices output needs a window of at most 1,024 elements"};
   table["AveragePool"] = {lowerAveragePool};
   table["GlobalAveragePool"] = {lowerGlobalAveragePool};
   table["GlobalMaxPool"] = {lowerGlobalMaxPool};

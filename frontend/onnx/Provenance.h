@@ -1,0 +1,36 @@
+#pragma once
+
+#include "frontend/onnx/OnnxFile.h"
+
+#include <llvm/ADT/StringSet.h>
+
+namespace allot::frontend {
+
+/// What a model records of the program that it was exported from.
+class Provenance {
+public:
+  Provenance() = default;
+  explicit Provenance(const onnx::ModelProto &model);
+
+  bool isFromPytorch() const { return fromPytorch; }
+  bool isFromDynamo() const { return !kinds.empty() || !parameterNames.empty(); }
+  /// What dynamo says that a value is, such as "PARAMETER"; or nothing.
+  llvm::StringRef kindOf(llvm::StringRef name) const;
+  /// Whether the exporter made this initializer itself, by folding.
+  bool isGenerated(llvm::StringRef name) const;
+  /// The module's parameters, as dynamo lists them.
+  llvm::ArrayRef<std::string> parameters() const { return parameterNames; }
+
+private:
+  bool fromPytorch = false;
+  llvm::StringMap<std::string> kinds;
+  std::vector<std::string> parameterNames;
+};
+
+/// The path of the module that made a node, by dynamo's metadata.
+std::optional<std::string> dynamoModuleOf(const onnx::NodeProto &node);
+
+/// "a.b" for "a.b.c", and nothing for "a".
+llvm::StringRef parentOf(llvm::StringRef path);
+
+} // namespace allot::frontend
