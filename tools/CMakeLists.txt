@@ -5,7 +5,7 @@ find_package(CLI11 REQUIRED CONFIG)
 allot_library(allot_tools
   commandline/FlagList.cpp commandline/Main.cpp Diagnostics.cpp Flags.cpp Opt.cpp Source.cpp Text.cpp
   Bench.cpp Explain.cpp
-  Inspect.cpp Run.cpp
+  FrozenLayers.cpp Inspect.cpp Run.cpp
   Machine.cpp Selftest.cpp
   machine/ClusterCommand.cpp machine/MeasureDevices.cpp machine/MeasureLinks.cpp machine/Overview.cpp
   machine/ProbeModels.cpp machine/SavedMeasurements.cpp machine/TimedRuns.cpp

@@ -125,7 +125,7 @@ llvm::Error writePlan(const WriteFlags &flags) {
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
   ALLOT_ASSIGN(Report report, reportOf(plan, flags));
   if (!flags.weightsPath.empty())
-    ALLOT_TRY(loadWeights(plan, flags.weightsPath));
+    ALLOT_TRY(loadWeights(plan, flags.weightsPath, {flags.partialWeights, flags.import.warn}));
   ALLOT_TRY(plan::writePlan(plan, flags.outputPath));
   llvm::errs() << "Wrote " << flags.outputPath << ". ";
   printVerdict(report, llvm::errs());

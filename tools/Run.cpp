@@ -79,8 +79,8 @@ llvm::Expected<plan::Plan> planFor(Flags flags, const DataSource &source) {
   flags.import.dataShapes = source.shapes();
   flags.import.batch = flags.batch;
   ALLOT_ASSIGN(Module module, importModels(flags.import));
-  if (!flags.batch)
-    flags.batch = rowsInData(*module.findGraph(inferProgram), flags.import.dataShapes);
+  if (const Graph *graph = module.findGraph(inferProgram); graph && !flags.batch)
+    flags.batch = rowsInData(*graph, flags.import.dataShapes);
   return compileModule(module, flags);
 }
 

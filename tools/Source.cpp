@@ -7,6 +7,7 @@
 #include "runtime/data/Dataset.h"
 #include "runtime/data/Weights.h"
 #include "tools/Diagnostics.h"
+#include "tools/FrozenLayers.h"
 #include "tools/Machine.h"
 
 #include <llvm/Support/FileSystem.h>
@@ -170,6 +171,8 @@ llvm::Expected<LoadedModel> loadModel(const Flags &flags) {
   import.batch = flags.batch;
   import.forTraining = flags.compile.loss || !flags.recipePath.empty();
   ALLOT_ASSIGN(model.module, importModels(import));
+  if (import.forTraining)
+    warnOfHalfFrozenLayers(model.module, flags.compile.freezeGlobs);
   ALLOT_ASSIGN(model.isBatchFixed, adoptFixedBatch(model.module, flags, model.options.batch));
   return model;
 }
@@ -214,7 +217,7 @@ int64_t batchOf(const Flags &flags, const plan::Plan &plan) { return flags.batch
 llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flags &flags,
                                                      SessionOptions options) {
   if (!flags.weightsPath.empty())
-    ALLOT_TRY(loadWeights(plan, flags.weightsPath));
+    ALLOT_TRY(loadWeights(plan, flags.weightsPath, {flags.partialWeights, flags.import.warn}));
   plan.learningRate = flags.learningRate.value_or(plan.learningRate);
   options.backend = flags.backend;
   options.seed = static_cast<int64_t>(flags.import.seed);

@@ -49,6 +49,8 @@ private:
       scan.fail(b.takeError());
     else if (!values.try_emplace(name, value).second)
       scan.fail("%" + name + " is defined twice", "rename one");
+    else if (graph.nodes.size() > maxGraphNodes)
+      scan.fail("the graph has more than " + llvm::Twine(maxGraphNodes) + " nodes", "make it smaller");
   }
 
   void parseOrigin(Origin origin) {

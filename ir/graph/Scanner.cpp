@@ -53,7 +53,7 @@ void Scanner::expect(char symbol) {
 
 llvm::StringRef Scanner::peekWord() {
   skipSpace();
-  return rest.take_while(syntax::isNameCharacter);
+  return rest.take_while([](char c) { return syntax::isNameCharacter(c) || !llvm::isASCII(c); });
 }
 
 llvm::StringRef Scanner::peekNumber() {

@@ -44,7 +44,11 @@ llvm::Expected<std::string> readTextFile(llvm::StringRef path, llvm::StringRef w
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     return userError(path, "the " + what + " is saved as UTF-16", "save it as UTF-8");
   text.consume_front("\xEF\xBB\xBF");
-  return text.str();
+  std::string lines = text.str();
+  for (size_t at = 0; (at = lines.find('\r', at)) != std::string::npos; ++at)
+    if (lines[at + 1] != '\n')
+      lines[at] = '\n';
+  return lines;
 }
 
 llvm::Error writeFileAtomically(llvm::StringRef path,

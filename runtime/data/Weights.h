@@ -4,10 +4,16 @@
 
 namespace allot {
 
-/// Makes a safetensors file's tensors the initial values of the plan's weights. The file must hold every
-/// parameter and statistic, and nothing that the model lacks; but either may lack a `num_batches_tracked`.
-/// The leading "module." of a wrapped PyTorch model is dropped. On failure the plan is unchanged.
-llvm::Error loadWeights(plan::Plan &plan, llvm::StringRef path);
+struct WeightsOptions {
+  /// Loads the tensors whose names and shapes fit, and warns of the rest.
+  bool partial = false;
+  std::function<void(llvm::StringRef)> warn;
+};
+
+/// Makes saved tensors the initial values of the plan's weights. `path` is a safetensors file, the index of a
+/// sharded one, or a folder that Hugging Face saved. It must hold every parameter and statistic, and no float
+/// tensor that the model lacks; WeightNames.h says how names match. On failure the plan is unchanged.
+llvm::Error loadWeights(plan::Plan &plan, llvm::StringRef path, const WeightsOptions &options = {});
 
 /// The current parameters, statistics and buffers, under the model's own names.
 llvm::Expected<TensorMap> readWeights(Session &session);

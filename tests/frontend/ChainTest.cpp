@@ -98,8 +98,13 @@ TEST_F(Chain, TakesTextualIr) {
 
   EXPECT_THAT(refusal(write("m.ir", graph("a", "exp") + graph("b", "exp"))),
               HasSubstr("m.ir: the file has 2 graphs"));
-  EXPECT_THAT(refusal(write("m.ir", graph("train", "exp") + graph("infer", "exp", "f32[B]"))),
-              HasSubstr("@train and @infer differ"));
+  std::string unlike =
+      write("m.ir", graph("train", "exp") + graph("infer", "exp", "f32[B]") + graph("\"train:d\"", "neg"));
+  EXPECT_EQ(import(unlike).graphs.size(), 3U);
+  EXPECT_THAT(refusal({.models = {first, unlike}}), HasSubstr("@train and @infer differ"));
+  EXPECT_THAT(
+      inputsOf(import(write("m.ir", "\xEF\xBB\xBF// größe\rgraph @g(%größe: f32[B]) {\r\treturn %größe\r}"))),
+      ElementsAre("größe: f32[B]"));
   EXPECT_THAT(refusal({.models = {first, write("m.ir", graph("a", "exp", "f32[B]"))}}),
               HasSubstr("m.ir: input 'x' takes f32[B], but is fed f32[B,3]"));
 }

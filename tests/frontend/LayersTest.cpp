@@ -121,6 +121,8 @@ TEST_F(Layers, TakesWindowsLineEndsTabsAndAnyNames) {
   EXPECT_THAT(variablesOf(import(write("m.pbtxt", text))),
               ElementsAre("层.weight: f32[1,2]", "层.bias: f32[1]"));
   EXPECT_THAT(refusal(write("m.pbtxt", text + "\r\nlayer {}")), HasSubstr("layer '1' (line 6)"));
+  std::erase(text, '\n');
+  EXPECT_THAT(refusal(write("m.pbtxt", text + "\rlayer {}")), HasSubstr("layer '1' (line 6)"));
 }
 
 TEST_F(Layers, ChecksTheVersionFirst) {

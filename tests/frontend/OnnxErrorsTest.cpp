@@ -53,9 +53,22 @@ const Mistake mistakes[] = {
     {"c = Equal(zero, zero) y, z = If(c) <then_branch = a () => (t) { t = Relu(x) },"
      " else_branch = b () => (e) { e = Relu(x) }>",
      "its branch has 1 outputs"},
+    {"y = Loop(nine, flag, x) <body = b (i, c, u) => (c, u) {}>", "whether it goes on depends on the data"},
+    {"y = Loop(nine, , x) <body = b (i, c) => (c, i) {}>", "its subgraph takes 2 inputs"},
+    {"y = Loop(nine, , x) <body = b (i, c, u) => (c) {}>", "its body has 1 outputs"},
+    {"z, y = Loop(zero, , x) <body = b (i, c, u) => (c, u, i) {}>", "never turns"},
+    {R"(y = Loop("", , x) <body = b (i, c, u) => (c, u) {}>)", "turns more than 65536 times"},
+    {R"(e = SequenceEmpty() y = Loop("", , e) <body = b (i, c, u) => (c, g) { g = SequenceInsert(u, v) }>)",
+     "the sequence grows past 4096 tensors"},
+    {"y = EyeLike(v)", "takes a matrix, not f32[4]"},
+    // Recurrence.
+    {"y = RNN(x, w, w)", "cannot unroll over f32[B,4]"},
+    {"y = GRU(turned, turned, turned)", "takes [1,9,3] where it has f32[2,B,3]"},
+    {R"(y = LSTM<activations = ["Tanh"]>(turned, w, w))", "has 1 activations"},
+    {R"(y = RNN<activations = ["Affine"]>(turned, w, w))", "the activation 'Affine' is not supported"},
     // Shapes.
     {"y = Add(x, two)", "f32[B,4]"},
-    {"y = Reshape(x, i14)", "cannot reshape f32[B,4] to [1,4], which has one batch size baked in"},
+    {"y = Reshape(x, i11)", "cannot reshape f32[B,4] to [1,1], which has one batch size baked in"},
     {"y = Reshape(x, rest3)", "cannot reshape f32[B,4] to [-1,3]"},
     {"y = Squeeze(x, i1)", "cannot squeeze axis 1 of f32[B,4]"},
     {"y = Expand(x, i3)", "cannot broadcast [B,4] with [3]"},
@@ -75,6 +88,11 @@ const Mistake mistakes[] = {
     {"y = Gather(v, nine)", "index 9 is out of range\n  fix: keep indices from -4 to 3"},
     {"y = GatherElements(x, ids)", "give both the same rank"},
     {"y = GatherND(v, i11)", "cannot index f32[4] by i64[2]"},
+    {"y = ScatterElements(v, i11, v)", "its updates are f32[4], but its indices pick f32[2]"},
+    {"y = OneHot(ids, nine, v)", "its values are f32[4]"},
+    {"y = LpNormalization<p = 3>(x)", "p is 3"},
+    {"y = RotaryEmbedding(image, v, v, ids)", "cannot look up positions in f32[4]", 23},
+    {"y = RotaryEmbedding(image, v, v)", "cannot turn f32[B,2,4,4] by f32[4]", 23},
     {"y = Trilu(v)", "cannot take a triangle of f32[4]"},
     {"y = ArgMax<select_last_index = 1>(x)", "select_last_index is not supported along the batch"},
     {"y = CumSum(x, zero)", "a running sum along the batch"},
@@ -137,7 +155,7 @@ TEST_F(OnnxErrors, ListsEveryUnsupportedOperatorOnce) {
 TEST_F(OnnxErrors, RefusesAFunctionThatCallsItself) {
   EXPECT_THAT(refusal(onnx(R"((float[2] x) => (y) { y = local.Again(x) }
                               <domain: "local", opset_import: ["local" : 1]> Again (a) => (b) { b = local.Again(a) })")),
-              HasSubstr("m.onnxtxt: not valid ONNX"));
+              HasSubstr("m.onnxtxt: the model nests more than 64 deep, or a function calls itself"));
 }
 
 } // namespace

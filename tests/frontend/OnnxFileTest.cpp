@@ -60,6 +60,8 @@ TEST_F(OnnxFile, RefusesWhatIsNoModel) {
               HasSubstr("m.onnx: this is not an ONNX model"));
   EXPECT_THAT(refusal(write("m.pt", "PK\x03\x04 weights")), HasSubstr("such as torch.save writes"));
   EXPECT_THAT(refusal(onnx("(float[2] x) => (y) { y = }")), HasSubstr("m.onnxtxt: [ParseError at position"));
+  EXPECT_THAT(refusal(write("m.onnx", "version https://git-lfs.github.com/spec/v1")),
+              HasSubstr("Git LFS pointer"));
   std::string huge = write("huge.onnx", "x");
   std::filesystem::resize_file(huge, uintmax_t{1} << 31);
   EXPECT_THAT(refusal(huge), HasSubstr("cannot be larger than 2 GiB"));

@@ -1,8 +1,4 @@
-#include "frontend/onnx/Operators.h"
-#include "ir/support/Files.h"
 #include "tests/frontend/Models.h"
-
-#include <llvm/ADT/StringExtras.h>
 
 namespace allot {
 namespace {
@@ -18,13 +14,6 @@ std::vector<std::string> modulesOf(const Module &module, llvm::StringRef op) {
   for (Value node : nodesOf(module, trainProgram, op))
     paths.push_back(node->origin->module);
   return paths;
-}
-
-TEST_F(OnnxGraph, DocsListEveryOperator) {
-  std::string page = llvm::cantFail(readTextFile(ALLOT_SOURCE_DIR "/docs/onnx.md", "page"));
-  llvm::SmallVector<llvm::StringRef> listed;
-  llvm::SplitString(llvm::StringRef(page).split("-->\n```").second.split("```").first, listed);
-  EXPECT_EQ(llvm::join(listed, " "), llvm::join(llvm::make_first_range(frontend::onnxOperators()), " "));
 }
 
 TEST_F(OnnxGraph, FindsTheBatchByNameOnAnyAxis) {

@@ -37,8 +37,9 @@ Value bernoulli(OnnxNode &node, Builder &b, const Shape &shape) {
 
 OnnxOperator random(Draw draw) {
   auto lower = [draw](OnnxNode &node, Builder &b) -> llvm::Expected<Value> {
-    TensorType type =
-        node.input(0) ? node.input(0)->type : TensorType{ElementType::F32, llvm::to_vector_of<Dim, 4>(node.ints("shape"))};
+    TensorType type = node.input(0)
+                          ? node.input(0)->type
+                          : TensorType{ElementType::F32, llvm::to_vector_of<Dim, 4>(node.ints("shape"))};
     if (node.has("dtype")) {
       ALLOT_ASSIGN(type.element, node.elementType("dtype"));
     }

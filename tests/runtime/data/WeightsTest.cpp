@@ -46,6 +46,38 @@ TEST_F(Weights, KeepsAPrefixThatIsTheModelsOwn) {
   EXPECT_EQ(initial(1), 4);
 }
 
+TEST_F(Weights, DropsOrAddsOneMoreNameOnlyIfNothingMatchesWithout) {
+  declare("model.LayerNorm.weight");
+  std::string warning;
+  WeightsOptions options{.warn = [&](llvm::StringRef message) { warning = message; }};
+  save({{"LayerNorm.gamma", floats({1}, {1})}});
+  llvm::cantFail(loadWeights(plan, path, options));
+  EXPECT_THAT(warning, testing::EndsWith("after a leading 'model.'"));
+  save({{"_orig_mod.bert.model.LayerNorm.weight", floats({1}, {2})}});
+  llvm::cantFail(loadWeights(plan, path, options));
+  EXPECT_THAT(warning, testing::EndsWith("without the leading '_orig_mod.bert.'"));
+  EXPECT_EQ(initial(0), 2);
+  EXPECT_THAT(messageOf(load({{"student.model.LayerNorm.weight", floats({1}, {3})},
+                              {"teacher.model.LayerNorm.weight", floats({1}, {4})}})),
+              StartsWith("the weights do not match the model"));
+}
+
+TEST_F(Weights, RefusesTwoValuesForOneTiedWeight) {
+  declare("a");
+  plan.variables[0].aliases = {"b"};
+  EXPECT_THAT(messageOf(load({{"a", floats({1}, {1})}, {"b", floats({1}, {2})}})),
+              StartsWith("'a' and 'b' differ, but are one tensor in the model"));
+}
+
+TEST_F(Weights, RefusesABadIndex) {
+  path += ".index.json";
+  std::remove(llvm::StringRef(path).drop_back(strlen(".index.json")).str().c_str());
+  writeBytes(std::string(100'000, '['));
+  EXPECT_THAT(messageOf(loadWeights(plan, path)), StartsWith("this is not an index of safetensors files"));
+  writeBytes(R"({"weight_map": {"a": "../a.safetensors"}})");
+  EXPECT_THAT(messageOf(loadWeights(plan, path)), StartsWith("it lists a part that is not a file beside it"));
+}
+
 TEST_F(Weights, ListsUnmatchedNamesAndChangesNothing) {
   declare("a");
   declare("b");
