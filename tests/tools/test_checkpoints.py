@@ -19,11 +19,12 @@ layer { name: "norm" batch_norm {} }
 layer { dropout { p: 0.25 } }
 layer { name: "head" linear { out: 3 } }
 """
+ONE_CORE = "--cluster cpu:2 --strategy single"
 TRAIN = (
     "allot train m.pbtxt --data d.st --loss cross-entropy --optimizer adamw --lr 0.01 --batch 4 --seed 3"
-    " --schedule step:4:0.9 --warmup 3 --clip-norm 1 --validate d.st --log log -o w.st"
+    f" --schedule step:4:0.9 --warmup 3 --clip-norm 1 --validate d.st --log log -o w.st {ONE_CORE}"
 )
-PLAIN = "allot train m.onnx --data d.st --loss cross-entropy --optimizer adam --lr 0.1 --batch 4 -o w.st"
+PLAIN = f"allot train m.onnx --data d.st --loss cross-entropy --optimizer adam --lr 0.1 --batch 4 -o w.st {ONE_CORE}"
 
 
 class CheckpointTest(CommandTest):
@@ -164,7 +165,7 @@ class Faults(CheckpointTest):
     def wait_for_checkpoint(self, process, past):
         while not (self.folder / "c").exists() or self.step_in("c") <= past:
             self.assertIsNone(process.poll())
-            time.sleep(0.001)
+            time.sleep(0.005)
 
     def assert_ends_as_an_unbroken_run(self, command):
         steps = self.step_in("c") + 5

@@ -23,7 +23,8 @@ std::optional<ImageLayout> layoutOf(llvm::ArrayRef<int64_t> shape, llvm::ArrayRe
 }
 
 std::optional<ImageLayout> storedLayoutOf(llvm::ArrayRef<int64_t> shape) {
-  return layoutOf(shape, {1, 3, 4});
+  std::optional<ImageLayout> layout = layoutOf(shape, {1, 3});
+  return layout ? layout : layoutOf(shape, {4});
 }
 
 llvm::Expected<ImageLayout> inputLayoutOf(const plan::Signature &input, const std::string &place) {
