@@ -6,7 +6,7 @@ allot_library(allot_tools
   commandline/FlagList.cpp commandline/Main.cpp Diagnostics.cpp Flags.cpp Opt.cpp Source.cpp Text.cpp
   Bench.cpp Explain.cpp
   FrozenLayers.cpp Inspect.cpp Run.cpp
-  Machine.cpp Selftest.cpp
+  JobCluster.cpp Machine.cpp Selftest.cpp
   machine/ClusterCommand.cpp machine/MeasureDevices.cpp machine/MeasureLinks.cpp machine/Overview.cpp
   machine/ProbeModels.cpp machine/SavedMeasurements.cpp machine/TimedRuns.cpp
   DataFlags.cpp Progress.cpp Stream.cpp Train.cpp Validation.cpp

@@ -1,5 +1,7 @@
 #include "tools/Diagnostics.h"
 
+#include "runtime/mpi/Launcher.h"
+
 #include <llvm/Support/raw_ostream.h>
 
 namespace allot {
@@ -23,10 +25,9 @@ llvm::Error runAndFlush(llvm::function_ref<llvm::Error()> work) {
 
 int report(llvm::Error failure) {
   if (!failure)
-    return 0;
+    return job::leave(0, "");
   int status = failure.isA<UsageError>() ? 2 : 1;
-  llvm::errs() << "error: " << llvm::toString(std::move(failure)) << "\n";
-  return status;
+  return job::leave(status, llvm::toString(std::move(failure)));
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "tools/Flags.h"
 
 #include "ir/support/Units.h"
+#include "runtime/mpi/Launcher.h"
 #include "tools/Diagnostics.h"
 
 #include <llvm/Support/SaveAndRestore.h>
@@ -197,6 +198,13 @@ void declareSessionFlags(FlagList &list, Flags &flags) {
   list.toggle("--partial-weights", "Load the weights that fit, and list the rest", flags.partialWeights);
   list.value("--backend", "B", "Run on cpu or cuda, whatever the plan was made for",
              readChoice<std::string>("--backend", flags.backend, {{"cpu", "cpu"}, {"cuda", "cuda"}}));
+  list.value("--deadline", "SECONDS",
+             "Fail once devices or ranks have been stuck for this long (default 120)",
+             [](llvm::StringRef text) -> llvm::Error {
+               ALLOT_ASSIGN(int64_t seconds, parseInteger("--deadline", text, 2, 1'000'000));
+               job::setDeadline(static_cast<double>(seconds));
+               return llvm::Error::success();
+             });
 }
 
 } // namespace allot

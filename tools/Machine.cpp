@@ -4,7 +4,9 @@
 #include "ir/cluster/Gpus.h"
 #include "ir/cluster/Links.h"
 #include "ir/support/Files.h"
+#include "runtime/Job.h"
 #include "tools/Diagnostics.h"
+#include "tools/JobCluster.h"
 #include "tools/machine/SavedMeasurements.h"
 
 #include <dlfcn.h>
@@ -133,7 +135,7 @@ bool namesThisMachine(llvm::StringRef spec) {
   return spec.empty() || backend.equals_insensitive("cpu") || backend.equals_insensitive("cuda");
 }
 
-llvm::Expected<Cluster> findHardware(llvm::StringRef spec) {
+static llvm::Expected<Cluster> findHardwareHere(llvm::StringRef spec) {
   if (spec.empty()) {
     static const llvm::StringRef found = defaultSpec();
     spec = found;
@@ -141,6 +143,10 @@ llvm::Expected<Cluster> findHardware(llvm::StringRef spec) {
   if (std::string text = spec.trim().lower(); text == "cuda" || text.starts_with("cuda:"))
     return findGpus(text);
   return parseSpec(spec);
+}
+
+llvm::Expected<Cluster> findHardware(llvm::StringRef spec) {
+  return job::rankCount() > 1 ? findJobCluster(spec, findHardwareHere) : findHardwareHere(spec);
 }
 
 llvm::Expected<Cluster> findCluster(llvm::StringRef spec) {
@@ -157,9 +163,13 @@ llvm::Expected<Cluster> findCluster(llvm::StringRef spec) {
 }
 
 llvm::Expected<std::string> describeHardware(llvm::StringRef backend, llvm::ArrayRef<int> ordinals) {
+  std::string inRanks = job::rankCount() > 1 ? " in " + std::to_string(job::rankCount()) + " ranks" : "";
   if (backend == "cpu")
-    return ("CPU (" + llvm::sys::getHostCPUName() + ")").str();
+    return ("CPU (" + llvm::sys::getHostCPUName() + ")" + inRanks).str();
   ALLOT_ASSIGN(std::vector<DeviceInfo> gpus, runtime::listCudaDevices());
+  if (job::rankCount() > 1)
+    return llvm::formatv("{0} GPUs{1}, of which the first has {2}", ordinals.size(), inRanks,
+                         gpus.front().name);
   std::map<std::string, int> counts;
   for (const DeviceInfo &gpu : gpus)
     if (llvm::is_contained(ordinals, gpu.ordinal))

@@ -6,6 +6,7 @@
 #include "passes/Recipe.h"
 #include "runtime/data/Dataset.h"
 #include "runtime/data/Weights.h"
+#include "runtime/mpi/Launcher.h"
 #include "tools/Diagnostics.h"
 #include "tools/FrozenLayers.h"
 #include "tools/Machine.h"
@@ -220,6 +221,7 @@ llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flag
     ALLOT_TRY(loadWeights(plan, flags.weightsPath, {flags.partialWeights, flags.import.warn}));
   plan.learningRate = flags.learningRate.value_or(plan.learningRate);
   options.backend = flags.backend;
+  options.deadlineSeconds = job::deadline();
   options.seed = static_cast<int64_t>(flags.import.seed);
   return Session::open(std::make_shared<const plan::Plan>(std::move(plan)), options);
 }

@@ -24,9 +24,13 @@ using Warn = llvm::function_ref<void(const llvm::Twine &)>;
 constexpr const char *switchName = "ALLOT_MPI";
 
 runtime::Messenger *messenger = nullptr;
+double deadlineSeconds = SessionOptions().deadlineSeconds;
 
 /// Writes through C's stream, which `silenceOutput` leaves open.
-void printError(const std::string &message) { std::fputs(("error: " + message + "\n").c_str(), stderr); }
+void printError(const std::string &message) {
+  std::string line = "error: " + message + "\n";
+  std::fwrite(line.data(), 1, line.size(), stderr);
+}
 
 llvm::Error errorOf(const runtime::Status &status) {
   return status.ok() ? llvm::Error::success() : userError("", status.problem, status.remedy);
@@ -128,7 +132,6 @@ llvm::Error join(Warn warn) {
   // The programs that a rank starts inherit the launcher's variables, and are no ranks.
   setenv(switchName, "off", /*replace=*/1);
   ALLOT_ASSIGN(runtime::WireEntry * openWire, runtime::loadWire());
-  double deadlineSeconds = SessionOptions().deadlineSeconds;
   std::unique_ptr<runtime::Wire> wire;
   runtime::Status status;
   runWithin(2.5 * deadlineSeconds, "started", [&] { openWire(wire, status); });
@@ -144,7 +147,10 @@ llvm::Error join(Warn warn) {
   return shareCores(warn);
 }
 
+double deadline() { return deadlineSeconds; }
+
 void setDeadline(double seconds) {
+  deadlineSeconds = seconds;
   if (messenger)
     messenger->setDeadline(seconds);
 }
@@ -158,7 +164,7 @@ int leave(int exitStatus, const std::string &message) {
   }
   exitStatus = left->leave({exitStatus, message});
   if (exitStatus == 0)
-    runWithin(left->deadline(), "ended", [&] { left->close(); });
+    runWithin(deadlineSeconds, "ended", [&] { left->close(); });
   return exitStatus;
 }
 

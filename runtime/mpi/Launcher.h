@@ -16,7 +16,8 @@ namespace allot::job {
 /// before starting any thread. `warn` hears of a launch that is probably not what its user meant.
 llvm::Error join(llvm::function_ref<void(const llvm::Twine &)> warn);
 
-/// How long a rank may be silent, or all may wait for each other.
+/// How long a rank may be silent, or all may wait for each other. The commands give it to their sessions too.
+double deadline();
 void setDeadline(double seconds);
 
 /// Waits for all ranks to end, and gives the job's exit status. If any has failed, one prints "error: " and

@@ -17,3 +17,4 @@ add_test(NAME runtime_links
 
 add_subdirectory(cuda)
 add_subdirectory(data)
+add_subdirectory(mpi)

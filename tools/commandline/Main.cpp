@@ -1,5 +1,6 @@
 #include "tools/commandline/Main.h"
 
+#include "runtime/mpi/Launcher.h"
 #include "tools/Diagnostics.h"
 #include "tools/commandline/Commands.h"
 
@@ -58,10 +59,18 @@ Action declareOn(CLI::App &app, Action (*declare)(FlagList &)) {
   return action;
 }
 
+/// Whether the ranks that a launcher has started run a command together.
+bool spansRanks(llvm::StringRef command) {
+  return llvm::is_contained({"bench", "cluster", "compile", "explain", "run", "train"}, command);
+}
+
 /// `chosen` is read after parsing, which may set it.
 int parseAndRun(CLI::App &app, int argc, char **argv, const Action &chosen) {
   app.set_version_flag("--version", app.get_name() + " " ALLOT_VERSION);
   return exitStatusOf([&]() -> llvm::Error {
+    // First, so that a fault in the flags is reported once.
+    if (!chosen && argc > 1 && spansRanks(argv[1]))
+      ALLOT_TRY(job::join(warn));
     std::string problem = "there is no command";
     try {
       app.parse(argc, argv);

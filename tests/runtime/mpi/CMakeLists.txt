@@ -1,0 +1,28 @@
+allot_test(roll_tests RollTest.cpp LINK allot_runtime)
+
+# Runs under mpirun alone. It also has the tests of every conversion and of random placements.
+add_executable(ranks_tests JoinJob.cpp RanksTest.cpp ../ConversionTest.cpp ../../endtoend/PropertyTest.cpp)
+set_target_properties(ranks_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(ranks_tests PRIVATE allot_conversion_cases allot_selftest GTest::gmock GTest::gtest_main)
+
+find_program(ALLOT_MPIRUN mpirun REQUIRED)
+function(test_on_ranks name ranks filter)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpirun ${ALLOT_MPIRUN} ${ranks}
+                                $<TARGET_FILE:ranks_tests> --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT ALLOT_RANDOM_GRAPHS=10 TIMEOUT 900)
+endfunction()
+
+foreach(ranks 2 3)
+  test_on_ranks(ranks_${ranks} ${ranks} "*")
+  if(ALLOT_CUDA)
+    test_on_ranks(cuda_ranks_${ranks} ${ranks} "-*.SumInRankOrder:OnCpus.*:Job.*")
+    allot_test_on_double(cuda_ranks_${ranks} 8 ALLOT_TEST_BACKEND=cuda)
+  endif()
+endforeach()
+set_property(TEST ranks_2 APPEND PROPERTY ENVIRONMENT ALLOT_TEST_TRANSPORT=tcp)
+
+foreach(name test_ranks test_lost_ranks test_two_hosts)
+  add_test(NAME ${name} COMMAND Python::Interpreter -B -m unittest ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT ALLOT_BUILD=${PROJECT_BINARY_DIR} ALLOT_MPIRUN=${ALLOT_MPIRUN}
+               PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools:${PROJECT_SOURCE_DIR}/tools/benchmarks)
+endforeach()
