@@ -1,4 +1,5 @@
 #include "ir/support/Names.h"
+#include "runtime/Job.h"
 #include "tools/DataFlags.h"
 #include "tools/Source.h"
 #include "tools/Stream.h"
@@ -103,7 +104,8 @@ llvm::Expected<std::vector<plan::Signature>> chooseOutputs(const plan::Program &
 llvm::Error inferOnData(const RunFlags &flags) {
   std::vector<std::string> kept = pathsOf(flags.data.arguments);
   kept.push_back(flags.weightsPath);
-  ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, llvm::to_vector_of<llvm::StringRef>(kept)));
+  if (job::isFirstRank())
+    ALLOT_TRY(checkOutput(flags, "-o", flags.outputPath, llvm::to_vector_of<llvm::StringRef>(kept)));
   ALLOT_ASSIGN(DataSource source, openData(flags.data.arguments, "--data", flags.data.images));
   compareImageFlags(flags.weightsPath, flags.data.images);
   ALLOT_ASSIGN(plan::Plan plan, planFor(flags, source));
@@ -112,6 +114,8 @@ llvm::Error inferOnData(const RunFlags &flags) {
   const Dataset &data = bound.data;
   std::string variant = bound.program->name;
   ALLOT_ASSIGN(std::vector<plan::Signature> outputs, chooseOutputs(*bound.program, flags));
+  ALLOT_TRY(job::requireSame("the number of rows", std::to_string(data.rowCount()),
+                             "give every rank the same copy of the data"));
 
   int64_t batch = batchOf(flags, plan);
   std::vector<Result> results;
@@ -123,7 +127,8 @@ llvm::Error inferOnData(const RunFlags &flags) {
                         "axis to join the pieces along",
                         data.rowCount(), batch, output.name),
           llvm::formatv("compile with --batch {0}, or choose other outputs with --output", data.rowCount()));
-    results.emplace_back(output, data.rowCount());
+    if (job::isFirstRank())
+      results.emplace_back(output, data.rowCount());
   }
 
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
@@ -134,6 +139,8 @@ llvm::Error inferOnData(const RunFlags &flags) {
                              return llvm::Error::success();
                            }));
 
+  if (!job::isFirstRank())
+    return llvm::Error::success();
   TensorMap tensors;
   for (const Result &result : results)
     tensors[result.name()] = result.tensor();

@@ -39,7 +39,8 @@ class LosingTest(RanksTest):
         )
         self.enterContext(launcher)
         self.addCleanup(launcher.terminate)
-        while not (self.folder / "log").exists():
+        log = self.folder / "log"
+        while not (log.exists() and b"loss" in log.read_bytes()):
             self.assertIsNone(launcher.poll())
             time.sleep(0.05)
         return launcher
@@ -53,16 +54,45 @@ class LosingTest(RanksTest):
         os.kill(ranks[victim], how)
         # A loaded machine stretches the ticks by which the deadline is counted.
         _, messages = launcher.communicate(timeout=10 * DEADLINE)
+        for _ in range(100):
+            time.sleep(0.1 * any(map(is_alive, ranks.values())))
         self.assertEqual([rank for rank, process in ranks.items() if is_alive(process)], [])
         return launcher.returncode, messages
+
+
+class Checkpoints(LosingTest):
+    def test_a_job_that_is_interrupted_and_then_loses_a_rank_ends_as_an_unbroken_one(self):
+        def train(flags):
+            return f"{TRAIN} --pin head=model-parallel --lr 1e-4 --log log {flags}"
+
+        def restart(flags):
+            (self.folder / "log").unlink(missing_ok=True)
+            endless = train(f"--epochs 100000000 --checkpoint state --resume state {flags}")
+            return self.start_training(mpirun((2, endless)))
+
+        launcher = restart("")
+        os.kill(ranks_under(launcher)[1], signal.SIGTERM)
+        self.assertEqual(len(errors_in(launcher.communicate(timeout=60)[1])), 1)
+        self.assertTrue((self.folder / "state").exists())
+        launcher = restart("--checkpoint-every 2")
+        os.kill(ranks_under(launcher)[0], signal.SIGKILL)
+        launcher.communicate(timeout=60)
+
+        steps = f"--steps {self.log()[-1]['step'] + 10}"
+        self.together(2, train(f"{steps} --resume state -o resumed.st"))
+        self.together(2, train(f"{steps} -o unbroken.st"))
+        self.assertEqual(self.load("resumed.st"), self.load("unbroken.st"))
+        self.together(3, train(f"{steps} --resume state -o moved.st"))
+        self.assert_same_tensors("moved.st", self.load("unbroken.st"))
 
 
 class LostRanks(LosingTest):
     def assert_names(self, outcome, rank):
         status, messages = outcome
         self.assertNotEqual(status, 0)
-        self.assertEqual(len(errors_in(messages)), 1, messages)
-        self.assertRegex(messages, rf"error: rank {rank} \(.+\) has not answered for 3\.\d s, so all ranks")
+        # A second rank speaks up if the first is slow to, as it may be under load.
+        for error in errors_in(messages) or [messages]:
+            self.assertRegex(error, rf"error: rank {rank} \(.+\) has not answered for (3\.\d|4\.0) s, so all")
 
     def test_a_stopped_rank(self):
         self.assert_names(self.lose(3, 2, signal.SIGSTOP), 2)

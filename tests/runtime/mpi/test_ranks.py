@@ -5,7 +5,7 @@ import os
 import shutil
 
 from formats import Tensor
-from harness import LABELS, ROOT, ROWS, X, needs_double, on_double
+from harness import LABELS, ROOT, ROWS, X, needs_double, noise, on_double
 from launching import ALLOT, TRAIN, RanksTest, mpirun
 
 DIGITS = (
@@ -74,6 +74,12 @@ class Errors(RanksTest):
         done = self.launch(mpirun((2, f"{TRAIN} --strategy ddp --no-shuffle -o w.st")))
         self.assert_one_error(done, ".*label 9 is outside 0 to 2")
         self.assertFalse((self.folder / "w.st").exists())
+
+    def test_ranks_with_different_data_do_not_start(self):
+        self.save("short.st", x=noise(3, 4), target=Tensor([3], [0, 1, 2], "I64"))
+        for command in (TRAIN, "run m.onnx --data d.st --batch 2 -o y.st"):
+            done = self.launch(mpirun((1, command), (1, command.replace("d.st", "short.st"))))
+            self.assert_one_error(done, "the ranks differ in .*11.*rank 1 .*3")
 
     def test_ranks_with_different_plans_do_not_start(self):
         done = self.launch(mpirun((1, f"{TRAIN} --strategy ddp"), (1, f"{TRAIN} --strategy single")))
