@@ -1,0 +1,77 @@
+"""Turns PyTorch's views and in-place ops into values that never change."""
+
+from collections.abc import Callable
+
+import torch
+
+from .errors import UnsupportedError
+from .graph import Value
+
+
+class Slot:
+    """A tensor that owns its memory."""
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def read(self) -> Value:
+        return self._value
+
+    def write(self, value: Value) -> None:
+        self._value = value
+
+    def root(self) -> "Slot":
+        return self
+
+
+class View(Slot):
+    """A tensor that shares the memory of `parent`. `derive` computes it from the parent's value."""
+
+    def __init__(self, value: Value, parent: Slot, derive: Callable[[Value], Value]) -> None:
+        super().__init__(value)
+        self._parent, self._source, self._derive = parent, parent.read(), derive
+        self._derived = value
+
+    def read(self) -> Value:
+        if (source := self._parent.read()) is not self._source:
+            self._source = source
+            self._value = self._derived = self._derive(source)
+        return self._value
+
+    def root(self) -> Slot:
+        return self._parent.root()
+
+    def write(self, value: Value) -> None:
+        self.read()
+        whole, step = value, self._derived
+        while step is not self._source and step.op != "unsupported":
+            whole, step = _put_back(step, whole), step.inputs[0]
+        self._parent.write(whole)
+        self.read()
+        # A detached view keeps a history of its own.
+        self._value = value
+
+
+def unrecorded(old: Value, new: Value) -> Value:
+    """A change that autograd does not see: the values are `new`, and their gradient still goes to `old`."""
+    return new.detach() + (old - old.detach()) if old.tracked else new.detach()
+
+
+def _put_back(view: Value, value: Value) -> Value:
+    """The operand of `view`, with the elements that it shows replaced by `value`."""
+    match view.op:
+        case "stop_gradient":
+            return unrecorded(view.inputs[0], value)
+        case "reshape":
+            return value.reshape(view.inputs[0].shape)
+        case "transpose":
+            return value.transpose(map(view.attributes["perm"].index, range(view.rank)))
+        case "slice":
+            return put_slice(view.inputs[0], value, **view.attributes)
+    raise UnsupportedError("cannot write through this kind of view")
+
+
+def put_slice(whole: Value, part: Value, axis: int, start: int, step: int) -> Value:
+    size = whole.shape[axis]
+    is_part = whole.graph.full(True, torch.bool, (part.shape[axis],)).pad(0, start, size, step)
+    return part.pad(axis, start, size, step).where(is_part.broadcast(whole.shape, [axis]), whole)

@@ -1,0 +1,304 @@
+"""Builds graphs of the IR's ops (docs/ir.md). Axes here are never negative."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from .errors import FixedBatchError, UnsupportedError
+from .extents import Extent, Shape, Size, common_shape, drop_axes, product, replace_axis, size_at
+
+ELEMENT_NAMES = {
+    torch.float32: "f32",
+    torch.float64: "f64",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "u8",
+    torch.bool: "bool",
+}
+_COMPARISONS = {"equal", "less", "less_equal"}
+_F32_ONLY = {"matmul", "conv", "conv_data", "resample", "moment", "normalize", "softmax"}
+
+type Operand = Value | Extent | float
+
+
+class Origin(NamedTuple):
+    file: str = ""
+    place: str = ""
+    module: str = ""
+
+
+class Graph:
+    """Makes values. It keeps none: what the outputs do not reach is never printed."""
+
+    def __init__(self) -> None:
+        self.origin = Origin()
+        self._ids = itertools.count()
+        self._streams = itertools.count()
+
+    def node(
+        self, op: str, inputs: Sequence[Value], dtype: torch.dtype, shape: Shape, **attributes: Any
+    ) -> Value:
+        if op != "unsupported" and dtype not in ((torch.float32,) if op in _F32_ONLY else ELEMENT_NAMES):
+            raise UnsupportedError(f"is not supported for {dtype}")
+        tracked = op != "stop_gradient" and dtype.is_floating_point and any(x.tracked for x in inputs)
+        return Value(self, next(self._ids), op, tuple(inputs), attributes, dtype, shape, self.origin, tracked)
+
+    def full(self, number: Operand, dtype: torch.dtype, shape: Shape = ()) -> Value:
+        if isinstance(number, Value):
+            return number.cast(dtype).expand(shape)
+        if isinstance(number, Extent):
+            size = self.node("size", (), dtype, (), of=Extent(abs(number.scale), number.power))
+            return (size if number.scale > 0 else -size).expand(shape)
+        if isinstance(number, complex):
+            raise UnsupportedError("is not supported for complex numbers")
+        return self.node("constant", (), dtype, shape, value=Splat(number, dtype))
+
+    def constant(self, tensor: torch.Tensor) -> Value:
+        if tensor.numel() <= 1:
+            return self.full(tensor.item() if tensor.numel() else 0, tensor.dtype, tuple(tensor.shape))
+        return self.node("constant", (), tensor.dtype, tuple(tensor.shape), value=tensor)
+
+    def iota(self, shape: Shape, axis: int) -> Value:
+        return self.node("iota", (), torch.int64, shape, axis=axis)
+
+    def random(self, shape: Shape) -> Value:
+        """Uniform in [0, 1)."""
+        return self.node("random", self._keys(), torch.float32, shape, stream=next(self._streams))
+
+    def dropout(self, x: Value, ratio: float) -> Value:
+        keyed = (x, *self._keys())
+        return self.node("dropout", keyed, x.dtype, x.shape, ratio=float(ratio), stream=next(self._streams))
+
+    def _keys(self) -> list[Value]:
+        return [self.node("control", (), torch.int64, (), name=name) for name in ("$seed", "$step")]
+
+
+class Splat(NamedTuple):
+    number: float
+    dtype: torch.dtype
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Value:
+    """A node. The operands of its operators broadcast as in NumPy, and plain numbers take its type."""
+
+    graph: Graph
+    id: int
+    op: str
+    inputs: tuple[Value, ...]
+    attributes: dict[str, Any]
+    dtype: torch.dtype
+    shape: Shape
+    origin: Origin
+    # Whether a gradient could flow from here to a parameter.
+    tracked: bool
+    # Range checks that must run if this is used.
+    checks: tuple[Value, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def axis(self, dim: int) -> int:
+        """PyTorch's `dim`, which may count from the end."""
+        return dim % max(self.rank, 1)
+
+    def derive(self, op: str, *others: Value, shape: Shape | None = None, **attributes: Any) -> Value:
+        shape = self.shape if shape is None else shape
+        return self.graph.node(op, (self, *others), self.dtype, shape, **attributes)
+
+    def like(self, operand: Operand) -> Value:
+        return operand if isinstance(operand, Value) else self.graph.full(operand, self.dtype)
+
+    def apply(self, op: str, *others: Operand) -> Value:
+        operands = [self, *map(self.like, others)]
+        shape = common_shape(x.shape for x in operands)
+        dtype = torch.bool if op in _COMPARISONS else operands[-1].dtype
+        return self.graph.node(op, [x.expand(shape) for x in operands], dtype, shape)
+
+    def __add__(self, other: Operand) -> Value:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("sub", other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        return self if other == 1 else self.apply("mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self if other == 1 else self.apply("div", other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self.like(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Value:
+        return self.apply("neg")
+
+    def __abs__(self) -> Value:
+        return self.apply("abs")
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.apply("less", other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self.apply("less_equal", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other) <= self
+
+    def __and__(self, other: Operand) -> Value:
+        return self.apply("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("or", other)
+
+    def __invert__(self) -> Value:
+        return self.apply("not")
+
+    def equal(self, other: Operand) -> Value:
+        return self.apply("equal", other)
+
+    def where(self, condition: Value, otherwise: Operand = 0) -> Value:
+        return condition.apply("select", self, self.like(otherwise))
+
+    def fill(self, condition: Value, number: Operand) -> Value:
+        return self.like(number).where(condition, self)
+
+    def cast(self, dtype: torch.dtype) -> Value:
+        return self if dtype == self.dtype else self.graph.node("cast", (self,), dtype, self.shape)
+
+    def detach(self) -> Value:
+        return self.derive("stop_gradient") if self.tracked else self
+
+    def reshape(self, shape: Shape) -> Value:
+        return self if shape == self.shape else self.derive("reshape", shape=shape)
+
+    def transpose(self, perm: Iterable[int]) -> Value:
+        perm = list(perm)
+        if perm == sorted(perm):
+            return self
+        return self.derive("transpose", shape=tuple(self.shape[axis] for axis in perm), perm=perm)
+
+    def swap(self, first: int, second: int) -> Value:
+        swapped = {self.axis(first): self.axis(second), self.axis(second): self.axis(first)}
+        return self.transpose(swapped.get(axis, axis) for axis in range(self.rank))
+
+    def broadcast(self, shape: Shape, axes: Iterable[int]) -> Value:
+        """Axis i becomes `axes[i]` of the result."""
+        if shape == self.shape:
+            return self
+        if self.op == "constant" and isinstance(splat := self.attributes["value"], Splat):
+            return self.graph.full(splat.number, self.dtype, shape)
+        return self.derive("broadcast", shape=shape, axes=list(axes))
+
+    def spread(self, shape: Shape, axes: Iterable[int]) -> Value:
+        """Undoes the change of shape that reducing `shape` over `axes` makes."""
+        return self.broadcast(shape, sorted(set(range(len(shape))) - set(axes)))
+
+    def expand(self, shape: Shape) -> Value:
+        """Broadcasts as in NumPy."""
+        if shape == self.shape:
+            return self
+        added = len(shape) - self.rank
+        kept = [axis + added for axis, size in enumerate(self.shape) if size == shape[axis + added]]
+        if product(shape[axis] for axis in kept) != product(self.shape):
+            raise FixedBatchError("it needs the batch to equal another size")
+        return self.reshape(tuple(shape[axis] for axis in kept)).broadcast(shape, kept)
+
+    def slice(self, axis: int, start: Size, count: Size, step: int = 1) -> Value:
+        return self._respace("slice", axis, start, step, count, self.shape[axis])
+
+    def pad(self, axis: int, start: Size, size: Size, step: int = 1) -> Value:
+        """The adjoint of `slice`."""
+        return self._respace("pad", axis, start, step, self.shape[axis], size)
+
+    def _respace(self, op: str, axis: int, start: Size, step: int, few: Size, many: Size) -> Value:
+        if (start, step, few) == (0, 1, many):
+            return self
+        for batch in (1, 2, 1 << 16) if few != 0 else ():
+            first = size_at(start, batch)
+            if not all(
+                0 <= at < size_at(many, batch) for at in (first, first + step * (size_at(few, batch) - 1))
+            ):
+                raise FixedBatchError("it takes a slice that does not fit every batch")
+        shape = replace_axis(self.shape, axis, few if op == "slice" else many)
+        return self.derive(op, shape=shape, axis=axis, start=start, step=step)
+
+    def pick(self, axis: int, position: Size) -> Value:
+        return self.slice(axis, position, 1).reshape(drop_axes(self.shape, [axis]))
+
+    def reduce(self, kind: str, axes: Iterable[int]) -> Value:
+        axes = sorted(axes)
+        is_position = kind.startswith("arg")
+        if not axes:
+            return self.graph.full(0, torch.int64, self.shape) if is_position else self
+        if self.dtype == torch.bool:
+            reduced = self.cast(torch.int32).reduce(kind, axes)
+            return reduced if is_position else reduced.cast(torch.bool)
+        dtype = torch.int32 if is_position else self.dtype
+        result = self.graph.node("reduce", (self,), dtype, drop_axes(self.shape, axes), kind=kind, axes=axes)
+        return result.cast(torch.int64) if is_position else result
+
+    def sum(self, axes: Iterable[int] | None = None) -> Value:
+        return self.reduce("sum", range(self.rank) if axes is None else axes)
+
+    def mean(self, axes: Iterable[int] | None = None) -> Value:
+        axes = list(range(self.rank) if axes is None else axes)
+        return self.sum(axes) / product(self.shape[axis] for axis in axes)
+
+    def moment(self, axes: Iterable[int], order: int) -> Value:
+        axes = sorted(axes)
+        return self.derive("moment", shape=drop_axes(self.shape, axes), axes=axes, order=order)
+
+    def softmax(self, axis: int) -> Value:
+        return self.derive("softmax", axis=axis)
+
+    def gather(self, indices: Value, axis: int) -> Value:
+        return self.derive("gather", indices, shape=indices.shape, axis=axis)
+
+    def checked(self, indices: Value, low: int, high: int, subject: str, remedy: str, **more: int) -> Value:
+        """This value, in a graph that fails if `indices` leave `low` to `high`."""
+        # The runtime checks an input itself before it starts the run.
+        while indices.op in ("reshape", "transpose", "broadcast", "stop_gradient"):
+            indices = indices.inputs[0]
+        words = {"min": low, "max": high, "subject": subject, "remedy": remedy, **more}
+        self.checks += (self.graph.node("check_range", (indices,), torch.int64, (), **words),)
+        return self
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    length = sum((part.shape[axis] for part in parts), start=0)
+    return first.derive("concat", *parts[1:], shape=replace_axis(first.shape, axis, length), axis=axis)
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([part.reshape((*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
+
+
+def reachable(roots: Iterable[Value]) -> list[Value]:
+    """The roots and all that they need, operands first."""
+    found: dict[int, Value] = {}
+    waiting = list(roots)
+    while waiting:
+        value = waiting.pop()
+        if value.id not in found:
+            found[value.id] = value
+            waiting += value.inputs + value.checks
+    return [found[key] for key in sorted(found)]

@@ -1,0 +1,282 @@
+"""Arithmetic, comparisons and activations. Each has PyTorch's gradient at its corners too."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..extents import Extent
+from ..graph import Operand, Value
+from .table import Result, rule
+
+
+def guarded(x: Value, is_special: Value, function: Callable[[Value], Value], special: Operand) -> Value:
+    """`special` where `is_special`, else function(x). It never sees those elements, so no NaN leaks."""
+    return function(x.fill(is_special, 1)).fill(is_special, special)
+
+
+def root(x: Value, degree: float = 2) -> Value:
+    """With a gradient of 0 at 0, as norms have."""
+    return guarded(x, x.equal(0), lambda y: y.apply("pow", 1 / degree), 0)
+
+
+def log_sigmoid(x: Value) -> Value:
+    return x.apply("min", 0) - (-abs(x)).apply("exp").apply("log1p")
+
+
+def _expm1(x: Value) -> Value:
+    return (x * 0.5).apply("tanh") * (x.apply("exp") + 1)
+
+
+def _trunc(x: Value) -> Value:
+    return x.apply("ceil").where(x < 0, x.apply("floor"))
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    is_steep = abs(y) > abs(x)
+    larger = y.where(is_steep, x)
+    tangent = x.where(is_steep, y) / larger.fill(larger.equal(0), 1)
+    # Three halvings of the angle leave at most tan(pi / 32), where the series reaches float64's precision.
+    for _ in range(3):
+        tangent = tangent / (1 + (1 + tangent * tangent).apply("sqrt"))
+    series = x.like(0)
+    for term in reversed(range(8 if x.dtype == torch.float64 else 4)):
+        series = 1 / (2 * term + 1) - tangent * tangent * series
+    angle = 8 * tangent * series
+    half_turn = y.like(math.pi).fill(y < 0, -math.pi)
+    return (half_turn * 0.5 - angle).where(is_steep, angle + half_turn.where(x < 0))
+
+
+def _cosine_of(sine: Value) -> Value:
+    return ((1 - sine) * (1 + sine)).apply("sqrt")
+
+
+def _asinh(x: Value) -> Value:
+    size = (-x).where(x < 0, x)
+    result = (size + size * size / (1 + (1 + size * size).apply("sqrt"))).apply("log1p")
+    return (-result).where(x < 0, result)
+
+
+def _hardtanh(x: Value, low: float, high: float) -> Value:
+    return x.fill(x <= low, low).fill(x >= high, high)
+
+
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    **{
+        name: operator.methodcaller("apply", name)
+        for name in (
+            "neg",
+            "abs",
+            "exp",
+            "log",
+            "log1p",
+            "sqrt",
+            "tanh",
+            "erf",
+            "sin",
+            "cos",
+            "sigmoid",
+            "relu",
+        )
+    },
+    "sign sgn": lambda x: x if x.dtype == torch.bool else x.apply("sign"),
+    "bitwise_not": operator.invert,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / x.apply("sqrt"),
+    "exp2": lambda x: x.like(2).apply("pow", x),
+    "expm1": _expm1,
+    "log2": lambda x: x.apply("log") / math.log(2),
+    "log10": lambda x: x.apply("log") / math.log(10),
+    "erfc": lambda x: 1 - x.apply("erf"),
+    "tan": lambda x: x.apply("sin") / x.apply("cos"),
+    "sinh": lambda x: (x * 0.5).apply("tanh") * (1 + (x.apply("exp") + (-x).apply("exp")) * 0.5),
+    "cosh": lambda x: (x.apply("exp") + (-x).apply("exp")) * 0.5,
+    "atan": lambda x: _atan2(x, x.like(1)),
+    "asin": lambda x: _atan2(x, _cosine_of(x)),
+    "acos": lambda x: _atan2(_cosine_of(x), x),
+    "asinh": _asinh,
+    "acosh": lambda x: (x + ((x - 1) * (x + 1)).apply("sqrt")).apply("log"),
+    "atanh": lambda x: (x.apply("log1p") - (-x).apply("log1p")) * 0.5,
+    "silu": lambda x: x * x.apply("sigmoid"),
+    "relu6": lambda x: _hardtanh(x, 0, 6),
+    "hardsigmoid": lambda x: _hardtanh(x + 3, 0, 6) / 6,
+    "hardswish": lambda x: x * _hardtanh(x + 3, 0, 6) / 6,
+    "log_sigmoid log_sigmoid_forward": log_sigmoid,
+}
+_ROUNDING: dict[str, Callable[[Value], Value]] = {
+    "floor": lambda x: x.apply("floor"),
+    "ceil": lambda x: x.apply("ceil"),
+    "trunc": _trunc,
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "mul": lambda x, y: x & y if x.dtype == torch.bool else x * y,
+    "true_divide": operator.truediv,
+    "fmod": lambda x, y: x.apply("rem", y),
+    "maximum max.other": lambda x, y: x | y if x.dtype == torch.bool else x.apply("max", y),
+    "minimum min.other": lambda x, y: x & y if x.dtype == torch.bool else x.apply("min", y),
+    "atan2": _atan2,
+    "xlogy": lambda x, y: x * y.fill(x.equal(0) & y.equal(0), 1).apply("log"),
+    "bitwise_and __and__ logical_and": operator.and_,
+    "bitwise_or __or__ logical_or": operator.or_,
+    "bitwise_xor __xor__ logical_xor": lambda x, y: x.apply("xor", y),
+    "bitwise_right_shift __rshift__": lambda x, y: (~(~x).apply("shift_right", y)).where(
+        x < 0, x.apply("shift_right", y)
+    ),
+    "bitwise_left_shift __lshift__": lambda x, y: x * _integer_power(x.like(2), y),
+}
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "eq": Value.equal,
+    "ne": lambda x, y: ~x.equal(y),
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
+
+
+def _promoted(out: Result, *operands: Operand) -> list[Value]:
+    def stand_in(x: Operand) -> Any:
+        if isinstance(x, Value):
+            return torch.empty((1,) * min(x.rank, 1), dtype=x.dtype)
+        return 1 if isinstance(x, Extent) else x
+
+    common = out._replace(dtype=torch.result_type(*map(stand_in, operands)))
+    return [common.take(x) for x in operands]
+
+
+def _register(names: str, function: Callable[..., Value], kind: object) -> None:
+    if kind is _UNARY:
+        rule(names)(lambda out, x: function(out.take(x)))
+    elif kind is _ROUNDING:
+        rule(names)(lambda _, x: function(x) if x.dtype.is_floating_point else x)
+    elif kind is _BINARY:
+        rule(names)(lambda out, x, y: function(out.take(x), out.take(y)))
+    else:
+        rule(names)(lambda out, x, y: function(*_promoted(out, x, y)))
+
+
+for _table in (_UNARY, _ROUNDING, _BINARY, _COMPARISONS):
+    for _names, _function in _table.items():
+        _register(_names, _function, _table)
+
+rule("logical_not")(lambda _, x: ~x.cast(torch.bool))
+rule("isnan")(lambda _, x: ~x.equal(x))
+rule("isinf")(lambda out, x: abs(x).equal(math.inf) if x.dtype.is_floating_point else out.full(False))
+
+
+@rule("round")
+def _round(_: Result, x: Value, *, decimals: int = 0) -> Value:
+    return (x * 10.0**decimals).apply("round") / 10.0**decimals if x.dtype.is_floating_point else x
+
+
+@rule("add")
+def _add(out: Result, x: Operand, y: Operand, factor: Operand = 1, *, alpha: Operand = 1) -> Value:
+    if out.dtype == torch.bool:
+        return out.take(x) | out.take(y)
+    return out.take(x) + _scaled(out, _scaled(out, y, factor), alpha)
+
+
+@rule("sub")
+def _sub(out: Result, x: Operand, y: Operand, factor: Operand = 1, *, alpha: Operand = 1) -> Value:
+    return out.take(x) - _scaled(out, _scaled(out, y, factor), alpha)
+
+
+@rule("rsub")
+def _rsub(out: Result, x: Operand, y: Operand, factor: Operand = 1, *, alpha: Operand = 1) -> Value:
+    return _sub(out, y, x, factor, alpha=alpha)
+
+
+def _scaled(out: Result, x: Operand, factor: Operand) -> Value:
+    return out.take(x) if factor == 1 else out.take(x) * out.take(factor)
+
+
+def _rounds_down(x: Value, y: Value) -> tuple[Value, Value]:
+    """The remainder of a truncating division, and where a flooring one differs from it."""
+    rest = x.apply("rem", y)
+    return rest, ~rest.equal(0) & (rest < 0).apply("xor", y < 0)
+
+
+@rule("remainder")
+def _remainder(out: Result, x: Operand, y: Operand) -> Value:
+    rest, differs = _rounds_down(out.take(x), out.take(y))
+    return rest + out.take(y).where(differs)
+
+
+@rule("floor_divide")
+def _floor_divide(out: Result, x: Operand, y: Operand) -> Value:
+    rest, differs = _rounds_down(out.take(x), out.take(y))
+    quotient = (out.take(x) - rest) / out.take(y) - differs.cast(out.dtype)
+    return quotient.apply("round") if out.dtype.is_floating_point else quotient
+
+
+@rule("div")
+def _div(out: Result, x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "floor":
+        return _floor_divide(out, x, y)
+    quotient = out.take(x) / out.take(y)
+    return _trunc(quotient) if rounding_mode and out.dtype.is_floating_point else quotient
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    result = base.like(1)
+    for bit in range(6):
+        result = result * base.where(~(exponent & (1 << bit)).equal(0), 1)
+        base = base * base
+    return result
+
+
+@rule("pow")
+def _pow(out: Result, x: Operand, y: Operand) -> Value:
+    if out.dtype.is_floating_point:
+        return out.take(x).apply("pow", out.take(y))
+    return _integer_power(out.take(x), out.take(y))
+
+
+@rule("where")
+def _where(out: Result, condition: Value, x: Operand, y: Operand) -> Value:
+    return out.take(x).where(condition.cast(torch.bool), out.take(y))
+
+
+@rule("masked_fill")
+def _masked_fill(out: Result, x: Value, mask: Value, number: Operand) -> Value:
+    return _where(out, mask, number, x)
+
+
+@rule("clamp clip clamp_min")
+def _clamp(out: Result, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
+    x = out.take(x)
+    if low is not None:
+        x = x.fill(x < out.take(low), out.take(low))
+    return x if high is None else x.fill(x > out.take(high), out.take(high))
+
+
+rule("clamp_max")(lambda out, x, high: _clamp(out, x, None, high))
+rule("hardtanh")(lambda _, x, low, high: _hardtanh(x, low, high))
+rule("leaky_relu _prelu_kernel")(lambda _, x, slope: x.where(x > 0, x * slope))
+rule("threshold")(lambda _, x, limit, number: x.fill(x <= limit, number))
+
+
+@rule("elu")
+def _elu(_: Result, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
+    return (x * scale).where(x > 0, _expm1(x.fill(x > 0, 0) * input_scale) * (alpha * scale))
+
+
+rule("celu")(lambda out, x, alpha: _elu(out, x, alpha, 1, 1 / alpha))
+
+
+@rule("softplus")
+def _softplus(_: Result, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    return guarded(x * beta, x * beta > threshold, lambda y: y.apply("exp").apply("log1p") / beta, x)
+
+
+rule("mish")(lambda out, x: x * _softplus(out, x).apply("tanh"))
+
+
+@rule("gelu")
+def _gelu(_: Result, x: Value, *, approximate: str = "none") -> Value:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + ((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi)).apply("tanh"))
+    return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply("erf"))

@@ -1,0 +1,211 @@
+"""Reading and writing elements at positions that tensors give."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..errors import UnsupportedError
+from ..extents import Shape, Size, product, replace_axis
+from ..graph import Operand, Value
+from .table import Result, rule
+
+
+def _bounded(result: Value, index: Value, size: Size, *, may_wrap: bool = False) -> Value:
+    """The IR gives 0 for an index out of range, where PyTorch fails."""
+    if index.op == "iota" and index.shape[index.attributes["axis"]] == size:
+        return result
+    remedy = "keep indices within the tensor that they pick from"
+    if isinstance(size, int):
+        return result.checked(index, -size if may_wrap else 0, size - 1, "index", remedy)
+    index = index.cast(torch.int64)
+    excess = (index - size + 1).apply("max", -index - (size if may_wrap else 0)).apply("max", 0)
+    return result.checked(excess, 0, 0, "an index's distance past the batch,", remedy)
+
+
+def _lined_up(table: Value, index: Value, axis: int) -> Value:
+    """The same index for each position on the table's other axes."""
+    shape = replace_axis(table.shape, axis, *index.shape)
+    return index.cast(torch.int64).broadcast(shape, range(axis, axis + index.rank))
+
+
+@rule("index_select")
+def _index_select(_: Result, x: Value, dim: int, index: Value) -> Value:
+    x = x.reshape(x.shape or (1,))
+    return _bounded(x.gather(_lined_up(x, index, x.axis(dim)), x.axis(dim)), index, x.shape[dim])
+
+
+@rule("embedding")
+def _embedding(out: Result, table: Value, index: Value, padding: int, scale_by_frequency: bool) -> Value:
+    if scale_by_frequency:
+        raise UnsupportedError("is not supported with scale_grad_by_freq")
+    rows = _index_select(out, table, 0, index)
+    return rows if padding < 0 else rows.fill(_lined_up(table, index, 0).equal(padding), rows.detach())
+
+
+@rule("one_hot")
+def _one_hot(out: Result, labels: Value) -> Value:
+    is_label = labels.spread(out.shape, [labels.rank]).equal(out.graph.iota(out.shape, labels.rank))
+    return _bounded(is_label, labels, out.shape[-1])
+
+
+def _corner(x: Value, shape: Shape, skipped: int = -1) -> Value:
+    for axis, size in enumerate(shape):
+        x = x if axis == skipped else x.slice(axis, 0, size)
+    return x
+
+
+@rule("gather")
+def _gather(_: Result, x: Value, dim: int, index: Value) -> Value:
+    x, axis = x.reshape(x.shape or (1,)), x.axis(dim)
+    positions = index.reshape(index.shape or (1,)).cast(torch.int64)
+    return _bounded(_corner(x, positions.shape, axis).gather(positions, axis), index, x.shape[axis])
+
+
+def _add_up(values: Value, index: Value, axis: int, shape: Shape) -> Value:
+    floats = values if values.dtype.is_floating_point else values.cast(torch.float64)
+    return floats.derive("scatter_add", index, shape=shape, axis=axis).cast(values.dtype)
+
+
+def _scatter(
+    table: Value, index: Value, values: Value, axis: int, how: str, include_self: bool = True
+) -> Value:
+    """`index` and `values` are as a gather from the table would have them."""
+    if how == "sum" and include_self:
+        total = _add_up(values, index, axis, table.shape)
+        return table | total if table.dtype == torch.bool else table + total
+    count = _add_up(table.graph.full(1, torch.float32, index.shape), index, axis, table.shape)
+    if how == "assign":
+        # PyTorch leaves open which of several writes to one place wins. Their mean depends on no order.
+        wide = values.cast(torch.float64)
+        result = _add_up(wide, index, axis, table.shape) / count.apply("max", 1).cast(torch.float64)
+    elif how in ("sum", "mean"):
+        result = _add_up(values, index, axis, table.shape) + (table if include_self else 0)
+        if how == "mean":
+            result = result / (count + int(include_self)).apply("max", 1).cast(table.dtype)
+    else:
+        result = _combine(table, index, values, axis, how, include_self)
+    return result.cast(table.dtype).where(count > 0, table)
+
+
+def _combine(table: Value, index: Value, values: Value, axis: int, how: str, include_self: bool) -> Value:
+    """Compares each place with each index, since the IR scatters only sums."""
+    limit = math.inf if table.dtype.is_floating_point else torch.iinfo(table.dtype).max
+    kind, op, neutral = {
+        "prod": ("product", "mul", 1),
+        "amax": ("max", "max", -limit),
+        "amin": ("min", "min", limit),
+    }[how]
+    shape = (*index.shape[:axis], table.shape[axis], *index.shape[axis:])
+    is_hit = index.spread(shape, [axis]).equal(table.graph.iota(shape, axis))
+    picks = range(axis + 1, axis + 2 + index.rank - table.rank)
+    result = values.spread(shape, [axis]).where(is_hit, neutral).reduce(kind, picks)
+    return result.apply(op, table) if include_self else result
+
+
+@rule("scatter_reduce")
+def _scatter_reduce(
+    out: Result, x: Value, dim: int, index: Value, source: Operand, how: str, *, include_self: bool = True
+) -> Value:
+    x, axis = x.reshape(x.shape or (1,)), x.axis(dim)
+    positions, values = index.reshape(index.shape or (1,)).cast(torch.int64), out.take(source)
+    values = _corner(values, positions.shape) if values.rank else values.expand(positions.shape)
+    for other, size in enumerate(x.shape):
+        if other != axis and size != positions.shape[other]:
+            positions, values = (positions + 1).pad(other, 0, size) - 1, values.pad(other, 0, size)
+    return _bounded(_scatter(x, positions, values, axis, how, include_self), index, x.shape[axis])
+
+
+@rule("scatter")
+def _scatter_plain(
+    out: Result, x: Value, dim: int, index: Value, source: Operand, *, reduce: str = ""
+) -> Value:
+    return _scatter_reduce(
+        out, x, dim, index, source, {"": "assign", "add": "sum", "multiply": "prod"}[reduce]
+    )
+
+
+rule("scatter_add")(lambda out, x, dim, index, source: _scatter_reduce(out, x, dim, index, source, "sum"))
+
+
+class _Indexed:
+    """NumPy's advanced indexing, as one gather from a table whose indexed axes are joined."""
+
+    def __init__(self, x: Value, indices: Sequence[Value | None]) -> None:
+        self.given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        axes = list(self.given)
+        rest = [axis for axis in range(x.rank) if axis not in axes]
+        self.axis = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        self.order = rest[: self.axis] + axes + rest[self.axis :]
+        self.shape = x.shape
+        shape: list[Size] = [x.shape[axis] for axis in rest]
+        shape.insert(self.axis, product(x.shape[axis] for axis in axes))
+        self.table = x.transpose(self.order).reshape(tuple(shape))
+        flat = x.graph.full(0, torch.int64)
+        for axis, index in self.given.items():
+            index = index.cast(torch.int64)
+            flat = flat * x.shape[axis] + index.fill(index < 0, index + x.shape[axis])
+        self.index = _lined_up(self.table, flat, self.axis)
+
+    def bounded(self, result: Value) -> Value:
+        for axis, index in self.given.items():
+            _bounded(result, index, self.shape[axis], may_wrap=True)
+        return result
+
+    def restore(self, table: Value) -> Value:
+        moved = table.reshape(tuple(self.shape[axis] for axis in self.order))
+        return moved.transpose(map(self.order.index, range(moved.rank)))
+
+
+@rule("index _unsafe_index")
+def _index(_: Result, x: Value, indices: list[Value | None]) -> Value:
+    indexed = _Indexed(x, indices)
+    return indexed.bounded(indexed.table.gather(indexed.index, indexed.axis))
+
+
+@rule("index_put _unsafe_index_put _index_put_impl")
+def _index_put(out: Result, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> Value:
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    values = out.take(values)
+    while values.shape[:1] == (1,):
+        values = values.reshape(values.shape[1:])
+    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
+        axis, mask = next(iter(given.items()))
+        if len(given) > 1 or values.rank > x.rank - axis - mask.rank:
+            raise UnsupportedError("can assign through a mask only one value for all; use torch.where")
+        chosen = mask.cast(torch.bool).broadcast(x.shape, range(axis, axis + mask.rank))
+        return x.fill(chosen, x + values if accumulate else values)
+    indexed = _Indexed(x, indices)
+    how = "sum" if accumulate else "assign"
+    table = _scatter(indexed.table, indexed.index, values.expand(indexed.index.shape), indexed.axis, how)
+    return indexed.restore(indexed.bounded(table))
+
+
+@rule("masked_scatter")
+def _masked_scatter(out: Result, x: Value, mask: Value, source: Value) -> Value:
+    count, available = product(out.shape), product(source.shape)
+    chosen = mask.expand(out.shape).reshape((count,))
+    position = (running(chosen.cast(torch.int64), 0, "sum") - 1).where(chosen)
+    picked = _bounded(source.reshape((available,)).gather(position, 0), position, available)
+    return x.fill(mask, picked.reshape(out.shape))
+
+
+def running(x: Value, axis: int, kind: str) -> Value:
+    """A cumulative sum or product: by doubling distances along a long fixed axis, else by all pairs."""
+    op, neutral = ("add", 0) if kind == "sum" else ("mul", 1)
+    size = x.shape[axis]
+    if isinstance(size, int) and size > _LONGEST_ALL_PAIRS:
+        for distance in (1 << power for power in range((size - 1).bit_length())):
+            earlier = x.slice(axis, 0, size - distance).pad(axis, distance, size)
+            x = x.apply(op, earlier.fill(x.graph.iota(x.shape, axis) < distance, neutral))
+        return x
+    shape = replace_axis(x.shape, axis, size, size)
+    is_earlier = x.graph.iota(shape, axis + 1) <= x.graph.iota(shape, axis)
+    return x.spread(shape, [axis]).where(is_earlier, neutral).reduce(kind, [axis + 1])
+
+
+# Up to here one kernel over all pairs costs less than a kernel for each doubling.
+_LONGEST_ALL_PAIRS = 128
+
+rule("cumsum")(lambda out, x, dim: running(out.take(x), x.axis(dim), "sum") if x.rank else x)
+rule("cumprod")(lambda out, x, dim: running(out.take(x), x.axis(dim), "product") if x.rank else x)

@@ -1,0 +1,146 @@
+"""Sums, extremes, spreads, norms and sorting."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..extents import Size, product, replace_axis
+from ..graph import Value
+from .elementwise import root
+from .table import Result, axes_of, rule
+
+type Dims = int | Sequence[int] | None
+
+rule("sum")(lambda out, x, dims=None: out.take(x).sum(axes_of(x, dims)))
+rule("mean")(lambda out, x, dims=None: out.take(x).mean(axes_of(x, dims)))
+rule("prod")(lambda out, x, dims=None: out.take(x).reduce("product", axes_of(x, dims)))
+rule("amax max.default")(lambda _, x, dims=None: x.reduce("max", axes_of(x, dims)))
+rule("amin min.default")(lambda _, x, dims=None: x.reduce("min", axes_of(x, dims)))
+rule("any")(lambda _, x, dims=None: x.cast(torch.bool).reduce("max", axes_of(x, dims)))
+rule("all")(lambda _, x, dims=None: x.cast(torch.bool).reduce("min", axes_of(x, dims)))
+rule("argmax")(lambda _, x, dims: x.reduce("argmax", axes_of(x, dims)))
+rule("argmin")(lambda _, x, dims: x.reduce("argmin", axes_of(x, dims)))
+
+
+def _extreme(x: Value, dim: int, kind: str) -> tuple[Value, Value]:
+    """Unlike `amax`, it gives all of the gradient to the first of equal elements."""
+    position = x.reduce(kind, axes_of(x, dim))
+    return x.gather(position, x.axis(dim)) if x.rank else x, position
+
+
+rule("max.dim")(lambda _, x, dim: _extreme(x, dim, "argmax"))
+rule("min.dim")(lambda _, x, dim: _extreme(x, dim, "argmin"))
+
+
+def _variance_and_mean(x: Value, args: Sequence[object], correction: float | None) -> tuple[Value, Value]:
+    """The overloads take (unbiased), (dims, unbiased, keepdim) or (dims) with a correction."""
+    axes = axes_of(x, args[0] if args and isinstance(args[0], list) else None)
+    if correction is None:
+        correction = next((int(arg) for arg in args if isinstance(arg, int)), 1)
+    count = x.like(product(x.shape[axis] for axis in axes))
+    if x.dtype == torch.float32:
+        biased, mean = x.moment(axes, 2), x.moment(axes, 1)
+    else:
+        centred = x - (mean := x.mean(axes)).spread(x.shape, axes)
+        biased = (centred * centred).mean(axes)
+    return biased * (count / (count - correction).apply("max", 0)), mean
+
+
+@rule("var var_mean")
+def _var(_: Result, x: Value, *args: object, correction: float | None = None) -> tuple[Value, Value]:
+    return _variance_and_mean(x, args, correction)
+
+
+@rule("std std_mean")
+def _std(_: Result, x: Value, *args: object, correction: float | None = None) -> tuple[Value, Value]:
+    variance, mean = _variance_and_mean(x, args, correction)
+    return root(variance), mean
+
+
+@rule("norm linalg_vector_norm")
+def _norm(out: Result, x: Value, order: float | None = 2, dims: Dims = None) -> Value:
+    x, axes = out.take(x), axes_of(x, dims)
+    if order is None or order == 2:
+        return root((x * x).sum(axes))
+    if order == 0:
+        return (~x.equal(0)).cast(out.dtype).sum(axes)
+    if math.isinf(order):
+        return abs(x).reduce("max" if order > 0 else "min", axes)
+    return abs(x).sum(axes) if order == 1 else root(abs(x).apply("pow", order).sum(axes), order)
+
+
+@rule("cdist _cdist_forward _euclidean_dist")
+def _cdist(out: Result, x: Value, y: Value, order: float = 2) -> Value:
+    rows, columns = x.reshape((*x.shape[:-1], 1, x.shape[-1])), y.reshape((*y.shape[:-2], 1, *y.shape[-2:]))
+    return _norm(out, rows - columns, order, -1)
+
+
+@rule("_pdist_forward")
+def _pdist(out: Result, x: Value, order: float) -> Value:
+    count = int(x.shape[0])
+    first, second = torch.triu_indices(count, count, 1)
+    return (
+        _cdist(out, x, x, order)
+        .reshape((count * count,))
+        .gather(out.graph.constant(first * count + second), 0)
+    )
+
+
+@rule("_weight_norm _weight_norm_interface")
+def _weight_norm(out: Result, direction: Value, length: Value, dim: int) -> Value:
+    axes = [axis for axis in range(direction.rank) if axis != dim]
+    return direction * (length / root((direction * direction).sum(axes)).reshape(length.shape))
+
+
+@rule("logsumexp")
+def _logsumexp(out: Result, x: Value, dims: Dims) -> Value:
+    x, axes = out.take(x), axes_of(x, dims)
+    peak = x.detach().reduce("max", axes)
+    peak = peak.fill(abs(peak).equal(math.inf), 0)
+    return (x - peak.spread(x.shape, axes)).apply("exp").sum(axes).apply("log") + peak
+
+
+def first_in_order(x: Value, axis: int, count: Size, descending: bool) -> tuple[Value, Value]:
+    """The first `count` of a stable sort, and their positions. It compares all pairs; NaN is the largest."""
+    graph, size = x.graph, x.shape[axis]
+    pairs = replace_axis(x.shape, axis, size, size)
+    keys = x.detach()
+    own, other = keys.spread(pairs, [axis + 1]), keys.spread(pairs, [axis])
+    low, high = (own, other) if descending else (other, own)
+    is_before = (low < high) | (low.equal(low) & ~high.equal(high))
+    is_tie = own.equal(other) | ~(own.equal(own) | other.equal(other))
+    is_before = is_before | (is_tie & (graph.iota(pairs, axis + 1) < graph.iota(pairs, axis)))
+    place = is_before.cast(torch.int32).sum([axis + 1]).cast(torch.int64)
+    wanted = replace_axis(x.shape, axis, count, size)
+    positions = graph.iota(wanted, axis + 1).where(
+        place.spread(wanted, [axis]).equal(graph.iota(wanted, axis))
+    )
+    return x.gather(found := positions.sum([axis + 1]), axis), found
+
+
+@rule("sort.default topk")
+def _sort(out: Result, x: Value, *args: int) -> tuple[Value, Value]:
+    dim, descending = args[:2] if len(args) == 2 else args[1:3]
+    if x.rank == 0 or out.shape[dim] == 1:
+        return _extreme(x, dim, "argmax" if descending else "argmin")
+    return first_in_order(x, x.axis(dim), out.shape[dim], bool(descending))
+
+
+rule("sort.stable")(lambda out, x, *, dim, descending: _sort(out, x, dim, descending))
+
+
+@rule("median.dim")
+def _median(_: Result, x: Value, dim: int) -> list[Value]:
+    axis, count = x.axis(dim), (int(x.shape[dim]) + 1) // 2
+    return [part.pick(axis, count - 1) for part in first_in_order(x, axis, count, False)]
+
+
+rule("median.default")(lambda out, x: _median(out, x.reshape((product(x.shape),)), 0)[0])
+
+
+@rule("bucketize")
+def _bucketize(out: Result, x: Value, boundaries: Value, *, right: bool = False) -> Value:
+    common = torch.promote_types(x.dtype, boundaries.dtype)
+    column, row = x.cast(common).reshape((*x.shape, 1)), boundaries.cast(common)
+    return (~(column < row if right else column <= row)).cast(out.dtype).sum([x.rank])

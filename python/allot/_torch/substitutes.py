@@ -1,0 +1,71 @@
+"""What is traced in place of calls that export would lose track of, or that would fix the batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def _set_data(x: Tensor, value: Tensor) -> None:
+    x.detach().copy_(value.detach())
+
+
+def _reduced(losses: Tensor, options: dict[str, Any]) -> Tensor:
+    reduction = options.get("reduction", "mean")
+    if options.get("size_average") is not None or options.get("reduce") is not None:
+        reduction = torch.nn._reduction.legacy_get_string(options.get("size_average"), options.get("reduce"))
+    return {"none": losses.clone, "mean": losses.mean, "sum": losses.sum}[reduction]()
+
+
+def _cross_entropy(logits: Tensor, target: Tensor, **options: Any) -> Tensor:
+    if not target.is_floating_point() or target.shape != logits.shape:
+        return functional.cross_entropy(logits, target, **options)
+    axis = min(logits.dim() - 1, 1)
+    if smoothing := options.get("label_smoothing"):
+        target = target * (1 - smoothing) + smoothing / logits.shape[axis]
+    if (weight := options.get("weight")) is not None:
+        target = target * weight.view(-1, *[1] * (logits.dim() - 1 - axis))
+    return _reduced(-(logits.log_softmax(axis) * target).sum(axis), options)
+
+
+def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, **options: Any) -> Tensor:
+    if weight is None:
+        return functional.binary_cross_entropy(x, target, **options)
+    return _reduced(functional.binary_cross_entropy(x, target, reduction="none") * weight, options)
+
+
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return input.flatten().gather(0, indices.flatten())
+    shape = list(torch.broadcast_shapes(input.narrow(dim, 0, 1).shape, indices.shape))
+    positions, shape[dim] = indices.expand(shape), input.shape[dim]
+    return input.expand(shape).gather(dim, positions.where(positions >= 0, positions + shape[dim]))
+
+
+def _fill_diagonal(x: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    if wrap or x.dim() != 2:
+        return x.fill_diagonal_(fill_value, wrap)
+    rows, columns = (torch.arange(size, device=x.device) for size in x.shape)
+    return x.masked_fill_(rows[:, None] == columns, fill_value)
+
+
+def _lstm(x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """Under export, the final states can come with an axis too many."""
+    output, *ends = torch.lstm(x, *args)
+    if isinstance(args[0], Tensor):
+        return output, *ends
+    return output, *(end.reshape(start.shape) for end, start in zip(ends, args[0], strict=True))
+
+
+SUBSTITUTES: dict[object, Callable[..., Any]] = {
+    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
+    Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    functional.cross_entropy: _cross_entropy,
+    functional.binary_cross_entropy: _binary_cross_entropy,
+    torch.lstm: _lstm,
+    torch.take_along_dim: _take_along_dim,
+    Tensor.take_along_dim: _take_along_dim,
+    Tensor.fill_diagonal_: _fill_diagonal,
+}
