@@ -1,2 +1,3 @@
 allot_test(endtoend_tests GraphInterpreter.cpp OpTableTest.cpp PropertyTest.cpp LINK allot_selftest allot_kernel_simplify)
-allot_test(training_tests CheckpointTest.cpp PitfallsTest.cpp Trainer.cpp UpdateTest.cpp LINK allot_selftest allot_data allot_frontend)
+allot_test(training_tests CheckpointTest.cpp PitfallsTest.cpp RecipeTest.cpp Trainer.cpp UpdateTest.cpp
+  LINK allot_selftest allot_data allot_frontend)
