@@ -3,6 +3,7 @@
 #include <llvm/Support/MathExtras.h>
 
 #include <climits>
+#include <deque>
 #include <map>
 #include <numeric>
 
@@ -59,36 +60,52 @@ int64_t layOut(plan::MemoryPlan &memory, const Block &block, int device, int64_t
   return offset;
 }
 
-/// Until its result is needed or the next collective starts, a collective may still be running.
-int likelyEnd(const plan::Program &program, int position) {
-  const auto &collective = std::get<plan::Collective>(program.steps[position].work);
-  bool mustWait = false;
-  while (!mustWait && position + 1 < std::ssize(program.steps)) {
-    const plan::Step &step = program.steps[++position];
-    mustWait = std::holds_alternative<plan::Collective>(step.work);
+/// For each step, the last one during which it may still be running. A collective may run until a compute
+/// step needs its result, or that of a later one in the same queue. Reusing its memory sooner would stall
+/// that compute.
+std::vector<int> likelyEnds(const plan::Program &program, int transfersKept) {
+  std::vector<int> ends(program.steps.size());
+  std::iota(ends.begin(), ends.end(), 0);
+  std::map<BufferId, int> transferWriting;
+  std::deque<int> underWay;
+  for (int position = 0; transfersKept > 0 && position < std::ssize(ends); ++position) {
+    const plan::Step &step = program.steps[position];
+    const auto *collective = std::get_if<plan::Collective>(&step.work);
+    if (collective && collective->kind != plan::CollectiveKind::Local) {
+      if (std::ssize(underWay) == transfersKept) {
+        ends[underWay.front()] = position - 1;
+        underWay.pop_front();
+      }
+      underWay.push_back(position);
+      for (const plan::Conversion &conversion : collective->conversions)
+        transferWriting[conversion.to.buffer] = position;
+      continue;
+    }
     forEachBuffer(step, [&](BufferId buffer, plan::BufferUse) {
-      mustWait |= llvm::any_of(collective.conversions, [&](const plan::Conversion &conversion) {
-        return conversion.to.buffer == buffer;
-      });
+      auto writer = transferWriting.find(buffer);
+      for (; writer != transferWriting.end() && !underWay.empty() && underWay.front() <= writer->second;
+           underWay.pop_front())
+        ends[underWay.front()] = position - 1;
     });
   }
-  return position - mustWait;
+  for (int position : underWay)
+    ends[position] = static_cast<int>(ends.size()) - 1;
+  return ends;
 }
 
-std::vector<Lifetime> findLifetimes(const plan::Program &program, bool overlaps) {
+std::vector<Lifetime> findLifetimes(const plan::Program &program, int transfersKept) {
   std::vector<Lifetime> lifetimes(program.arena.buffers.size());
   auto include = [&](BufferId buffer, int position) {
     if (buffer.space == Space::Arena)
       lifetimes[buffer.index].include(position);
   };
+  std::vector<int> ends = likelyEnds(program, transfersKept);
   int end = static_cast<int>(program.steps.size());
   for (int position = 0; position < end; ++position) {
     const plan::Step &step = program.steps[position];
-    int last = overlaps && std::holds_alternative<plan::Collective>(step.work) ? likelyEnd(program, position)
-                                                                               : position;
     forEachBuffer(step, [&](BufferId buffer, plan::BufferUse) {
       include(buffer, position);
-      include(buffer, last);
+      include(buffer, ends[position]);
     });
   }
   for (const plan::Input &input : program.inputs)
@@ -133,9 +150,9 @@ std::vector<int64_t> packByLifetime(llvm::ArrayRef<int64_t> sizes, llvm::ArrayRe
 
 } // namespace
 
-void assignArena(plan::Program &program, int deviceCount, bool overlaps) {
+void assignArena(plan::Program &program, int deviceCount, int transfersKept) {
   plan::MemoryPlan &arena = program.arena;
-  std::vector<Lifetime> lifetimes = findLifetimes(program, overlaps);
+  std::vector<Lifetime> lifetimes = findLifetimes(program, transfersKept);
   for (auto [buffer, lifetime] : llvm::zip(arena.buffers, lifetimes))
     if (lifetime.last < 0)
       buffer.onDevice.assign(deviceCount, {});

@@ -6,10 +6,10 @@
 // to end where it can be, so that one library call covers it.
 namespace allot {
 
-/// Buffers that are never live together share memory, and one that no step uses gets none. With `overlaps`,
-/// what a collective reads stays live a while longer, so that later steps need not wait for it only to reuse
-/// its memory.
-void assignArena(plan::Program &program, int deviceCount, bool overlaps);
+/// Buffers that are never live together share memory, and one that no step uses gets none. The buffers of up
+/// to `transfersKept` collectives stay live while those may be running, so that later steps need not wait for
+/// them only to reuse their memory. It may be called again with another number.
+void assignArena(plan::Program &program, int deviceCount, int transfersKept);
 
 void assignStore(plan::Plan &plan);
 

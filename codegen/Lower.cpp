@@ -45,7 +45,7 @@ public:
 
     program.steps = commitAssignments(schedule(std::move(steps), program.arena, overlaps),
                                       [&](BufferId variable) { return store.localElementCount(variable); });
-    assignArena(program, deviceCount, overlaps);
+    assignArena(program, deviceCount, overlaps ? INT_MAX : 0);
     return std::move(program);
   }
 
@@ -200,6 +200,13 @@ llvm::Error checkSizes(const Graph &graph, int64_t batch) {
   return llvm::Error::success();
 }
 
+bool fitsMemory(const plan::Plan &plan, const CompileOptions &options) {
+  return std::ranges::equal(peakBytes(plan), options.cluster.devices,
+                            [&](int64_t peak, const DeviceModel &device) {
+                              return peak <= options.memoryCapBytes.value_or(device.memoryBytes);
+                            });
+}
+
 } // namespace
 
 llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) {
@@ -220,6 +227,10 @@ llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) 
   store.finish();
   assignStore(plan);
   reserveScratch(plan);
+  // Where memory is short, compute had better wait for a transfer.
+  if (options.cluster.overlaps && !fitsMemory(plan, options))
+    for (plan::Program &program : plan.programs)
+      assignArena(program, plan.deviceCount(), 1);
   return plan;
 }
 
