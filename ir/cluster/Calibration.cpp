@@ -34,7 +34,7 @@ std::optional<WorkRate> solve(llvm::ArrayRef<TimedWork> timings, unsigned mask) 
         matrix[row][column] += amounts[row] * amounts[column] / seconds;
     }
   }
-  llvm::SmallVector<int, termCount> used = {Fixed, PerFlop, PerByte, PerCostlyByte};
+  std::vector<int> used = {Fixed, PerFlop, PerByte, PerCostlyByte};
   llvm::erase_if(used, [&](int term) { return !(mask >> term & 1); });
   for (int term : used)
     diagonal[term] = matrix[term][term];

@@ -171,8 +171,9 @@ double GroupLink::hopSeconds(plan::CollectiveKind kind) const {
   int hostCount = betweenHosts.partyCount;
   switch (kind) {
   case AllReduce: {
-    // Along each host's devices and up a tree of the hosts, and back.
-    int hops = withinHosts.reducesInSwitch ? 1 : widestHost - 1;
+    // Along each host's devices and up a tree of the hosts, and back. A switch is asked for the sum, and then
+    // to spread it.
+    int hops = withinHosts.reducesInSwitch ? 2 : widestHost - 1;
     return 2 * (hops * withinHosts.latencySeconds +
                 std::ceil(std::log2(hostCount)) * betweenHosts.latencySeconds);
   }

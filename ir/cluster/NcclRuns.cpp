@@ -97,7 +97,8 @@ llvm::Expected<Cluster> clusterOfRun(const NcclRun &run, llvm::ArrayRef<std::str
   llvm::ArrayRef<const GpuSheet *> rest = presets;
   for (llvm::ArrayRef<NcclRun::Rank> ranks : hostsOf(run)) {
     std::optional<Cluster> host;
-    for (const std::string &name : llvm::reverse(likelyLinks(*rest.front(), ranks.size())))
+    std::vector<std::string> names = likelyLinks(*rest.front(), ranks.size());
+    for (const std::string &name : llvm::reverse(names))
       host = host ? host : hostWithLink(rest.take_front(ranks.size()), name);
     for (DeviceModel &device : hosts.emplace_back(*host).devices)
       device.memoryBytes +=

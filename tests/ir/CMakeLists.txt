@@ -1,1 +1,3 @@
-allot_test(ir_tests ClusterTest.cpp SupportTest.cpp TextTest.cpp TypeRulesTest.cpp LINK allot_selftest)
+add_subdirectory(cluster)
+
+allot_test(ir_tests SupportTest.cpp TextTest.cpp TypeRulesTest.cpp LINK allot_selftest)

@@ -85,6 +85,8 @@ llvm::Expected<Cluster> importCluster(const ClusterFlags &flags) {
 
 llvm::Expected<Cluster> measureCluster(const ClusterFlags &flags) {
   ALLOT_ASSIGN(Cluster cluster, findHardware(flags.spec));
+  if (job::isFirstRank() && flags.outputPath.empty())
+    ALLOT_TRY(checkCanSave(cluster));
   llvm::errs() << "Timing training steps on " << cluster.spec << "; the machine should be otherwise idle.\n";
   ALLOT_TRY(measureDevices(cluster, flags.quick));
   if (cluster.size() > 1)

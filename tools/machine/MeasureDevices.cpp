@@ -77,7 +77,7 @@ llvm::Error timeProbe(selftest::Example &probe, const Cluster &cluster, bool isQ
       break;
     auto plan = std::make_shared<const plan::Plan>(std::move(compiled));
     ALLOT_ASSIGN(std::unique_ptr<Session> session, Session::open(plan, {.traceSteps = true}));
-    ALLOT_ASSIGN(StepTimes times, timeSteps(*session, probe.makeData(batch, 0), isQuick ? 1 : 5));
+    ALLOT_ASSIGN(StepTimes times, timeSteps(*session, probe.makeData(batch, 0), isQuick ? 1 : 3));
     const plan::Program &program = plan->programs.front();
     std::vector<double> totals(cluster.size());
     for (auto [step, ofStep] : llvm::zip(program.steps, times)) {

@@ -135,12 +135,17 @@ void applyOwnFiles(Cluster &cluster) {
 
 } // namespace
 
-llvm::Expected<std::string> saveMeasurements(const Cluster &measured) {
+llvm::Error checkCanSave(const Cluster &cluster) {
   constexpr llvm::StringLiteral remedy = "set ALLOT_CACHE_DIR to a writable folder, or keep it with -o FILE";
   if (runtime::cacheFolder().empty())
     return userError("--measure", "there is no folder for the result, since HOME is not set", remedy);
-  if (std::error_code failure = fs::create_directories(folderOf(measured)))
-    return userError(folderOf(measured), "cannot keep the measurement here: " + failure.message(), remedy);
+  if (std::error_code failure = fs::create_directories(folderOf(cluster)))
+    return userError(folderOf(cluster), "cannot keep the measurement here: " + failure.message(), remedy);
+  return checkWritable(pathOf(cluster));
+}
+
+llvm::Expected<std::string> saveMeasurements(const Cluster &measured) {
+  ALLOT_TRY(checkCanSave(measured));
   std::string path = pathOf(measured);
   ALLOT_TRY(writeFileAtomically(path, [&](llvm::raw_ostream &out) {
     out << toJson(measured);

@@ -5,6 +5,9 @@
 // What `allot cluster --measure` found, kept as cluster files beside the cached kernels.
 namespace allot {
 
+/// Fails now if `saveMeasurements` would, so that nothing is measured in vain.
+llvm::Error checkCanSave(const Cluster &cluster);
+
 /// Gives the file's path.
 llvm::Expected<std::string> saveMeasurements(const Cluster &measured);
 

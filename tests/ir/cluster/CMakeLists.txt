@@ -1,0 +1,1 @@
+allot_test(cluster_tests ClusterFileTest.cpp ClusterTest.cpp ImportTest.cpp SimulateTest.cpp LINK allot_codegen)
