@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED CONFIG)
 find_package(ONNX REQUIRED CONFIG)
 
 allot_library(allot_frontend
-  Import.cpp Link.cpp ModelFile.cpp TextIr.cpp Variants.cpp
+  Import.cpp Link.cpp ModelFile.cpp TextIr.cpp Variants.cpp WriteOnnx.cpp
   layers/Description.cpp layers/ImportLayers.cpp layers/Initializer.cpp layers/LayerKinds.cpp layers/Network.cpp
   lower/Activations.cpp lower/Layers.cpp lower/Resampling.cpp lower/Tensors.cpp lower/Windows.cpp
   batch/BatchNotes.cpp batch/ExportedBatch.cpp batch/RowLookups.cpp batch/Rowless.cpp batch/Tracer.cpp

@@ -5,6 +5,7 @@
 #include "runtime/data/Weights.h"
 #include "tools/DataFlags.h"
 #include "tools/Diagnostics.h"
+#include "tools/Export.h"
 #include "tools/Source.h"
 #include "tools/Text.h"
 #include "tools/train/Trainer.h"
@@ -31,6 +32,8 @@ llvm::Error checkFlags(const TrainFlags &flags) {
     return usageError("--checkpoint-every", "there is no file to write", "add --checkpoint FILE");
   if (train.restartsEpoch && train.resumePath.empty())
     return usageError("--restart-epoch", "there is no run to carry on", "add --resume FILE");
+  if (isOnnxPath(flags.outputPath))
+    ALLOT_TRY(checkOnnxSource(flags));
 
   std::vector<std::string> dataPaths = pathsOf(flags.data.arguments);
   llvm::append_range(dataPaths, pathsOf(flags.validation));
@@ -71,7 +74,8 @@ llvm::Error describeClasses(const ImageFolder &folder, const plan::Plan &plan, c
   int64_t outputCount = shapeAt(infer->outputs.front().signature, 1)[1];
   std::string problem =
       llvm::formatv("it has {0} classes, but the model scores {1}", folder.classes.size(), outputCount);
-  std::string remedy = llvm::formatv("give the model's last layer {0} outputs", folder.classes.size());
+  std::string remedy = llvm::formatv(
+      "give the model's last layer {0} outputs, as --new-head {0} does for ONNX", folder.classes.size());
   if (outputCount < std::ssize(folder.classes))
     return userError(folder.path, problem, remedy);
   if (outputCount > std::ssize(folder.classes))
@@ -96,8 +100,17 @@ llvm::Error writeWeights(const TrainFlags &flags, Session &session, llvm::String
     return llvm::Error::success();
   ALLOT_ASSIGN(TensorMap weights, readWeights(session));
   ALLOT_TRY(checkNotSpoiled(weights, session.plan(), dataPath));
-  if (job::isFirstRank())
+  if (!job::isFirstRank())
+    return llvm::Error::success();
+  if (!isOnnxPath(flags.outputPath)) {
     ALLOT_TRY(writeSafetensors(weights, flags.outputPath, notes));
+  } else if (llvm::Error failure = writeTrainedOnnx(flags, flags.outputPath, weights, notes)) {
+    // The model is read again for this, and may have gone since training began.
+    std::string rescued = flags.outputPath + ".safetensors";
+    if (!llvm::errorToBool(writeSafetensors(weights, rescued, notes)))
+      warn("the trained weights are in " + rescued);
+    return failure;
+  }
   llvm::errs() << "Wrote " << flags.outputPath << ".\n";
   return llvm::Error::success();
 }
@@ -153,7 +166,8 @@ void declareFlags(FlagList &list, TrainFlags &flags) {
   declareDataFlags(list, flags.data, /*isTraining=*/true);
   list.value("--validate", "[INPUT=]PATH", "Data to evaluate on after each epoch",
              readList(flags.validation));
-  list.value("-o", "WEIGHTS", "Where to write the trained weights", readText(flags.outputPath));
+  list.value("-o", "WEIGHTS", "Where to write the trained weights; NAME.onnx gets the model with them",
+             readText(flags.outputPath));
   list.value("--epochs", "N", "Passes over the data (default 1, or enough for --steps)",
              readCount("--epochs", train.epochs));
   list.value("--steps", "N", "Stop after this many steps", readCount("--steps", train.steps));

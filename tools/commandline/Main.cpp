@@ -2,6 +2,7 @@
 
 #include "runtime/mpi/Launcher.h"
 #include "tools/Diagnostics.h"
+#include "tools/Export.h"
 #include "tools/commandline/Commands.h"
 
 #include <CLI/App.hpp>
@@ -21,6 +22,7 @@ constexpr std::array commands{
     Command{"explain", "Show the placement, and what it is predicted to cost", explainCommand},
     Command{"train", "Train on data", trainCommand},
     Command{"run", "Infer, with dropout off and running statistics in use", runCommand},
+    Command{"export", "Write trained weights back into an ONNX model", exportCommand},
     Command{"bench", "Time steps on random data", benchCommand},
     Command{"inspect", "Show a model's inputs, outputs, modules and weights", inspectCommand},
     // Command{"compare", "Compare a model's speed and memory across machines", compareCommand},

@@ -1,0 +1,248 @@
+#include "frontend/WriteOnnx.h"
+
+#include "frontend/ModelFile.h"
+#include "frontend/onnx/Edits.h"
+#include "frontend/onnx/Initializers.h"
+#include "ir/support/Files.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Path.h>
+
+#include <bit>
+
+namespace allot::frontend {
+namespace {
+
+using onnx::NodeProto;
+using onnx::TensorProto;
+
+/// The path, and the NAME of NAME=PATH.
+std::pair<std::string, std::string> modelOf(const ImportOptions &options) {
+  llvm::StringRef text = options.models.front();
+  auto [name, path] = text.split('=');
+  if (path.empty() || llvm::sys::fs::exists(text))
+    return {text.str(), ""};
+  return {path.str(), name.str()};
+}
+
+void forEachGraph(onnx::GraphProto &graph, llvm::function_ref<void(onnx::GraphProto &)> visit) {
+  visit(graph);
+  for (NodeProto &node : *graph.mutable_node())
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_g())
+        forEachGraph(*attribute.mutable_g(), visit);
+}
+
+std::vector<TensorProto *> tensorsIn(onnx::GraphProto &top) {
+  std::vector<TensorProto *> tensors;
+  forEachGraph(top, [&](onnx::GraphProto &graph) {
+    llvm::append_range(tensors, llvm::make_pointer_range(*graph.mutable_initializer()));
+    for (NodeProto &node : *graph.mutable_node())
+      for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+        if (attribute.has_t())
+          tensors.push_back(attribute.mutable_t());
+  });
+  return tensors;
+}
+
+uint16_t toBrainFloat(float value) {
+  auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16; // To the nearest, and halves to even.
+}
+
+/// Half-precision tensors were read as F32, and are rounded back.
+std::string encode(const Blob &values, int type) {
+  llvm::StringRef bytes = llvm::toStringRef(values.bytes());
+  if (type != TensorProto::FLOAT16 && type != TensorProto::BFLOAT16)
+    return bytes.str();
+  std::string halves(bytes.size() / 2, '\0');
+  for (size_t at = 0; at < halves.size(); at += 2) {
+    float value = 0;
+    std::memcpy(&value, bytes.data() + at * 2, sizeof(value));
+    uint16_t half = type == TensorProto::BFLOAT16 ? toBrainFloat(value)
+                                                  : std::bit_cast<uint16_t>(static_cast<_Float16>(value));
+    std::memcpy(&halves[at], &half, sizeof(half));
+  }
+  return halves;
+}
+
+void store(TensorProto &tensor, std::string bytes) {
+  tensor.clear_float_data();
+  tensor.clear_double_data();
+  tensor.clear_int32_data();
+  tensor.clear_external_data();
+  tensor.clear_data_location();
+  tensor.set_raw_data(std::move(bytes));
+}
+
+void switchToInference(onnx::GraphProto &graph) {
+  for (NodeProto &node : *graph.mutable_node()) {
+    if (node.op_type() == "Dropout" && node.input_size() > 2)
+      node.mutable_input()->RemoveLast();
+    if (node.op_type() != "BatchNormalization")
+      continue;
+    while (node.output_size() > 1)
+      node.mutable_output()->RemoveLast();
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.name() == "training_mode")
+        attribute.set_i(0);
+  }
+}
+
+TensorProto *findInitializer(onnx::GraphProto &graph, llvm::StringRef name) {
+  auto found = llvm::find_if(*graph.mutable_initializer(),
+                             [&](const TensorProto &tensor) { return tensor.name() == name; });
+  return found == graph.mutable_initializer()->end() ? nullptr : &*found;
+}
+
+/// An export merges equal tensors behind Identity nodes, and training may have moved them apart.
+TensorProto *separateAlias(onnx::GraphProto &graph, const std::string &name) {
+  auto makerOf = [&](const std::string &value) {
+    return llvm::find_if(*graph.mutable_node(), [&](const NodeProto &node) {
+      return node.op_type() == "Identity" && node.output(0) == value;
+    });
+  };
+  const TensorProto *source = nullptr;
+  for (auto maker = makerOf(name); !source && maker != graph.mutable_node()->end();
+       maker = makerOf(maker->input(0)))
+    source = findInitializer(graph, maker->input(0));
+  if (!source)
+    return nullptr;
+  graph.mutable_node()->erase(makerOf(name));
+  TensorProto &copy = *graph.add_initializer() = *source;
+  copy.set_name(name);
+  return &copy;
+}
+
+/// After a new head, the shapes that the file declares for its weights and for what follows are stale.
+void redeclareShapes(onnx::GraphProto &graph, const llvm::StringMap<std::vector<int64_t>> &formerShapes) {
+  std::map<int64_t, int64_t> resized;
+  for (const TensorProto &tensor : graph.initializer())
+    for (auto [former, now] : llvm::zip(formerShapes.lookup(tensor.name()), tensor.dims()))
+      if (former != now)
+        resized[former] = now;
+  if (resized.empty())
+    return;
+  graph.clear_value_info();
+  auto dimsOf = [](onnx::ValueInfoProto &value) {
+    return value.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
+  };
+  for (onnx::ValueInfoProto &input : *graph.mutable_input())
+    if (const TensorProto *tensor = findInitializer(graph, input.name()))
+      for (auto [dim, size] : llvm::zip(*dimsOf(input), tensor->dims()))
+        dim.set_dim_value(size);
+  // Where several axes had the old size, which of them has changed is left unsaid.
+  auto wasResized = [&](const auto &dim) { return resized.contains(dim.dim_value()); };
+  for (onnx::ValueInfoProto &output : *graph.mutable_output()) {
+    bool isKnown = graph.output_size() == 1 && llvm::count_if(*dimsOf(output), wasResized) == 1;
+    for (auto &dim : llvm::make_filter_range(*dimsOf(output), wasResized))
+      isKnown ? dim.set_dim_value(resized.at(dim.dim_value())) : dim.clear_dim_value();
+  }
+}
+
+llvm::Error moveToDataFile(onnx::GraphProto &graph, const std::string &path) {
+  constexpr size_t smallestBytes = 1024, alignment = 4096;
+  return writeFileAtomically(path, [&](llvm::raw_ostream &stream) {
+    size_t offset = 0;
+    for (TensorProto *tensor : tensorsIn(graph)) {
+      size_t length = tensor->raw_data().size(), start = llvm::alignTo(offset, alignment);
+      if (length < smallestBytes)
+        continue;
+      stream.write_zeros(start - offset) << tensor->raw_data();
+      offset = start + length;
+      tensor->clear_raw_data();
+      tensor->set_data_location(TensorProto::EXTERNAL);
+      for (const auto &[key, value] : {std::pair("location", llvm::sys::path::filename(path).str()),
+                                       {"offset", std::to_string(start)},
+                                       {"length", std::to_string(length)}}) {
+        onnx::StringStringEntryProto &entry = *tensor->add_external_data();
+        entry.set_key(key);
+        entry.set_value(value);
+      }
+    }
+    return llvm::Error::success();
+  });
+}
+
+/// Reads external tensors into `model`, and says whether any lay in another file.
+llvm::Expected<bool> embedExternalData(OnnxFile &file, onnx::ModelProto &model,
+                                       const std::string &newDataPath) {
+  bool found = false;
+  for (TensorProto *tensor : tensorsIn(*model.mutable_graph())) {
+    if (tensor->data_location() != TensorProto::EXTERNAL)
+      continue;
+    for (const onnx::StringStringEntryProto &entry : tensor->external_data()) {
+      llvm::SmallString<128> location = llvm::sys::path::parent_path(file.path());
+      llvm::sys::path::append(location, entry.value());
+      found |= entry.key() == "location" && !llvm::sys::fs::equivalent(location, file.path());
+      if (entry.key() == "location" && llvm::sys::fs::equivalent(location, newDataPath))
+        return userError(newDataPath, "writing here would replace the weights of " + file.path(),
+                         "name another file");
+    }
+    ALLOT_ASSIGN(StoredTensor stored, file.tensor(*tensor, {file.path(), "tensor '" + tensor->name() + "'"}));
+    store(*tensor, encode(stored.data, tensor->data_type()));
+  }
+  return found;
+}
+
+void setMetadata(onnx::ModelProto &model, const std::string &key, const std::string &value) {
+  auto found =
+      llvm::find_if(*model.mutable_metadata_props(), [&](const auto &entry) { return entry.key() == key; });
+  onnx::StringStringEntryProto &entry =
+      found == model.mutable_metadata_props()->end() ? *model.add_metadata_props() : *found;
+  entry.set_key(key);
+  entry.set_value(value);
+}
+
+} // namespace
+} // namespace allot::frontend
+
+namespace allot {
+using namespace frontend;
+
+llvm::Error writeOnnx(const ImportOptions &options, const OnnxOutput &output,
+                      llvm::function_ref<llvm::Error(llvm::MutableArrayRef<Variable>)> setValues) {
+  auto [path, prefix] = modelOf(options);
+  ALLOT_ASSIGN(OnnxFile file, OnnxFile::load(path));
+  llvm::StringMap<std::vector<int64_t>> formerShapes;
+  for (const TensorProto &tensor : file.graph().initializer())
+    formerShapes[tensor.name()].assign(tensor.dims().begin(), tensor.dims().end());
+  std::set<std::string> matched;
+  ALLOT_TRY(editModel(file, {options, prefix, /*isLast=*/true, matched}));
+  Module module;
+  ALLOT_TRY(Initializers::read(file, module).takeError());
+  std::vector<Variable> variables = module.variables();
+  for (Variable &variable : variables) {
+    variable.name = joinPath(prefix, variable.name);
+    for (std::string &alias : variable.aliases)
+      alias = joinPath(prefix, alias);
+  }
+  ALLOT_TRY(setValues(variables));
+
+  // A copy, because the variables' first values lie in the file's own.
+  onnx::ModelProto model = file.model();
+  onnx::GraphProto &graph = *model.mutable_graph();
+  ALLOT_ASSIGN(bool isExternal, embedExternalData(file, model, output.path + ".data"));
+  for (auto [original, variable] : llvm::zip_equal(module.variables(), variables)) {
+    TensorProto *tensor = findInitializer(graph, original.name);
+    if (!tensor && !(tensor = separateAlias(graph, original.name)))
+      return internalError("the variable '" + original.name + "' is not an initializer of " + path);
+    store(*tensor, encode(variable.initial, tensor->data_type()));
+  }
+  redeclareShapes(graph, formerShapes);
+  if (!output.keepsTrainingMode)
+    forEachGraph(graph, switchToInference);
+  // Before version 4, every initializer had to be an input too.
+  model.set_ir_version(std::max<int64_t>(model.ir_version(), 4));
+  for (const auto &[key, value] : output.metadata)
+    setMetadata(model, key, value);
+  if (isExternal || model.ByteSizeLong() > INT_MAX)
+    ALLOT_TRY(moveToDataFile(graph, output.path + ".data"));
+  return writeFileAtomically(output.path, [&](llvm::raw_ostream &stream) {
+    stream << model.SerializeAsString();
+    return llvm::Error::success();
+  });
+}
+
+} // namespace allot
