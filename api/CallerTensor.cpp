@@ -49,9 +49,9 @@ llvm::Error readShape(const DLTensor &given, const llvm::Twine &place, CallerTen
   if (!isValid)
     return userError(place, "its rank or its shape is not valid",
                      "set `ndim`, and as many extents in `shape`");
-  if (given.strides && tensor.sizeBytes > 0 &&
-      !plan::isContiguous(tensor.shape, {given.strides, tensor.shape.size()}))
-    tensor.strides.assign(given.strides, given.strides + given.ndim);
+  llvm::ArrayRef<int64_t> strides(given.strides, given.strides ? given.ndim : 0);
+  tensor.isDense = strides.empty() || tensor.sizeBytes == 0 || plan::isContiguous(tensor.shape, strides);
+  tensor.strides = tensor.isDense ? denseStridesOf(tensor.shape) : llvm::to_vector<4>(strides);
   return llvm::Error::success();
 }
 
@@ -76,7 +76,7 @@ llvm::Expected<CallerTensor> readTensor(const AllotTensor &named, llvm::StringRe
   if (memory != kDLCUDA && memory != kDLCUDAManaged)
     return userError(place(), "is on a device of DLPack's type " + llvm::Twine(static_cast<int>(memory)),
                      "give a tensor in host memory (kDLCPU) or on an NVIDIA GPU (kDLCUDA)");
-  if (!tensor.strides.empty())
+  if (!tensor.isDense)
     return userError(place(), "is on a GPU, and is not dense and row-major", "make it contiguous");
   tensor.gpu = given.device.device_id;
   return tensor;
@@ -92,10 +92,7 @@ plan::Transfer transferOf(const CallerTensor &tensor, bool fromCaller) {
   plan::Window caller{.strides = {strides.begin(), strides.end()}};
   transfer.extents.push_back(run);
   caller.strides.push_back(1);
-  plan::Window dense{.strides = transfer.extents};
-  int64_t count = 1;
-  for (int64_t &stride : llvm::reverse(dense.strides))
-    count *= std::exchange(stride, count);
+  plan::Window dense{.strides = denseStridesOf(transfer.extents)};
   transfer.sources = {fromCaller ? caller : dense};
   transfer.destinations = {fromCaller ? dense : caller};
   return transfer;
@@ -117,7 +114,7 @@ DLTensor CallerTensor::dlpack() {
           .ndim = static_cast<int32_t>(shape.size()),
           .dtype = dlpackTypeOf(type),
           .shape = shape.data(),
-          .strides = strides.empty() ? nullptr : strides.data()};
+          .strides = strides.data()};
 }
 
 HostTensor CallerTensor::view() const {
@@ -125,7 +122,7 @@ HostTensor CallerTensor::view() const {
 }
 
 HostTensor CallerTensor::packed() const {
-  if (strides.empty())
+  if (isDense)
     return view();
   std::shared_ptr<uint8_t> dense = allocateElements(sizeBytes);
   runtime::copyStrided(transferOf(*this, /*fromCaller=*/true), sizeInBytes(type), address, dense.get());
@@ -133,7 +130,7 @@ HostTensor CallerTensor::packed() const {
 }
 
 void CallerTensor::fill(const uint8_t *dense) const {
-  if (!strides.empty())
+  if (!isDense)
     runtime::copyStrided(transferOf(*this, /*fromCaller=*/false), sizeInBytes(type), dense, address);
   else if (sizeBytes > 0)
     std::memcpy(address, dense, sizeBytes);
@@ -152,6 +149,15 @@ llvm::Expected<std::vector<CallerTensor>> readTensors(const AllotTensor *tensors
   if (repeated != result.end())
     return userError(what + " '" + repeated->name + "'", "is given twice", "give each tensor once");
   return result;
+}
+
+llvm::SmallVector<int64_t, 4> denseStridesOf(llvm::ArrayRef<int64_t> shape) {
+  llvm::SmallVector<int64_t, 4> strides(shape);
+  // Unsigned, since the extents beside one of 0 may be anything.
+  uint64_t count = 1;
+  for (int64_t &stride : llvm::reverse(strides))
+    count *= std::exchange(stride, count);
+  return strides;
 }
 
 std::shared_ptr<uint8_t> allocateElements(int64_t sizeBytes) {

@@ -14,8 +14,10 @@ struct CallerTensor {
   std::string name;
   ElementType type = ElementType::F32;
   llvm::SmallVector<int64_t, 4> shape;
-  /// In elements. Empty if it is dense and row-major, as every tensor on a GPU is.
+  /// In elements.
   llvm::SmallVector<int64_t, 4> strides;
+  /// And row-major, as every tensor on a GPU is.
+  bool isDense = true;
   uint8_t *address = nullptr;
   /// Of the elements alone.
   int64_t sizeBytes = 0;
@@ -34,6 +36,8 @@ struct CallerTensor {
 /// `what` is for messages: "input", "output" or "variable".
 llvm::Expected<std::vector<CallerTensor>> readTensors(const AllotTensor *tensors, size_t count,
                                                       llvm::StringRef what);
+
+llvm::SmallVector<int64_t, 4> denseStridesOf(llvm::ArrayRef<int64_t> shape);
 
 /// Uninitialised, and aligned as DLPack asks.
 std::shared_ptr<uint8_t> allocateElements(int64_t sizeBytes);

@@ -29,13 +29,13 @@ static std::optional<std::vector<int>> parseOrdinals(llvm::StringRef list) {
 }
 
 llvm::Error moveToDevices(plan::Plan &plan, llvm::StringRef list) {
-  if (list == "cpu" || list == "cuda") {
-    plan.backend = list;
+  if (list == "cpu" || list == "cuda" || list == "cpu:" + std::to_string(plan.deviceCount())) {
+    plan.backend = list.split(':').first;
     return llvm::Error::success();
   }
   std::optional<std::vector<int>> ordinals = parseOrdinals(list);
   if (!ordinals)
-    return userError("devices '" + list + "'", "this is not a list of devices",
+    return userError("devices '" + list + "'", "this is not a list of devices for the plan",
                      "write cpu, cuda, or cuda:2,3 for those GPUs; the number of devices is the plan's");
   std::vector<int> used = plan::usedDevices(plan);
   if (std::ssize(*ordinals) == plan.deviceCount()) {

@@ -64,6 +64,7 @@ private:
 
   CallerTensor allocate(const plan::Signature &signature, int64_t batch) {
     CallerTensor tensor{.name = signature.name, .type = signature.type, .shape = shapeAt(signature, batch)};
+    tensor.strides = denseStridesOf(tensor.shape);
     tensor.sizeBytes = llvm::product_of(tensor.shape, sizeInBytes(tensor.type));
     tensor.address = ownElements.emplace_back(allocateElements(tensor.sizeBytes)).get();
     return tensor;

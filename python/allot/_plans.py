@@ -89,9 +89,10 @@ class Plan:
         return f"<allot.Plan of {', '.join(self.programs)} on {self.devices}, batch {self.max_batch}>"
 
 
-def compile(*arguments: StrPath) -> Plan:
+def compile(*arguments: StrPath | float) -> Plan:
     """Takes the model files and flags of `allot compile`, without -o."""
-    native, notes = _native.compile([encode(argument) for argument in arguments])
+    words = [word if isinstance(word, str | os.PathLike) else str(word) for word in arguments]
+    native, notes = _native.compile([encode(word) for word in words])
     for note in notes.decode(errors="replace").splitlines():
         warnings.warn(note, stacklevel=2)
     plan = Plan.__new__(Plan)
