@@ -11,6 +11,7 @@ add_subdirectory(cuda_double)
 add_subdirectory(runtime)
 add_subdirectory(endtoend)
 add_subdirectory(tools)
+add_subdirectory(api)
 
 add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
                           --param build=${PROJECT_BINARY_DIR})

@@ -1,0 +1,69 @@
+"""The Python package, installed into a new environment."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+import zipfile
+from pathlib import Path
+
+from harness import BUILD, ROOT
+
+# It has PyTorch and ONNX; see docs/development.md.
+PYTHON = os.environ.get("ALLOT_TEST_PYTHON")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+@unittest.skipUnless(BUILD.resolve() == (ROOT / "build").resolve(), "a wheel is packed from build/")
+class Wheel(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        shutil.copytree(ROOT / "examples", cls.folder / "examples")
+        offline = ["--no-index", "--no-deps", "--no-cache-dir"]
+        cls.succeed(sys.executable, "-m", "pip", "wheel", "--no-build-isolation", *offline, ROOT)
+        (cls.wheel,) = cls.folder.glob("*.whl")
+        cls.succeed(PYTHON or sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "new")
+        cls.python = cls.folder / "new/bin/python"
+        cls.succeed(cls.python, "-m", "pip", "install", *offline, cls.wheel)
+
+    @classmethod
+    def succeed(cls, *command):
+        done = subprocess.run(command, cwd=cls.folder, env=ENVIRONMENT, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise AssertionError(f"{command}: {done.stdout}{done.stderr}")
+        return done.stdout
+
+    def train_demo(self, before="", after="", epochs=2):
+        script = f"""
+{before}
+import allot, runpy, sys
+{after}
+sys.argv = ["digits.py", "{epochs}"]
+runpy.run_path("examples/digits.py", run_name="__main__")
+assert allot.__file__.startswith(sys.prefix) and {str(BUILD)!r} not in open("/proc/self/maps").read()
+"""
+        return float(self.succeed(self.python, "-c", script).split()[-1].removesuffix("%"))
+
+    def test_it_trains_the_demo(self):
+        self.assertGreater(self.train_demo(epochs=20), 97)
+
+    @unittest.skipUnless(PYTHON, "ALLOT_TEST_PYTHON is not set, as ./dev test sets it")
+    def test_it_shares_a_process_with_pytorch_and_onnx_in_either_order(self):
+        others = (
+            "import onnx, torch; torch.nn.Conv2d(3, 8, 3)(torch.ones(4, 3, 32, 32)).sum().backward();"
+            "onnx.checker.check_model(onnx.helper.make_model(onnx.helper.make_graph([], 'g', [], [])))"
+        )
+        self.assertGreater(self.train_demo(before=others), 90)
+        loads = "allot.load(allot.compile('examples/digits.pbtxt'));"
+        self.assertGreater(self.train_demo(after=loads + others), 90)
+
+    def test_it_is_typed_holds_each_library_once_and_brings_the_command(self):
+        self.assertRegex(self.wheel.name, r"^allot-[\d.]+-cp312-abi3-linux_x86_64\.whl$")
+        with zipfile.ZipFile(self.wheel) as archive:
+            self.assertLessEqual({"allot/py.typed", "allot/_native.pyi"}, set(archive.namelist()))
+            large = [entry.CRC for entry in archive.infolist() if entry.file_size > 5e6]
+        self.assertEqual(len(large), len(set(large)))
+        self.assertIn("classifier", self.succeed("new/bin/allot", "inspect", "examples/digits.pbtxt"))
