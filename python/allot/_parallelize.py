@@ -1,5 +1,6 @@
 """Training and running PyTorch modules."""
 
+import functools
 import html
 import math
 import weakref
@@ -13,6 +14,7 @@ from allot._errors import Error
 from allot._plans import Plan, StrPath
 from allot._torch import calls, mirror, names
 from allot._torch.calls import Call
+from allot._torch.capture import Task
 from allot._torch.engine import Engine, Settings
 from allot._torch.errors import user_error
 from allot._torch.optimizers import OptimizerLink
@@ -129,7 +131,7 @@ class Trainer:
         self._links = {name: OptimizerLink(name, each) for name, each in optimizers.items()}
         self._engine = Engine(model, loss if isinstance(loss, nn.Module) else None, self._links, settings)
         self._last_call: Call | None = None
-        weakref.finalize(self, self._engine.close).atexit = False
+        weakref.finalize(self, self._engine.close).atexit = False  # type: ignore[misc]
 
     @overload
     def step(self, *args: Any, return_outputs: Literal[False] = False, **kwargs: Any) -> torch.Tensor: ...
@@ -206,7 +208,7 @@ class Trainer:
         return (loss, outputs) if with_outputs else loss
 
     def _objective(self, kind: Kind, name: str, call: Call, with_outputs: bool) -> Program:
-        def task() -> calls.Task:
+        def task() -> Task:
             if name:
                 return calls.objective_task(self._model, self._functions[name], call, kind != "train")
             return self._model_and_loss.task(call, kind != "train")
@@ -232,7 +234,7 @@ class Trainer:
             )
             for name, each in examples.items():
                 calls.try_example(
-                    each, batch, lambda call, name=name: self._objective("train", name, call, False)
+                    each, batch, functools.partial(self._objective, "train", name, with_outputs=False)
                 )
         elif not calls.try_example(example, batch, self._prepare_either):
             return

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from .errors import UnsupportedError
+from .extents import Size
 from .graph import Value
 
 
@@ -71,7 +72,7 @@ def _put_back(view: Value, value: Value) -> Value:
     raise UnsupportedError("cannot write through this kind of view")
 
 
-def put_slice(whole: Value, part: Value, axis: int, start: int, step: int) -> Value:
+def put_slice(whole: Value, part: Value, axis: int, start: Size, step: int) -> Value:
     size = whole.shape[axis]
     is_part = whole.graph.full(True, torch.bool, (part.shape[axis],)).pad(0, start, size, step)
     return part.pad(axis, start, size, step).where(is_part.broadcast(whole.shape, [axis]), whole)

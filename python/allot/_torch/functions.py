@@ -47,7 +47,7 @@ def apply(function: Any, *args: Any) -> Any:
     if function is CheckpointFunction:
         return args[0](*args[2:])
     if function.__module__ == CheckpointFunction.__module__:
-        return super(_SingleLevelFunction, function).apply(*args)  # type: ignore[misc]
+        return super(_SingleLevelFunction, function).apply(*args)
     if function is BackwardHookFunction:
         raise RefusedError("a module has a backward hook, which a plan cannot run", "remove the hook")
     context = _Context(args)

@@ -78,7 +78,8 @@ class Interpreter:
         self._records_gradient = before
 
     def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
-        name, example = _name(node.target), node.meta.get("val")
+        name = _name(node.target)
+        example: Any = node.meta.get("val")
         if node.target is operator.getitem:
             return args[0][args[1]]
         if name in _REGIONS:
@@ -94,7 +95,7 @@ class Interpreter:
 
     def _lower(self, node: fx.Node, name: str, example: Any, args: Any, kwargs: Any) -> Any:
         op = node.target
-        examples = fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
+        examples: Any = fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
         if self._has_unknown_shape(examples):
             raise UnsupportedError("")
         if self._has_unknown_shape(example):
@@ -182,7 +183,7 @@ class Interpreter:
                 raise FixedBatchError("it has a position that is no multiple of the batch")
 
     def _decompose(self, op: OpOverload, examples: Any, args: Any, kwargs: Any) -> Any:
-        has_own = torch._C._dispatch_has_kernel(op.name()) and op._can_decompose()
+        has_own = torch._C._dispatch_has_kernel(op._name) and op._can_decompose()
         function = op.decompose if has_own else decomposition_table.get(op)
         if function is None or len(self._outer) >= _DEEPEST_DECOMPOSITION:
             raise UnsupportedError("is not supported")

@@ -9,6 +9,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,9 @@ from .nests import leaves_of
 
 # Held while a session and its tensors disagree about who has the values.
 lock = threading.RLock()
+
+# Within it, guards hear nothing.
+unheard: Callable[[], AbstractContextManager[None]] = torch._C.DisableTorchFunctionSubclass
 
 _GETTERS = "shape dtype device layout ndim requires_grad grad is_leaf is_cuda is_cpu is_meta is_sparse"
 # What can be done without the values.
@@ -66,7 +70,7 @@ def _guarded_class(base: Any) -> Any:
         if guarded:
             release_all(guarded)
             return func(*args, **(kwargs or {}))
-        with torch._C.DisableTorchFunctionSubclass():
+        with unheard():
             return func(*args, **(kwargs or {}))
 
     def after_release(name: str) -> Callable[..., Any]:

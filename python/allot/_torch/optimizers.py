@@ -11,7 +11,7 @@ from torch import optim
 from allot._sessions import Session
 
 from .errors import user_error
-from .mirror import Mirror
+from .mirror import Mirror, unheard
 from .watch import Watch
 
 # From the names of PyTorch's state to Allot's.
@@ -87,14 +87,14 @@ class OptimizerLink:
     def refresh(self) -> bool:
         """Looks at the optimizer, and tells whether more than its controls has changed."""
         groups = self._optimizer.param_groups
-        with torch._C.DisableTorchFunctionSubclass():
+        with unheard():
             trained = [[p for p in group["params"] if p.requires_grad] for group in groups]
         outline = [
             (self._settings(group), list(map(id, each))) for group, each in zip(groups, trained, strict=True)
         ]
         if outline == self._outline and self._state.holds():
             return False
-        with torch._C.DisableTorchFunctionSubclass():
+        with unheard():
             has_hooks = any(
                 p._backward_hooks or p._post_accumulate_grad_hooks for each in trained for p in each
             )

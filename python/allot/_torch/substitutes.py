@@ -16,7 +16,9 @@ def _reduced(losses: Tensor, options: dict[str, Any]) -> Tensor:
     reduction = options.get("reduction", "mean")
     if options.get("size_average") is not None or options.get("reduce") is not None:
         reduction = torch.nn._reduction.legacy_get_string(options.get("size_average"), options.get("reduce"))
-    return {"none": losses.clone, "mean": losses.mean, "sum": losses.sum}[reduction]()
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"{reduction} is not a valid value for reduction")
+    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
 def _cross_entropy(logits: Tensor, target: Tensor, **options: Any) -> Tensor:
@@ -39,7 +41,8 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = Non
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         return input.flatten().gather(0, indices.flatten())
-    shape = list(torch.broadcast_shapes(input.narrow(dim, 0, 1).shape, indices.shape))
+    shape = [own if size == 1 else size for size, own in zip(indices.shape, input.shape, strict=True)]
+    shape[dim] = indices.shape[dim]
     positions, shape[dim] = indices.expand(shape), input.shape[dim]
     return input.expand(shape).gather(dim, positions.where(positions >= 0, positions + shape[dim]))
 

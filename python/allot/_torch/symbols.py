@@ -19,10 +19,10 @@ class Symbols:
 
     def __init__(self, inputs: Sequence[torch.Tensor], traced_batch: int, *, fixed: bool = False) -> None:
         sizes: list[tuple[int, Any]] = [
-            (axis, size.node)
+            (axis, _node(size))
             for x in inputs
             for axis, size in enumerate(x.shape)
-            if isinstance(size, torch.SymInt)
+            if is_symbolic(size)
         ]
         self._batch: set[Any] = set()
         if sizes and (first := sizes[0][1].expr).is_Symbol and not fixed:
@@ -89,5 +89,9 @@ def is_symbolic(x: object) -> bool:
     return isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
+def _node(x: Any) -> Any:
+    return x.node
+
+
 def _expression(x: Any) -> Any:
-    return x.node.expr
+    return _node(x).expr

@@ -1,7 +1,7 @@
 """Gives values a backward pass of the user's own.
 
 The IR has no op for that, but a backward pass is nearly always a linear map L of the incoming gradient. The
-transpose of L, applied to x - stop_gradient(x), is zero and has L for its gradient. It is added to the result.
+transpose of L, applied to x - stop_gradient(x), is zero and has L for its gradient. The result gains it.
 """
 
 from collections.abc import Iterator
