@@ -12,6 +12,7 @@ add_subdirectory(runtime)
 add_subdirectory(endtoend)
 add_subdirectory(tools)
 add_subdirectory(api)
+add_subdirectory(python/pytorch)
 
 add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
                           --param build=${PROJECT_BINARY_DIR})

@@ -19,10 +19,7 @@ class Symbols:
 
     def __init__(self, inputs: Sequence[torch.Tensor], traced_batch: int, *, fixed: bool = False) -> None:
         sizes: list[tuple[int, Any]] = [
-            (axis, _node(size))
-            for x in inputs
-            for axis, size in enumerate(x.shape)
-            if is_symbolic(size)
+            (axis, _node(size)) for x in inputs for axis, size in enumerate(x.shape) if is_symbolic(size)
         ]
         self._batch: set[Any] = set()
         if sizes and (first := sizes[0][1].expr).is_Symbol and not fixed:
