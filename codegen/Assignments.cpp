@@ -66,6 +66,7 @@ std::vector<plan::Step> commitAssignments(std::vector<PendingStep> scheduled,
     forEachBuffer(pending.step, [&](BufferId buffer, plan::BufferUse) { lastUse[buffer] = position; });
 
   std::vector<plan::Step> steps, copies;
+  steps.reserve(scheduled.size());
   for (auto [position, pending] : llvm::enumerate(scheduled)) {
     for (const PendingStep::Assignment &assignment : pending.assignments) {
       auto &kernel = std::get<plan::Kernel>(pending.step.work);

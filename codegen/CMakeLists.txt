@@ -7,4 +7,5 @@ allot_library(allot_codegen
   InputBounds.cpp KernelBuilder.cpp Layers.cpp Lower.cpp NodeRoles.cpp Report.cpp Schedule.cpp Scratch.cpp
   Segments.cpp Simulate.cpp SizeTable.cpp Store.cpp Strided.cpp
   Evidence.cpp StepWork.cpp
+  Candidate.cpp Contest.cpp Replicas.cpp
   LINK allot_passes)

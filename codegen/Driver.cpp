@@ -1,219 +1,232 @@
-// The search adds up costs, which cannot see overlap or real memory use. So the driver lowers a few of its
-// answers and the baselines in full, and keeps the one whose simulated schedule is fastest among those that
-// fit.
+// Takes the winning placement of the main graph on to a plan with every program, or says why none fits.
 #include "codegen/Driver.h"
 
-#include "codegen/Lower.h"
-#include "codegen/Report.h"
-#include "codegen/Scratch.h"
-#include "codegen/Segments.h"
-#include "codegen/Simulate.h"
-#include "ir/graph/Ops.h"
+#include "codegen/Compile.h"
+#include "codegen/Contest.h"
+#include "codegen/Describe.h"
+#include "codegen/Predict.h"
+#include "codegen/Replicas.h"
 #include "ir/plan/Verifier.h"
 #include "ir/support/Units.h"
 #include "passes/Analysis.h"
-#include "passes/Pipeline.h"
-#include "passes/placement/Place.h"
+#include "passes/placement/Narrow.h"
 
-#include <llvm/ADT/StringSet.h>
-
-#include <chrono>
+#include <cmath>
 
 namespace allot {
 namespace {
 
-/// With overlap, about this share of gradient traffic still shows in the step.
-constexpr double exposedWhenOverlapped = 0.3;
-
-struct Candidate {
-  CompileOptions options;
-  SearchWeights weights;
-  plan::Plan plan;
-  /// All but the baselines and the search.
-  Report report;
-  /// The fullest device's share of its memory.
-  double fullness = 0;
-
-  bool fits() const { return fullness <= 1; }
-  bool beats(const Candidate &other) const {
-    return fits() && other.fits() ? report.stepMs < other.report.stepMs : fullness < other.fullness;
-  }
-};
-
-std::map<std::string, int> countCollectives(const plan::Program &program) {
-  using enum plan::CollectiveKind;
-  std::map<std::string, int> counts;
-  for (int kind = static_cast<int>(Broadcast); kind < plan::collectiveKindCount; ++kind)
-    counts[nameOf(static_cast<plan::CollectiveKind>(kind)).str()] = 0;
-  for (const plan::Step &step : program.steps)
-    if (const auto *collective = std::get_if<plan::Collective>(&step.work);
-        collective && collective->kind != Local)
-      ++counts[nameOf(collective->kind == Broadcast && !collective->movesParameters ? Copy : collective->kind)
-                   .str()];
-  return counts;
-}
-
-std::vector<std::string> findUntrained(const Module &module) {
-  llvm::StringSet<> assigned;
-  for (const Graph &graph : module.graphs)
-    for (const auto &node : graph.nodes)
-      if (node->is(ops::assign))
-        assigned.insert(node->symbol());
-  std::vector<std::string> names;
-  for (const Variable &variable : module.variables())
-    if (variable.role == VariableRole::Parameter && !assigned.contains(variable.name))
-      names.push_back(variable.name);
-  return names;
-}
-
-void describe(Candidate &candidate) {
-  const CompileOptions &options = candidate.options;
-  const plan::Program &main = candidate.plan.programs.front();
-  Report &report = candidate.report;
-  report.program = main.name;
-  report.loss = options.loss ? nameOf(*options.loss) : "";
-  report.cluster = options.cluster.spec;
-  report.precision = options.precision == plan::Precision::Tf32 ? "tf32" : "fp32";
-  report.batchNorm = options.perDeviceBatchNorm ? "per-device" : "global";
-  report.batch = options.batch;
-  report.stepMs = 1e3 * simulate(candidate.plan, main, options.cluster);
-  report.collectives = countCollectives(main);
-  for (auto [id, peak] : llvm::enumerate(peakBytes(candidate.plan))) {
-    int64_t capacity = options.memoryCapBytes.value_or(options.cluster.devices[id].memoryBytes);
-    report.devices.push_back({static_cast<int>(id), peak, capacity});
-    candidate.fullness =
-        std::max(candidate.fullness, static_cast<double>(peak) / static_cast<double>(capacity));
-  }
-}
-
 class Driver {
 public:
-  /// The module is ready for placement, with its main graph first.
-  Driver(const Module &module, const CompileOptions &options) : module(module), options(options) {}
+  static llvm::Expected<Driver> create(const Module &prepared, const CompileOptions &options) {
+    Driver driver(prepared.clone(), options);
+    ALLOT_TRY(narrowGraphs(driver.module));
+    return driver;
+  }
 
-  llvm::Expected<plan::Plan> run() {
-    bool isFree = options.strategy.kind == Strategy::Auto && options.pins.empty();
-    std::vector<Report::Baseline> baselines;
-    if (options.cluster.size() > 1) {
-      for (Strategy::Kind kind : baselineKinds) {
-        CompileOptions baseline = options;
-        baseline.strategy = {kind};
-        baseline.pins.clear();
-        ALLOT_ASSIGN(Candidate candidate, trial(baseline, {}));
-        baselines.push_back({nameOf(baseline.strategy), candidate.report.stepMs, candidate.fits()});
-        if (isFree)
-          consider(std::move(candidate));
-      }
-    }
-    if (options.cluster.size() > 1 && options.strategy.kind == Strategy::Auto)
-      ALLOT_TRY(search());
+  llvm::Expected<plan::Plan> compile() {
+    ALLOT_TRY(settleReplicas());
+    Contest contest(module, options, spaces());
+    ALLOT_ASSIGN(Candidate whole, options.cluster.size() == 1 ? smallestAt(options.batch) : choose(contest));
+    if (!whole.fits())
+      return memoryError(whole);
 
-    CompileOptions chosen = best ? best->options : options;
-    chosen.mergeRegions = options.mergeRegions;
-    ALLOT_ASSIGN(Candidate result, build(module.clone(), chosen, best ? best->weights : SearchWeights()));
-    if (!result.fits())
-      return memoryError(result);
-    if (baselines.empty())
-      for (Strategy::Kind kind : baselineKinds)
-        baselines.push_back({nameOf(Strategy{kind}), result.report.stepMs});
-    result.report.strategy = nameOf(options.strategy);
-    result.report.baselines = std::move(baselines);
-    result.report.searchSeconds = searchSeconds;
-    result.report.searchExact = isExact;
-    result.plan.report = toJson(result.report);
-    if (llvm::Error error = plan::verify(result.plan))
+    addSearchFacts(whole, contest);
+    if (whole.report.baselines.empty())
+      for (Strategy::Kind kind : {Strategy::Single, Strategy::Ddp, Strategy::DataParallel})
+        whole.report.baselines.push_back(summarize(nameOf(Strategy{kind}), whole.report));
+    if (llvm::Error error = plan::verify(whole.plan))
       return internalError(llvm::toString(std::move(error)));
-    return std::move(result.plan);
+    finishReport(whole.report, whole.plan, options);
+    return std::move(whole.plan);
+  }
+
+  llvm::Expected<Report> predict() {
+    ALLOT_TRY(settleReplicas());
+    Contest contest(module, options, spaces());
+    ALLOT_ASSIGN(Candidate winner, contest.run(/*reportsBaselines=*/false));
+    if (!options.mergeRegions) {
+      winner = withMerging(winner, false);
+      ALLOT_TRY(winner.lower());
+    }
+    winner.report.searchSeconds = 0;
+    addSearchFacts(winner, contest);
+    winner.report.baselines.clear();
+    return std::move(winner.report);
+  }
+
+  /// Memory is nearly linear in the batch, so a few interpolations find the limit.
+  llvm::Expected<int64_t> largestBatch(std::optional<double> knownFullness = std::nullopt) const {
+    struct Point {
+      int64_t batch;
+      double fullness;
+    };
+    ALLOT_ASSIGN(Candidate atOne, smallestAt(1));
+    if (!atOne.fits())
+      return 0;
+    Point first{1, atOne.fullness()}, fitting = first;
+    std::optional<Point> tooLarge;
+    if (knownFullness)
+      tooLarge = {options.batch, *knownFullness};
+    auto crossing = [](const Point &a, const Point &b) {
+      return std::lerp(static_cast<double>(a.batch), static_cast<double>(b.batch),
+                       (1 - a.fullness) / (b.fullness - a.fullness));
+    };
+    constexpr int64_t hugeBatch = int64_t{1} << 30;
+    for (int round = 0; fitting.batch < hugeBatch; ++round) {
+      int64_t step = std::max<int64_t>(1, fitting.batch / 100), least = fitting.batch + step;
+      if (tooLarge && least >= tooLarge->batch)
+        return fitting.batch;
+      int64_t most = tooLarge ? std::max(least, tooLarge->batch - step) : 64 * fitting.batch;
+      auto guess = static_cast<double>(most);
+      if (tooLarge)
+        guess = round % 3 == 2 ? static_cast<double>(least + most) / 2 : crossing(fitting, *tooLarge);
+      else if (fitting.fullness > first.fullness)
+        guess = std::min(guess, 1.02 * crossing(first, fitting));
+      int64_t batch = std::clamp(static_cast<int64_t>(guess), least, most);
+      ALLOT_ASSIGN(Candidate tried, smallestAt(batch));
+      if (tried.fits())
+        fitting = {batch, tried.fullness()};
+      else
+        tooLarge = {batch, tried.fullness()};
+    }
+    return fitting.fullness > first.fullness ? fitting.batch : options.batch;
   }
 
 private:
-  static constexpr std::array baselineKinds{Strategy::Single, Strategy::Ddp, Strategy::DataParallel};
+  Driver(Module module, CompileOptions options) : module(std::move(module)), options(std::move(options)) {}
 
-  void consider(Candidate candidate) {
-    if (!best || candidate.beats(*best))
-      best = std::move(candidate);
-  }
+  bool isAuto() const { return options.strategy.kind == Strategy::Auto; }
 
-  llvm::Error search() {
-    llvm::SmallVector<double, 2> shares = {1};
-    if (options.cluster.overlaps && options.loss)
-      shares.push_back(exposedWhenOverlapped);
-    bool allFit = true;
-    double secondsPerByte = 0;
-    for (double share : shares) {
-      ALLOT_ASSIGN(Candidate candidate, trial(options, {.exposedGradientShare = share}));
-      allFit = allFit && candidate.fits();
-      secondsPerByte = 1e-3 * candidate.report.stepMs /
-                       static_cast<double>(candidate.report.devices.front().capacityBytes);
-      consider(std::move(candidate));
-    }
-    // From a price at which a device's whole memory is worth a quarter of a step, up to one at which only
-    // memory counts.
-    for (double markup : {0.25, 1.0, 4.0, 32.0, 1024.0}) {
-      if (allFit)
-        break;
-      ALLOT_ASSIGN(Candidate candidate, trial(options, {.secondsPerResidentByte = markup * secondsPerByte}));
-      allFit = candidate.fits();
-      consider(std::move(candidate));
-    }
+  llvm::Error settleReplicas() {
+    ALLOT_ASSIGN(replicas, chooseReplicas(module, options));
+    options.batch *= replicas;
     return llvm::Error::success();
   }
 
-  /// The main program alone, with its regions merged.
-  llvm::Expected<Candidate> trial(CompileOptions trialOptions, const SearchWeights &weights) {
-    Module main = module.clone();
-    main.graphs.resize(1);
-    trialOptions.mergeRegions = true;
-    return build(std::move(main), trialOptions, weights);
+  std::vector<SearchSpace> spaces() const {
+    return replicas == 1 ? searchSpaces(options) : std::vector{replicaSpace(options, replicas)};
   }
 
-  llvm::Expected<Candidate> build(Module placed, const CompileOptions &with, const SearchWeights &weights) {
-    Candidate candidate{with, weights};
-    auto start = std::chrono::steady_clock::now();
-    ALLOT_ASSIGN(bool wasExact, placeModule(placed, with, weights));
-    searchSeconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    isExact = isExact && wasExact;
-
-    ALLOT_TRY(runPasses(placed, {"form-regions"}, with));
-    if (with.mergeRegions)
-      ALLOT_TRY(runPasses(placed, {"merge-regions"}, with));
-    candidate.report.segments = findSegments(placed, placed.graphs.front(), with.batch);
-    ALLOT_TRY(runPasses(placed, {"partition"}, with));
-    if (with.loss) {
-      ALLOT_TRY(runPasses(placed, {"differentiate", "add-optimizer"}, with));
-      candidate.report.untrained = findUntrained(placed);
+  llvm::Expected<Candidate> choose(Contest &contest) const {
+    std::vector<int64_t> reservedBytes;
+    Candidate whole;
+    // The other programs add to the main one's memory. If that is too much, the search leaves room for them.
+    for (int round = 0; round < 3; ++round) {
+      ALLOT_ASSIGN(Candidate winner, contest.run(/*reportsBaselines=*/true, reservedBytes));
+      ALLOT_ASSIGN(whole, completeWithVariant(winner, contest));
+      if (whole.fits() || !isAuto())
+        return whole;
+      if (!winner.fits())
+        break;
+      reservedBytes.clear();
+      for (auto [all, main] : llvm::zip(whole.report.devices, winner.report.devices))
+        reservedBytes.push_back(std::max<int64_t>(all.peakBytes - main.peakBytes, 0));
     }
-    ALLOT_TRY(runPasses(placed, {"simplify"}, with));
-    ALLOT_ASSIGN(candidate.plan, lower(placed, with));
-    describe(candidate);
-    return candidate;
+    ALLOT_ASSIGN(Candidate smallest, smallestAt(options.batch));
+    if (!smallest.beats(whole))
+      return whole;
+    contest.gap = std::max(0.0, 1 - whole.report.stepMs / smallest.report.stepMs);
+    return smallest;
+  }
+
+  static Candidate withMerging(const Candidate &candidate, bool mergesRegions) {
+    CompileOptions changed = candidate.options;
+    changed.mergeRegions = mergesRegions;
+    return candidate.withOptions(std::move(changed));
+  }
+
+  /// The main graph keeps its placement, and the others are placed around its homes.
+  llvm::Expected<Candidate> complete(const Candidate &main) const {
+    Candidate whole = withMerging(main, options.mergeRegions);
+    Module others = module.clone();
+    for (Graph &graph : llvm::drop_begin(others.graphs))
+      whole.placed.graphs.push_back(std::move(graph));
+    ALLOT_TRY(whole.place());
+    ALLOT_TRY(whole.lower(/*verifiesPasses=*/true));
+    return whole;
+  }
+
+  /// Also finds what the other setting of `--no-merge` would give, if that differs.
+  llvm::Expected<Candidate> completeWithVariant(const Candidate &main, const Contest &contest) const {
+    Candidate whole, unmerged;
+    std::vector<std::function<llvm::Error()>> jobs = {[&] { return complete(main).moveInto(whole); }};
+    bool triesUnmerged = options.mergeRegions && main.fits() && main.report.usedDevices().size() > 1;
+    if (triesUnmerged)
+      jobs.emplace_back([&] {
+        unmerged = withMerging(main, false);
+        return unmerged.lower();
+      });
+    ALLOT_TRY(runSideBySide(jobs));
+    whole.report.variants = contest.variants;
+    if (triesUnmerged && unmerged.report.collectives != main.report.collectives)
+      whole.report.variants.push_back(summarize(Report::unmerged, unmerged.report));
+    if (!options.mergeRegions && whole.report.collectives != main.report.collectives)
+      whole.report.variants.push_back(summarize(Report::merged, main.report));
+    return whole;
+  }
+
+  llvm::Expected<Candidate> smallestAt(int64_t batch) const {
+    CompileOptions atBatch = options;
+    atBatch.batch = batch;
+    ALLOT_ASSIGN(Candidate main, Contest(module, atBatch, spaces()).smallest());
+    return complete(main);
+  }
+
+  void addSearchFacts(Candidate &chosen, const Contest &contest) const {
+    constexpr double roundingGap = 1e-6;
+    Report &report = chosen.report;
+    report.strategy = nameOf(options.strategy);
+    report.replicas = chosen.space.keepsRowsApart ? replicas : 1;
+    report.baselines = contest.baselines;
+    report.searchSeconds += contest.searchSeconds;
+    report.searchGap = contest.gap > roundingGap ? contest.gap : 0;
+    report.searchExact = report.searchExact && contest.isExact && report.searchGap == 0;
   }
 
   llvm::Error memoryError(const Candidate &smallest) const {
     const Report::Device &fullest =
-        *llvm::max_element(smallest.report.devices, [](const Report::Device &a, const Report::Device &b) {
-          return a.peakBytes - a.capacityBytes < b.peakBytes - b.capacityBytes;
-        });
-    bool wasSearched = options.strategy.kind == Strategy::Auto;
+        *std::ranges::max_element(smallest.report.devices, {},
+                                  [&](const Report::Device &device) { return smallest.fullness(device.id); });
+    int64_t fitting = 0;
+    if (options.batch > 1) {
+      ALLOT_ASSIGN(fitting, largestBatch(smallest.fullness()));
+    }
+    std::string otherwise = isAuto() ? "more devices" : "--strategy auto";
     return userError(
         placeInModel(module, "at a batch of " + llvm::Twine(options.batch) + " on " + options.cluster.spec),
-        llvm::Twine(wasSearched ? "the smallest plan found" : "the plan") + " needs " +
+        llvm::Twine(isAuto() ? "the smallest plan found" : "the plan") + " needs " +
             formatBytes(fullest.peakBytes) + " of memory on device " + llvm::Twine(fullest.id) +
             ", which has " + formatBytes(fullest.capacityBytes),
-        wasSearched ? "use a smaller --batch or more devices" : "use a smaller --batch, or --strategy auto");
+        fitting > 0 ? "use --batch " + std::to_string(fitting) + ", which fits, or " + otherwise
+                    : "not even a batch of 1 fits, so use more memory or " + otherwise);
   }
 
-  const Module &module;
-  const CompileOptions &options;
-  std::optional<Candidate> best;
-  double searchSeconds = 0;
-  bool isExact = true;
+  Module module;
+  CompileOptions options;
+  int replicas = 1;
 };
+
+llvm::Expected<Driver> driverFor(const Module &imported, const CompileOptions &options) {
+  ALLOT_ASSIGN(Module prepared, prepareModule(imported, options));
+  return Driver::create(prepared, options);
+}
 
 } // namespace
 
 llvm::Expected<plan::Plan> placeAndLower(const Module &prepared, const CompileOptions &options) {
-  return Driver(prepared, options).run();
+  ALLOT_ASSIGN(Driver driver, Driver::create(prepared, options));
+  return driver.compile();
+}
+
+llvm::Expected<Report> predict(const Module &module, const CompileOptions &options) {
+  ALLOT_ASSIGN(Driver driver, driverFor(module, options));
+  return driver.predict();
+}
+
+llvm::Expected<int64_t> largestBatch(const Module &module, const CompileOptions &options) {
+  ALLOT_ASSIGN(Driver driver, driverFor(module, options));
+  return driver.largestBatch();
 }
 
 } // namespace allot

@@ -28,6 +28,8 @@ public:
         buffers(graph.nodes.size()) {}
 
   plan::Program run(int deviceCount, bool overlaps) {
+    // Steps cannot move without the risk of throwing, so a vector that grew would copy them all.
+    steps.reserve(graph.nodes.size());
     for (const FusedKernel &fused : fuse(graph, strides, roles, store.sizes))
       addKernel(fused);
     for (const auto &node : graph.nodes) {

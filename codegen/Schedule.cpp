@@ -46,6 +46,10 @@ public:
 
   std::vector<PendingStep> run() {
     std::vector<PendingStep> order;
+    size_t launchCount = 0;
+    for (const PendingStep &step : steps)
+      launchCount += std::max<size_t>(step.lines.size(), 1);
+    order.reserve(launchCount);
     while (!runnable.empty()) {
       int next = std::get<2>(*(ready.empty() ? runnable : ready).begin());
       std::vector<int> launch = launchedWith(next);

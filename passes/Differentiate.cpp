@@ -16,7 +16,7 @@ public:
       : graph(graph), b(graph), isActive(findActiveNodes(module, graph)), isWeight(findWeightNodes(graph)),
         gradients(graph.nodes.size()) {}
 
-  llvm::Error run() {
+  llvm::Error run(const CompileOptions &options) {
     Value loss = graph.outputs[0].value;
     if (loss->type.rank() != 0 || !isFloat(loss->type.element))
       return nodeError(*loss->origin,
@@ -39,7 +39,7 @@ public:
         if (graph.nodes[added]->is(ops::convert))
           weightConversions.push_back(static_cast<int>(added));
     }
-    bucketGradients(graph, weightConversions);
+    bucketGradients(graph, weightConversions, options);
     return llvm::Error::success();
   }
 
@@ -89,7 +89,7 @@ llvm::Error differentiate(Module &module, const CompileOptions &options) {
   ALLOT_TRY(simplify(module, options));
   ALLOT_ASSIGN(std::vector<Graph *> graphs, findTrainGraphs(module));
   for (Graph *graph : graphs)
-    ALLOT_TRY(Differentiator(module, *graph).run());
+    ALLOT_TRY(Differentiator(module, *graph).run(options));
   return llvm::Error::success();
 }
 

@@ -59,7 +59,9 @@ void labelRegions(Graph &graph, const PinTable &pins) {
     if (node->group.size() < 2 || !isLayerWork(*node, isWeight))
       continue;
     const Membership &member = members[node->id];
-    std::string &name = names[{member.scope, member.style == ParallelStyle::Model, node->group.str()}];
+    // On a grid the two styles alternate within every layer, and are one region.
+    bool splitsModel = member.style == ParallelStyle::Model && !node->group.isGrid();
+    std::string &name = names[{member.scope, splitsModel, node->group.str()}];
     if (name.empty()) {
       name = member.scope.empty() ? "(top)" : member.scope;
       if (int count = ++regionsInScope[name]; count > 1)

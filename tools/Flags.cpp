@@ -149,6 +149,9 @@ void declarePlacementFlags(FlagList &list, Flags &flags) {
   settled.value(
       "--batch-norm", "B", "Statistics that are global (default) or per-device",
       readChoice("--batch-norm", options.perDeviceBatchNorm, {{"global", false}, {"per-device", true}}));
+  settled.value("--objective", "O", "For inference: latency (default), or throughput, which may run replicas",
+                readChoice("--objective", options.goal,
+                           {{"latency", InferenceGoal::Latency}, {"throughput", InferenceGoal::Throughput}}));
 }
 
 } // namespace

@@ -10,8 +10,8 @@ namespace {
 class Applier {
 public:
   Applier(Module &module, const Graph &graph, const Placement &placement)
-      : module(module), graph(graph), placement(placement), isWeight(findWeightNodes(graph)),
-        versions(graph.nodes.size()) {}
+      : module(module), graph(graph), placement(placement), layouts(*placement.layouts),
+        isWeight(findWeightNodes(graph)), versions(graph.nodes.size()) {}
 
   llvm::Expected<Graph> run() {
     for (const auto &node : graph.nodes)
@@ -21,7 +21,7 @@ public:
       const Choice *choice = placement.choices[output.value->id];
       b.deriveFrom(*output.value);
       Layout layout =
-          choice ? outputLayout(choice->result, placement) : Layout::replicated(placement.defaultGroup);
+          choice ? placement.outputs.layoutFor(layouts[choice->result]) : placement.outputs.defaultLayout();
       result.outputs.push_back({output.name, inLayout(output.value, layout)});
     }
     keepBatchKnown();
@@ -34,8 +34,9 @@ private:
     b.deriveFrom(node);
     llvm::SmallVector<Value, 4> operands;
     for (auto [position, input] : llvm::enumerate(node.inputs))
-      operands.push_back(inLayout(input, node.is(ops::assign) ? choice.result : choice.operands[position]));
-    Value placed = copyInLayout(node, operands, choice.result);
+      operands.push_back(
+          inLayout(input, layouts[node.is(ops::assign) ? choice.result : choice.operands[position]]));
+    Value placed = copyInLayout(node, operands, layouts[choice.result]);
     if (node.op->kind == OpKind::Access) {
       Variable &variable = *module.findVariable(node.symbol());
       variable.type = placed->type;
@@ -56,7 +57,8 @@ private:
     if (value->op->kind == OpKind::Source)
       return copyInLayout(*value, {}, layout);
     const Layout *shared = placement.shared[value->id];
-    const Layout &from = shared && *shared != layout ? *shared : placement.choices[value->id]->result;
+    const Layout &from =
+        shared && *shared != layout ? *shared : layouts[placement.choices[value->id]->result];
     Attributes marks;
     if (isWeight[value->id])
       marks.setInteger("parameters", 1);
@@ -70,12 +72,13 @@ private:
     std::vector<Value> inputs = graph.inputs();
     auto carrier = llvm::find_if(inputs, hasBatch);
     if (carrier != inputs.end() && llvm::none_of(result.inputs(), hasBatch))
-      inLayout(*carrier, Layout::replicated(placement.defaultGroup));
+      inLayout(*carrier, placement.outputs.defaultLayout());
   }
 
   Module &module;
   const Graph &graph;
   const Placement &placement;
+  const LayoutTable &layouts;
   std::vector<bool> isWeight;
   /// Each layout that a value of `graph` has in `result`.
   std::vector<llvm::SmallVector<std::pair<Layout, Value>, 1>> versions;
@@ -85,10 +88,14 @@ private:
 
 } // namespace
 
-Layout outputLayout(const Layout &layout, const Placement &placement) {
-  if (placement.gathersOutputs)
-    return Layout::replicated(placement.defaultGroup);
-  return layout.isPartial() ? Layout::replicated(DeviceGroup::single(layout.group.devices.front())) : layout;
+Layout OutputRule::layoutFor(const Layout &layout) const {
+  if (gathers)
+    return defaultLayout();
+  if (!layout.isPartial())
+    return layout;
+  if (!layout.isSplit())
+    return Layout::replicated(DeviceGroup::single(layout.group.devices.front()));
+  return layout.with(layout.across.isPartial() ? GridAxis::Across : GridAxis::Within, {});
 }
 
 llvm::Error applyPlacement(Module &module, Graph &graph, const Placement &placement) {

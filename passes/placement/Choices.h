@@ -1,37 +1,43 @@
 #pragma once
 
-#include "ir/graph/Layout.h"
 #include "ir/graph/Op.h"
+#include "passes/placement/LayoutTable.h"
 
 namespace allot {
 
-/// One way to run a node: on a group, with one factor split or with the same work on every member.
-/// For a variable, it is the home.
+/// One way to run a node: on a group, with one factor split along each axis of the group, or none. For a
+/// variable, it is the home.
 struct Choice {
-  Layout result;
+  LayoutId result = 0;
   /// What the node needs of each operand.
-  llvm::SmallVector<Layout, 2> operands;
-  /// The parts that the group shares out; empty if nothing is split.
-  std::optional<Extent> parts;
-  /// See `Factor`.
-  Extent exchangedBytes = 0;
+  llvm::SmallVector<LayoutId, 2> operands;
+  /// How the node's loops are shared out, as if they were a tensor's axes.
+  LayoutId work = 0;
+  /// The all-reduces within a composite; see `Factor`. Each converts `exchangeFrom` to `exchangeTo`.
   double exchanges = 0;
+  Extent exchangedBytes = 0;
+  LayoutId exchangeFrom = 0, exchangeTo = 0;
+  bool splitsBatch = false, splitsModel = false;
+};
 
-  const DeviceGroup &group() const { return result.group; }
-  bool splitsBatch() const { return parts && !parts->isStatic(); }
-  bool splitsModel() const { return parts && parts->isStatic(); }
+/// Which of the ways to split a node are offered.
+enum class Breadth : uint8_t {
+  /// Those that can pay. A grid's rows share the batch or a home, or the grid acts as one line.
+  Useful,
+  /// Also those that leave most devices idle, and any two factors on a grid.
+  Every,
 };
 
 /// Derives each node's choices from its factor rule.
 ///
 /// A factor can be cut in many ways, and only the ways that a neighbour shares save a conversion. So cuts
 /// spread through the graph from where they arise: after [7,B,32] becomes [7B,32], a matmul can still split
-/// its rows by B.
+/// its rows by B, and the cut by heads reaches the weights that make the queries.
 class ChoiceFinder {
 public:
-  explicit ChoiceFinder(const Graph &graph);
+  ChoiceFinder(const Graph &graph, LayoutTable &layouts);
 
-  std::vector<Choice> choicesFor(const Node &node, llvm::ArrayRef<DeviceGroup> groups) const;
+  std::vector<Choice> choicesFor(const Node &node, llvm::ArrayRef<DeviceGroup> groups, Breadth breadth) const;
 
 private:
   using Cuts = llvm::SmallVector<Cut, 2>;
@@ -44,6 +50,7 @@ private:
   void spreadForward(const Node &node);
   void spreadBackward(const Node &node);
 
+  LayoutTable &layouts;
   std::vector<NodeCuts> nodes;
 };
 

@@ -1,26 +1,32 @@
 #pragma once
 
-#include "passes/Options.h"
 #include "passes/placement/Choices.h"
+#include "passes/placement/Spaces.h"
 
 // A strategy or a pin is no separate planner: it narrows the choices, and the same search picks among the
 // rest.
 namespace allot {
 
-/// The groups that the search may use. If `used` is not empty, only those within it.
-std::vector<DeviceGroup> candidateGroups(const CompileOptions &options, llvm::ArrayRef<int> used);
+/// Says which choices a node has. Its arguments must outlive it.
+class Constraints {
+public:
+  Constraints(const Module &module, const Graph &graph, const CompileOptions &options,
+              const SearchSpace &space, LayoutTable &layouts);
 
-/// What `strategy` asks of a node that no pin matches, as a pin; empty if it leaves the node free.
-std::optional<Pin> strategyPin(const Strategy &strategy, const Node &node);
+  /// Never none. For a `read` or an `assign`, they are the variable's homes. `userPin` may be null.
+  std::vector<Choice> choicesFor(const Node &node, const Pin *userPin) const;
 
-/// The group that a pin puts its nodes on. The home of a `broadcast` variable is that group's first device.
-DeviceGroup groupOf(const Pin &pin, const Cluster &cluster);
+private:
+  std::vector<Choice> freeChoices(const Node &node) const;
+  std::vector<Choice> pinnedChoices(const Node &node, const Pin &pin, const DeviceGroup &parallel) const;
 
-/// The choices that `pin` allows an op; never none.
-std::vector<Choice> pinnedChoices(const ChoiceFinder &finder, const Node &node, const Pin &pin,
-                                  const Cluster &cluster);
-/// The homes that `pin` allows the variable that `access` reads or assigns; never none.
-std::vector<Choice> pinnedHomes(const ChoiceFinder &finder, const Node &access, const Variable &variable,
-                                const Pin &pin, const Cluster &cluster);
+  const Module &module;
+  const CompileOptions &options;
+  const SearchSpace &space;
+  LayoutTable &layouts;
+  ChoiceFinder finder;
+  /// The group of a parallel pin, and that of a baseline, which knows nothing of speeds.
+  DeviceGroup bySpeed, inEqualShares;
+};
 
 } // namespace allot

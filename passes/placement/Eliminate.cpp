@@ -1,6 +1,10 @@
 #include "passes/placement/Eliminate.h"
 
-#include <set>
+#include <llvm/ADT/STLExtras.h>
+
+#include <deque>
+#include <map>
+#include <queue>
 
 namespace allot {
 
@@ -9,41 +13,36 @@ int MinSumProblem::addVariable(int valueCount) {
   return static_cast<int>(valueCounts.size()) - 1;
 }
 
-void MinSumProblem::addCost(int variable, llvm::function_ref<double(int)> cost) {
-  Table &table = tables.emplace_back();
-  if (valueCounts[variable] > 1)
-    table.variables = {variable};
-  for (int value = 0; value < valueCounts[variable]; ++value)
-    table.costs.push_back(cost(value));
+int MinSumProblem::addTable(std::vector<double> costs) {
+  tables.push_back(std::move(costs));
+  return static_cast<int>(tables.size()) - 1;
 }
 
-void MinSumProblem::addCost(int first, int second, llvm::function_ref<double(int, int)> cost) {
-  if (first == second)
-    return addCost(first, [&](int value) { return cost(value, value); });
-  Table &table = tables.emplace_back();
-  for (int variable : {first, second})
+void MinSumProblem::addTerm(llvm::ArrayRef<int> variables, int table) {
+  Term &term = terms.emplace_back(Term{.table = table});
+  for (int variable : variables)
     if (valueCounts[variable] > 1)
-      table.variables.push_back(variable);
-  for (int a = 0; a < valueCounts[first]; ++a)
-    for (int b = 0; b < valueCounts[second]; ++b)
-      table.costs.push_back(cost(a, b));
+      term.variables.push_back(variable);
 }
 
 class MinSumProblem::Solver {
 public:
   explicit Solver(const MinSumProblem &problem)
-      : valueCounts(problem.valueCounts), tablesOf(valueCounts.size()), workOf(valueCounts.size()) {
+      : valueCounts(problem.valueCounts), tables(problem.tables.begin(), problem.tables.end()),
+        termsOf(valueCounts.size()), workOf(valueCounts.size()) {
     solution.values.resize(valueCounts.size());
-    for (const Table &table : problem.tables)
-      insert(table);
+    for (const Term &term : problem.terms)
+      insert(term);
     for (int variable = 0; variable < std::ssize(valueCounts); ++variable)
       requeue(variable);
   }
 
   Solution solve(size_t tableBudget) {
     while (!queue.empty()) {
-      auto [work, variable] = *queue.begin();
-      if (work <= static_cast<double>(tableBudget))
+      auto [work, variable] = queue.top();
+      if (work != workOf[variable])
+        queue.pop();
+      else if (work <= static_cast<double>(tableBudget))
         eliminate(variable);
       else
         fix(busiestAround(variable));
@@ -52,64 +51,75 @@ public:
       size_t row = 0;
       for (int neighbour : step.neighbours)
         row = row * valueCounts[neighbour] + solution.values[neighbour];
-      solution.values[step.variable] = step.best[row];
+      solution.values[step.variable] = step.minimum->best[row];
     }
     return std::move(solution);
   }
 
 private:
   using Variables = llvm::SmallVector<int, 4>;
-  /// The best value of `variable` for each combination of its neighbours' values.
+  /// For each combination of a variable's neighbours' values, its best value, and a table of the cost then.
+  struct Minimum {
+    int table = 0;
+    std::vector<int> best;
+  };
   struct Elimination {
     int variable;
     Variables neighbours;
-    std::vector<int> best;
+    const Minimum *minimum = nullptr;
   };
+  /// In `workOf`, for a variable that has left the problem.
+  static constexpr double gone = -1;
 
-  void insert(Table table) {
-    if (table.variables.empty()) {
-      solution.cost += table.costs[0];
-      return;
-    }
-    for (int variable : table.variables)
-      tablesOf[variable].insert(tables.size());
-    tables.push_back(std::move(table));
+  int keep(std::vector<double> costs) {
+    tables.emplace_back(ownTables.emplace_back(std::move(costs)));
+    return static_cast<int>(tables.size()) - 1;
   }
 
-  /// Takes `variable` and its tables out of the problem.
-  std::vector<Table> extract(int variable) {
-    queue.erase({workOf[variable], variable});
-    std::vector<Table> taken;
-    for (size_t id : std::exchange(tablesOf[variable], {})) {
-      for (int other : tables[id].variables)
-        tablesOf[other].erase(id);
-      taken.push_back(std::move(tables[id]));
+  void insert(Term term) {
+    if (term.variables.empty()) {
+      solution.cost += tables[term.table][0];
+      return;
+    }
+    for (int variable : term.variables)
+      termsOf[variable].push_back(static_cast<int>(terms.size()));
+    terms.push_back(std::move(term));
+  }
+
+  /// Takes `variable` and its terms out of the problem.
+  llvm::SmallVector<Term, 4> extract(int variable) {
+    workOf[variable] = gone;
+    llvm::SmallVector<Term, 4> taken;
+    for (int id : std::exchange(termsOf[variable], {})) {
+      for (int other : terms[id].variables)
+        llvm::erase(termsOf[other], id);
+      taken.push_back(std::move(terms[id]));
     }
     return taken;
   }
 
   Variables neighboursOf(int variable) const {
-    Variables neighbours;
-    for (size_t id : tablesOf[variable])
-      llvm::append_range(neighbours, tables[id].variables);
+    llvm::SmallVector<int, 16> neighbours;
+    for (int id : termsOf[variable])
+      for (int other : terms[id].variables)
+        if (other != variable)
+          neighbours.push_back(other);
     llvm::sort(neighbours);
-    neighbours.erase(llvm::unique(neighbours), neighbours.end());
-    llvm::erase(neighbours, variable);
-    return neighbours;
+    return Variables(llvm::ArrayRef(neighbours.begin(), llvm::unique(neighbours)));
   }
 
   void requeue(int variable) {
-    queue.erase({workOf[variable], variable});
-    workOf[variable] = valueCounts[variable];
+    double work = valueCounts[variable];
     for (int neighbour : neighboursOf(variable))
-      workOf[variable] *= valueCounts[neighbour];
-    queue.emplace(workOf[variable], variable);
+      work *= valueCounts[neighbour];
+    if (std::exchange(workOf[variable], work) != work)
+      queue.emplace(work, variable);
   }
 
-  /// 0 for a variable that the table does not depend on.
-  size_t strideOf(const Table &table, int variable) const {
+  /// 0 for a variable that the term does not depend on.
+  size_t strideOf(const Term &term, int variable) const {
     size_t stride = 1;
-    for (int other : llvm::reverse(table.variables)) {
+    for (int other : llvm::reverse(term.variables)) {
       if (other == variable)
         return stride;
       stride *= valueCounts[other];
@@ -118,34 +128,52 @@ private:
   }
 
   void eliminate(int variable) {
-    Elimination &step = eliminations.emplace_back(Elimination{variable, neighboursOf(variable)});
-    std::vector<Table> taken = extract(variable);
-    // For each table, the stride of each neighbour and then of the variable.
-    std::vector<llvm::SmallVector<size_t, 5>> strides(taken.size());
-    for (auto [table, own] : llvm::zip(taken, strides)) {
-      for (int neighbour : step.neighbours)
-        own.push_back(strideOf(table, neighbour));
-      own.push_back(strideOf(table, variable));
+    Variables neighbours = neighboursOf(variable);
+    llvm::SmallVector<Term, 4> taken = extract(variable);
+    llvm::stable_sort(taken, [](const Term &a, const Term &b) { return a.table < b.table; });
+    // All that the result depends on, without the variables' names.
+    std::vector<int> shape = {valueCounts[variable], static_cast<int>(neighbours.size())};
+    for (int neighbour : neighbours)
+      shape.push_back(valueCounts[neighbour]);
+    for (const Term &term : taken) {
+      shape.push_back(-1 - term.table);
+      for (int other : term.variables)
+        shape.push_back(static_cast<int>(llvm::find(neighbours, other) - neighbours.begin()));
     }
-    Table result{step.neighbours};
-    Variables values(step.neighbours.size());
-    std::vector<double> sums(valueCounts[variable]);
+    auto [known, isNew] = minima.try_emplace(std::move(shape));
+    if (isNew)
+      known->second = minimise(variable, neighbours, taken);
+    insert({neighbours, known->second.table});
+    for (int neighbour : neighbours)
+      requeue(neighbour);
+    eliminations.push_back({variable, std::move(neighbours), &known->second});
+  }
+
+  Minimum minimise(int variable, const Variables &neighbours, llvm::ArrayRef<Term> taken) {
+    // For each term, the stride of each neighbour and then of the variable.
+    std::vector<llvm::SmallVector<size_t, 5>> strides(taken.size());
+    for (auto [term, own] : llvm::zip(taken, strides)) {
+      for (int neighbour : neighbours)
+        own.push_back(strideOf(term, neighbour));
+      own.push_back(strideOf(term, variable));
+    }
+    std::vector<double> costs, sums(valueCounts[variable]);
+    std::vector<int> best;
+    Variables values(neighbours.size());
     do {
       llvm::fill(sums, 0.0);
-      for (auto [table, own] : llvm::zip(taken, strides)) {
-        const double *row = table.costs.data();
+      for (auto [term, own] : llvm::zip(taken, strides)) {
+        const double *row = tables[term.table].data();
         for (size_t i = 0; i < values.size(); ++i)
           row += values[i] * own[i];
         for (size_t value = 0, stride = own.back(); value < sums.size(); ++value)
           sums[value] += row[value * stride];
       }
       auto least = llvm::min_element(sums);
-      result.costs.push_back(*least);
-      step.best.push_back(static_cast<int>(least - sums.begin()));
-    } while (advance(values, step.neighbours));
-    insert(std::move(result));
-    for (int neighbour : step.neighbours)
-      requeue(neighbour);
+      costs.push_back(*least);
+      best.push_back(static_cast<int>(least - sums.begin()));
+    } while (advance(values, neighbours));
+    return {keep(std::move(costs)), std::move(best)};
   }
 
   /// Counts through all combinations; false after the last.
@@ -162,36 +190,43 @@ private:
     return *llvm::max_element(candidates, [&](int a, int b) { return workOf[a] < workOf[b]; });
   }
 
-  /// Settles a variable at the value whose tables could cost least, and keeps only that slice of each.
+  /// Settles a variable at the value whose terms could cost least, and keeps only that slice of each.
   void fix(int variable) {
     solution.exact = false;
     Variables neighbours = neighboursOf(variable);
-    std::vector<Table> taken = extract(variable);
-    auto sliceAt = [&](const Table &table, size_t value) {
-      Table slice{table.variables};
-      llvm::erase(slice.variables, variable);
-      size_t stride = strideOf(table, variable);
-      for (size_t start = value * stride; start < table.costs.size(); start += stride * valueCounts[variable])
-        llvm::append_range(slice.costs, llvm::ArrayRef(table.costs).slice(start, stride));
+    llvm::SmallVector<Term, 4> taken = extract(variable);
+    auto sliceAt = [&](const Term &term, size_t value) {
+      std::vector<double> slice;
+      llvm::ArrayRef<double> costs = tables[term.table];
+      size_t stride = strideOf(term, variable);
+      for (size_t start = value * stride; start < costs.size(); start += stride * valueCounts[variable])
+        llvm::append_range(slice, costs.slice(start, stride));
       return slice;
     };
     std::vector<double> bounds(valueCounts[variable]);
-    for (const Table &table : taken)
+    for (const Term &term : taken)
       for (auto [value, bound] : llvm::enumerate(bounds))
-        bound += std::ranges::min(sliceAt(table, value).costs);
+        bound += std::ranges::min(sliceAt(term, value));
     solution.values[variable] = static_cast<int>(llvm::min_element(bounds) - bounds.begin());
-    for (const Table &table : taken)
-      insert(sliceAt(table, solution.values[variable]));
+    for (Term &term : taken) {
+      term.table = keep(sliceAt(term, solution.values[variable]));
+      llvm::erase(term.variables, variable);
+      insert(std::move(term));
+    }
     for (int neighbour : neighbours)
       requeue(neighbour);
   }
 
   const std::vector<int> &valueCounts;
-  std::vector<Table> tables;
-  std::vector<std::set<size_t>> tablesOf;
-  /// The combinations that eliminating each variable would look at now; the least goes first.
+  std::vector<llvm::ArrayRef<double>> tables;
+  std::deque<std::vector<double>> ownTables;
+  std::vector<Term> terms;
+  std::vector<llvm::SmallVector<int, 4>> termsOf;
+  /// The combinations that eliminating each variable would look at now; the least goes first. Entries of the
+  /// queue that say otherwise are out of date.
   std::vector<double> workOf;
-  std::set<std::pair<double, int>> queue;
+  std::priority_queue<std::pair<double, int>, std::vector<std::pair<double, int>>, std::greater<>> queue;
+  std::map<std::vector<int>, Minimum> minima;
   std::vector<Elimination> eliminations;
   Solution solution;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <llvm/ADT/ArrayRef.h>
-#include <llvm/ADT/STLFunctionalExtras.h>
+#include <llvm/ADT/SmallVector.h>
 
 #include <vector>
 
@@ -9,7 +9,7 @@ namespace allot {
 
 /// Minimises a sum of cost tables over discrete variables, by eliminating one variable at a time. Its work
 /// grows with the largest set of variables that an elimination ties together, and networks are narrow: 2
-/// or 3.
+/// or 3. Eliminations over the same tables are done once, so repeated blocks cost little more than one.
 class MinSumProblem {
 public:
   struct Solution {
@@ -20,23 +20,25 @@ public:
   };
 
   int addVariable(int valueCount);
-  void addCost(int variable, llvm::function_ref<double(int)> cost);
-  /// The two may be the same variable.
-  void addCost(int first, int second, llvm::function_ref<double(int, int)> cost);
+  /// Tables are numbered from 0, in the order added.
+  int addTable(std::vector<double> costs);
+  /// The variables are distinct, and the table has a cost for each combination, the last varying fastest.
+  void addTerm(llvm::ArrayRef<int> variables, int table);
 
   /// No elimination looks at more than `tableBudget` combinations of values.
   Solution solve(size_t tableBudget) const;
 
 private:
-  struct Table {
-    /// Distinct, with the last varying fastest. None has only one value.
+  struct Term {
+    /// None has only one value.
     llvm::SmallVector<int, 4> variables;
-    std::vector<double> costs;
+    int table = 0;
   };
   class Solver;
 
   std::vector<int> valueCounts;
-  std::vector<Table> tables;
+  std::vector<std::vector<double>> tables;
+  std::vector<Term> terms;
 };
 
 } // namespace allot

@@ -3,116 +3,203 @@
 #include "ir/support/ProgramName.h"
 #include "passes/Analysis.h"
 
+#include <set>
+
 namespace allot {
 namespace {
 
 /// Settles ties in favour of fewer devices and fewer conversions.
 constexpr double tieBreakSeconds = 1e-10;
 
-double largestShare(const DeviceGroup &group, int64_t parts) {
-  int64_t largest = 0;
-  // With equal weights the first rank's shard is the largest.
-  for (int rank = 0; rank < (group.weights.empty() ? 1 : group.size()); ++rank)
-    largest = std::max(largest, group.shard(parts, rank).size);
-  return static_cast<double>(largest) / static_cast<double>(parts);
+/// How many tensors of a parameter's size outlive a step, itself included.
+int keptCount(const CompileOptions &options) {
+  const OptimizerOptions &optimizer = options.optimizer;
+  int state = optimizer.kind == OptimizerOptions::Sgd ? optimizer.momentum != 0 : 2 + optimizer.amsgrad;
+  return 1 + state + (options.accumulation > 1);
 }
 
-int stateCount(const OptimizerOptions &optimizer) {
-  if (optimizer.kind != OptimizerOptions::Sgd)
-    return 2;
-  return optimizer.momentum != 0 ? 1 : 0;
+/// Without a backward pass, only a few values are alive at once.
+double residencyOf(const Graph &graph, int64_t batch) {
+  constexpr double aliveAtOnce = 3;
+  double largest = 0, total = 0;
+  for (const auto &node : graph.nodes) {
+    double bytes = static_cast<double>(node->type.sizeBytes(batch)) * node->op->cost(*node).passes;
+    largest = std::max(largest, bytes);
+    total += bytes;
+  }
+  return total > aliveAtOnce * largest ? aliveAtOnce * largest / total : 1;
+}
+
+/// A broadcast or a constant is never read at its full size.
+double storedBytes(Value value, int64_t batch) {
+  while (value->op->kind == OpKind::View)
+    value = value->inputs[0];
+  return value->op->kind == OpKind::Source && value->op->element
+             ? 0
+             : static_cast<double>(value->type.sizeBytes(batch));
 }
 
 } // namespace
 
-Prices::Prices(const Module &module, const Graph &graph, const CompileOptions &options,
-               const SearchWeights &weights)
-    : options(options), weights(weights),
-      isActive(hasBackwardPass(graph.name) ? findActiveNodes(module, graph)
-                                           : std::vector<bool>(graph.nodes.size())),
-      isWeight(findWeightNodes(graph)) {}
-
-double Prices::shareOf(const Layout &layout) const {
-  return layout.isSplit() ? largestShare(layout.group, layout.across.cut.parts.at(options.batch)) : 1;
+GroupLink linkFor(const Cluster &cluster, const Layout &from, const Layout &to) {
+  auto ascending = [](llvm::ArrayRef<int> first, llvm::ArrayRef<int> second) {
+    std::set<int> devices(first.begin(), first.end());
+    devices.insert(second.begin(), second.end());
+    return DeviceSet(devices.begin(), devices.end());
+  };
+  GridAxis over = axisOfConversion(from, to);
+  if (over == GridAxis::Both)
+    return {cluster, ascending(from.group.devices, to.group.devices)};
+  std::vector<DeviceSet> lines;
+  for (const DeviceGroup &line : from.group.lines(over))
+    lines.push_back(ascending(line.devices, {}));
+  return GroupLink::sideBySide(cluster, lines);
 }
 
-double Prices::bytesOf(Value value, const Layout &layout) const {
-  return static_cast<double>(value->type.sizeBytes(options.batch)) * shareOf(layout);
+double shareInLine(const Layout &from, const Layout &to, int64_t batch) {
+  GridAxis over = axisOfConversion(from, to);
+  if (over == GridAxis::Both)
+    return 1;
+  Layout lineAsOne = from.with(over, {});
+  double largest = 0;
+  // With equal weights the first rank's shard is the largest.
+  for (int rank = 0; rank < (from.group.weights.empty() ? 1 : from.group.size()); ++rank)
+    largest = std::max(largest, lineAsOne.shareOf(rank, batch));
+  return largest;
 }
 
-double Prices::ofNode(const Node &node, const Choice &choice) const {
-  const DeviceModel &device = options.cluster.devices[choice.group().devices.front()];
-  Cost cost = node.op->cost(node);
-  double share = choice.parts ? largestShare(choice.group(), choice.parts->at(options.batch)) : 1;
+double workSeconds(const Node &node, const Cost &cost, const DeviceModel &device,
+                   const CompileOptions &options, double share, double bytes) {
   double flops = static_cast<double>(cost.points.at(options.batch)) * cost.flopsPerPoint * share;
-  double resultBytes = bytesOf(&node, choice.result), bytes = resultBytes;
-  int passCount = 1;
-  for (auto [input, layout] : llvm::zip(node.inputs, choice.operands)) {
-    // A broadcast or a constant is never read at its full size.
-    Value stored = input;
-    while (stored->op->kind == OpKind::View)
-      stored = stored->inputs[0];
-    if (stored->op->kind != OpKind::Source || !stored->op->element)
-      bytes += std::min(bytesOf(input, layout), static_cast<double>(stored->type.sizeBytes(options.batch)));
-    passCount += isActive[node.id] && isActive[input->id];
+  return device.launchSeconds * cost.passes +
+         (node.op->kind == OpKind::Library
+              ? librarySeconds(device, {cost.routine, flops, bytes}, options.precision)
+              : kernelSeconds(device, flops, bytes * cost.passes));
+}
+
+Prices::Prices(const Module &module, const Graph &graph, const CompileOptions &options, LayoutTable &layouts)
+    : options(options), layouts(layouts), isActive(graph.nodes.size()), isWeight(findWeightNodes(graph)) {
+  if (hasBackwardPass(graph.name))
+    isActive = findActiveNodes(module, graph);
+  else
+    residency = residencyOf(graph, options.batch);
+  for (int device = 0; device < options.cluster.size(); ++device)
+    speeds.push_back(relativeSpeed(options.cluster, device, options.precision));
+}
+
+llvm::ArrayRef<Prices::Straggler> Prices::stragglersOf(LayoutId id) {
+  stragglers.resize(layouts.size());
+  if (!stragglers[id].empty())
+    return stragglers[id];
+  // Among members of one speed and weight, the first has the largest shard.
+  const Layout &layout = layouts[id];
+  const DeviceGroup &group = layout.group;
+  std::set<std::pair<double, int>> seen;
+  for (auto [rank, device] : llvm::enumerate(group.devices))
+    if (seen.emplace(speeds[device], group.weights.empty() ? 1 : group.weights[rank]).second)
+      stragglers[id].push_back(
+          {&options.cluster.devices[device], layout.shareOf(static_cast<int>(rank), options.batch)});
+  return stragglers[id];
+}
+
+std::vector<double> Prices::sharesByDevice(LayoutId id) const {
+  std::vector<double> shares(options.cluster.size());
+  for (auto [rank, device] : llvm::enumerate(layouts[id].group.devices))
+    shares[device] = layouts[id].shareOf(static_cast<int>(rank), options.batch);
+  return shares;
+}
+
+Price Prices::ofNode(const Node &node, const Choice &choice) {
+  Cost cost = node.op->cost(node);
+  auto resultBytes = static_cast<double>(node.type.sizeBytes(options.batch));
+  double seconds = 0;
+  for (auto [member, straggler] : llvm::enumerate(stragglersOf(choice.work))) {
+    double bytes = resultBytes * stragglersOf(choice.result)[member].share;
+    for (auto [input, layout] : llvm::zip(node.inputs, choice.operands))
+      bytes += std::min(static_cast<double>(input->type.sizeBytes(options.batch)) *
+                            stragglersOf(layout)[member].share,
+                        storedBytes(input, options.batch));
+    seconds = std::max(seconds, workSeconds(node, cost, *straggler.device, options, straggler.share, bytes));
   }
-  double seconds = device.launchSeconds * cost.passes;
-  seconds += node.op->kind == OpKind::Library
-                 ? librarySeconds(device, {cost.routine, flops, bytes}, options.precision)
-                 : kernelSeconds(device, flops, bytes * cost.passes);
   if (choice.exchanges > 0)
-    seconds += choice.exchanges * GroupLink(options.cluster, choice.group().devices)
-                                      .time(plan::CollectiveKind::AllReduce,
-                                            static_cast<double>(choice.exchangedBytes.at(options.batch)))
-                                      .total();
-  return seconds * passCount + weights.secondsPerResidentByte * resultBytes * cost.passes +
-         tieBreakSeconds * choice.group().size();
+    seconds += choice.exchanges * secondsOf(pathOf(choice.exchangeFrom, choice.exchangeTo).forward,
+                                            {choice.exchangedBytes.at(options.batch)});
+  // A concatenation's gradients are views of one tensor, and no op has more than two operands' worth of work.
+  auto gradientCount = std::min<int64_t>(
+      2, llvm::count_if(node.inputs, [&](Value input) { return isActive[node.id] && isActive[input->id]; }));
+  return {.seconds = seconds * static_cast<double>(1 + gradientCount) +
+                     tieBreakSeconds * layouts[choice.result].group.size(),
+          .residentBytes = resultBytes * cost.passes * residency,
+          .holder = choice.result};
 }
 
-double Prices::ofHome(const Node &access, const Choice &home) const {
-  double bytes = bytesOf(&access, home.result);
-  double seconds = tieBreakSeconds * home.group().size();
-  if (!isActive[access.id])
-    return seconds + weights.secondsPerResidentByte * bytes;
-  // The update reads the gradient, and reads and writes the parameter and its state.
-  int kept = 1 + stateCount(options.optimizer);
-  seconds += kernelSeconds(options.cluster.devices[home.group().devices.front()], 0, bytes * (1 + 2 * kept));
-  seconds += weights.exposedGradientShare * oneWay(&access, home.result.dual(), home.result);
-  return seconds + weights.secondsPerResidentByte * bytes * (1 + kept);
-}
-
-double Prices::oneWay(Value value, const Layout &from, const Layout &to) const {
-  if (from == to)
-    return 0;
-  plan::CollectiveKind kind = collectiveFor(from, to);
-  DeviceSet devices = from.group.devices;
-  for (int device : to.group.devices)
-    if (!from.group.contains(device))
-      devices.push_back(device);
-  TransferTime time =
-      links.try_emplace(devices, options.cluster, devices)
-          .first->second.time(kind, static_cast<double>(value->type.sizeBytes(options.batch)));
-  // Between two parallel groups no library collective fits, so the pieces are packed and sent one by one.
-  if (from.group != to.group && from.group.size() > 1 && to.group.size() > 1)
-    time.latencySeconds *= 2;
-  // Weights and their gradients travel in packs, which share one latency.
-  using enum plan::CollectiveKind;
-  bool isPacked = isWeight[value->id] && (kind == Broadcast || kind == Reduce || kind == AllReduce);
-  return tieBreakSeconds + (isPacked ? time.streamSeconds : time.total());
-}
-
-double Prices::ofConversion(Value value, const Layout &from, const Layout &to) const {
-  if (from == to)
-    return 0;
-  if (!isDirectConversion(from, to)) {
-    Layout whole = Layout::replicated(to.group);
-    return ofConversion(value, from, whole) + ofConversion(value, whole, to);
+Price Prices::ofHome(const Node &access, LayoutId home) {
+  Traffic traffic = trafficOf(&access);
+  auto bytes = static_cast<double>(traffic.sizeBytes);
+  Price price{.residentBytes = bytes, .holder = home};
+  if (traffic.hasGradient) {
+    // The update reads the gradient, and reads and writes the parameter and its state.
+    int kept = keptCount(options);
+    for (const Straggler &member : stragglersOf(home))
+      price.seconds =
+          std::max(price.seconds, kernelSeconds(*member.device, 0, bytes * member.share * (1 + 2 * kept)));
+    price.gradientSeconds = secondsOf(pathOf(layouts.idOf(layouts[home].dual()), home).forward, traffic);
+    price.residentBytes *= 1 + kept;
   }
-  double seconds = oneWay(value, from, to) + weights.secondsPerResidentByte * bytesOf(value, to);
-  if (isActive[value->id])
-    seconds +=
-        (isWeight[value->id] ? weights.exposedGradientShare : 1) * oneWay(value, to.dual(), from.dual());
+  price.seconds += tieBreakSeconds * layouts[home].group.size();
+  return price;
+}
+
+Prices::Hop Prices::hopOf(const Layout &from, const Layout &to) {
+  std::tuple key(layouts.idOf(from.group), layouts.idOf(to.group), axisOfConversion(from, to));
+  auto link = links.find(key);
+  if (link == links.end())
+    link = links.emplace(key, linkFor(options.cluster, from, to)).first;
+  // Between two parallel groups no library collective fits, so the pieces are packed and sent one by one.
+  bool isPiecewise = from.group != to.group && from.group.size() > 1 && to.group.size() > 1;
+  return {&link->second, collectiveFor(from, to), shareInLine(from, to, options.batch),
+          isPiecewise ? 2.0 : 1.0};
+}
+
+const Prices::Path &Prices::pathOf(LayoutId from, LayoutId to) {
+  auto [entry, isNew] = paths.try_emplace({from, to});
+  if (isNew) {
+    const Layout *held = &layouts[from];
+    for (const Layout &next : conversionPath(layouts[from], layouts[to])) {
+      entry->second.forward.push_back(hopOf(*held, next));
+      entry->second.backward.push_back(hopOf(next.dual(), held->dual()));
+      held = &next;
+    }
+  }
+  return entry->second;
+}
+
+double Prices::secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic) {
+  using enum plan::CollectiveKind;
+  double seconds = 0;
+  for (const Hop &hop : hops) {
+    TransferTime time = hop.link->time(hop.kind, hop.share * static_cast<double>(traffic.sizeBytes));
+    // Weights and their gradients travel in packs, which share one latency.
+    bool isPacked = traffic.isWeight && llvm::is_contained({Broadcast, Reduce, AllReduce}, hop.kind);
+    seconds += tieBreakSeconds + time.streamSeconds + (isPacked ? 0 : hop.latencies * time.latencySeconds);
+  }
   return seconds;
+}
+
+Traffic Prices::trafficOf(Value value) const {
+  return {value->type.sizeBytes(options.batch), isWeight[value->id], isActive[value->id]};
+}
+
+Price Prices::ofConversion(const Traffic &traffic, LayoutId from, LayoutId to) {
+  if (from == to)
+    return {};
+  const Path &path = pathOf(from, to);
+  Price price{.seconds = secondsOf(path.forward, traffic),
+              .residentBytes = static_cast<double>(traffic.sizeBytes) * residency,
+              .holder = to};
+  if (traffic.hasGradient)
+    (traffic.isWeight ? price.gradientSeconds : price.seconds) += secondsOf(path.backward, traffic);
+  return price;
 }
 
 } // namespace allot

@@ -1,34 +1,78 @@
 #pragma once
 
 #include "ir/cluster/Timing.h"
+#include "passes/Options.h"
 #include "passes/placement/Choices.h"
-#include "passes/placement/Place.h"
+#include "passes/placement/Problem.h"
+
+#include <llvm/ADT/DenseMap.h>
 
 #include <map>
 
 namespace allot {
 
-/// The predicted seconds that a decision adds to a step. A forward decision pays for its backward work too.
+/// All that the price of converting a value depends on, besides the layouts.
+struct Traffic {
+  int64_t sizeBytes = 0;
+  bool isWeight = false, hasGradient = false;
+};
+
+/// The links that carry a direct conversion.
+GroupLink linkFor(const Cluster &cluster, const Layout &from, const Layout &to);
+/// The share of the tensor that the busiest row or column converts; 1 unless it runs along one axis of a
+/// grid.
+double shareInLine(const Layout &from, const Layout &to, int64_t batch);
+
+/// The predicted seconds of one pass of `node` on `device`, which does `share` of its loops and touches
+/// `bytes`.
+double workSeconds(const Node &node, const Cost &cost, const DeviceModel &device,
+                   const CompileOptions &options, double share, double bytes);
+
+/// What a decision adds to a step. A forward decision pays for its backward work too. A price's holder is a
+/// `LayoutId`.
 class Prices {
 public:
-  Prices(const Module &module, const Graph &graph, const CompileOptions &options,
-         const SearchWeights &weights);
+  Prices(const Module &module, const Graph &graph, const CompileOptions &options, LayoutTable &layouts);
 
-  double ofNode(const Node &node, const Choice &choice) const;
+  Price ofNode(const Node &node, const Choice &choice);
   /// The update, and the reduction of the gradient between replicas. `access` reads or assigns the variable.
-  double ofHome(const Node &access, const Choice &home) const;
-  double ofConversion(Value value, const Layout &from, const Layout &to) const;
+  Price ofHome(const Node &access, LayoutId home);
+  Traffic trafficOf(Value value) const;
+  Price ofConversion(const Traffic &traffic, LayoutId from, LayoutId to);
+
+  std::vector<double> sharesByDevice(LayoutId layout) const;
 
 private:
-  /// The largest share that a device gets.
-  double shareOf(const Layout &layout) const;
-  double bytesOf(Value value, const Layout &layout) const;
-  double oneWay(Value value, const Layout &from, const Layout &to) const;
+  /// One direct conversion, for a tensor of any size.
+  struct Hop {
+    const GroupLink *link = nullptr;
+    plan::CollectiveKind kind = plan::CollectiveKind::Local;
+    double share = 1, latencies = 1;
+  };
+  struct Path {
+    llvm::SmallVector<Hop, 1> forward, backward;
+  };
+  /// A member that may be the last to finish.
+  struct Straggler {
+    const DeviceModel *device;
+    double share;
+  };
+
+  Hop hopOf(const Layout &from, const Layout &to);
+  const Path &pathOf(LayoutId from, LayoutId to);
+  static double secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic);
+  /// The same members for every layout of a group.
+  llvm::ArrayRef<Straggler> stragglersOf(LayoutId layout);
 
   const CompileOptions &options;
-  SearchWeights weights;
+  LayoutTable &layouts;
   std::vector<bool> isActive, isWeight;
-  mutable std::map<DeviceSet, GroupLink> links;
+  std::vector<double> speeds;
+  /// How much of a value's size counts towards the peak.
+  double residency = 1;
+  std::map<std::tuple<int, int, GridAxis>, GroupLink> links;
+  llvm::DenseMap<std::pair<LayoutId, LayoutId>, Path> paths;
+  std::vector<std::vector<Straggler>> stragglers;
 };
 
 } // namespace allot

@@ -1,1 +1,1 @@
-allot_test(passes_tests EliminateTest.cpp RegionsTest.cpp LINK allot_selftest)
+allot_test(passes_tests EliminateTest.cpp RegionsTest.cpp SearchTest.cpp LINK allot_selftest)

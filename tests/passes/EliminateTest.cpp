@@ -1,6 +1,7 @@
 #include "passes/placement/Eliminate.h"
 
 #include <gtest/gtest.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <cmath>
 #include <random>
@@ -11,7 +12,7 @@ namespace {
 /// Seven variables with a dozen tables over random pairs, so cycles are the rule.
 struct RandomProblem {
   struct Pair {
-    int first, second;
+    int first, second, table = 0;
     std::vector<double> costs;
   };
 
@@ -19,19 +20,30 @@ struct RandomProblem {
     std::mt19937_64 random(seed);
     for (int &count : counts)
       problem.addVariable(count = 1 + static_cast<int>(random() % 4));
-    for (int table = 0; table < 12; ++table) {
-      Pair &pair = pairs.emplace_back(static_cast<int>(random() % 7), static_cast<int>(random() % 7),
-                                      std::vector<double>(16));
-      for (double &cost : pair.costs)
-        cost = static_cast<double>(random() % 100);
-      problem.addCost(pair.first, pair.second, [&](int a, int b) { return pair.costs[4 * a + b]; });
+    for (int term = 0; term < 12; ++term) {
+      int first = static_cast<int>(random() % 7), second = (first + 1 + static_cast<int>(random() % 6)) % 7;
+      // Terms of one shape share a table half the time, as those of repeated layers do.
+      auto twin = llvm::find_if(pairs, [&](const Pair &other) {
+        return counts[other.first] == counts[first] && counts[other.second] == counts[second];
+      });
+      Pair pair{first, second};
+      if (twin != pairs.end() && random() % 2 == 0) {
+        pair.table = twin->table;
+        pair.costs = twin->costs;
+      } else {
+        for (int entry = 0; entry < counts[first] * counts[second]; ++entry)
+          pair.costs.push_back(static_cast<double>(random() % 100));
+        pair.table = problem.addTable(pair.costs);
+      }
+      problem.addTerm({first, second}, pair.table);
+      pairs.push_back(std::move(pair));
     }
   }
 
   double costOf(const std::vector<int> &values) const {
     double total = 0;
     for (const Pair &pair : pairs)
-      total += pair.costs[4 * values[pair.first] + values[pair.second]];
+      total += pair.costs[counts[pair.second] * values[pair.first] + values[pair.second]];
     return total;
   }
 

@@ -57,6 +57,8 @@ TEST_F(VerifierTest, ChecksThePlanAndItsMemory) {
   EXPECT_REFUSED(plan.splits[0].group.devices[1] = 2, "there is no device 2");
   EXPECT_REFUSED(plan.splits[0].group.devices[1] = 0, "names device 0 twice");
   EXPECT_REFUSED(plan.splits[0].group.weights.assign(2, 0), "needs a weight from 1 to 65536");
+  EXPECT_REFUSED(plan.splits[0].group.columns = 2, "its devices form no grid of 2 columns");
+  EXPECT_REFUSED(plan.splits[0].over = GridAxis::Within, "unknown axis of its group 2");
   EXPECT_REFUSED(plan.store.sizeBytes.pop_back(), "the store needs a valid size for each device");
   EXPECT_REFUSED(plan.store.buffers[0].onDevice.pop_back(),
                  "buffer s0: needs one allocation for each device");
@@ -78,6 +80,7 @@ TEST_F(VerifierTest, ChecksVariablesInputsAndOutputs) {
   EXPECT_REFUSED(home().buffer.space = Space::Arena, "there is no buffer a0");
   EXPECT_REFUSED(home().order = {1}, "its order does not list each axis once");
   EXPECT_REFUSED(home().state = Distributed::Partial, "cannot be partial");
+  EXPECT_REFUSED(home().state = Distributed::Tiled, "tiles need a grid");
   EXPECT_REFUSED(home().extents = {-4}, "the extents [-4] are negative or too large");
   EXPECT_REFUSED(train().inputs[0].copies[0].axis = 2, "input 'x': there is no axis 2 to split");
   EXPECT_REFUSED(train().inputs[0].signature.shape[0] = subtract().loops[0], "depend on more than the batch");
@@ -108,6 +111,8 @@ TEST_F(VerifierTest, ChecksStepsAndCollectives) {
                  "a partial destination must be a sum");
   EXPECT_REFUSED(allReduce().conversions.push_back({conversion().to, conversion().from}),
                  "conversion 1: its groups or states differ");
+  EXPECT_REFUSED(conversion().to.extents = conversion().from.extents = {Size::of({Size::Symbol::ShardBegin})},
+                 "its extents differ between devices");
   EXPECT_REFUSED(conversion().to.extents = conversion().from.extents = {5}, "touches elements 0 to 4");
 }
 
