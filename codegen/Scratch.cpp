@@ -1,6 +1,7 @@
 #include "codegen/Scratch.h"
 
 #include "ir/plan/Route.h"
+#include "ir/plan/WinogradTiling.h"
 
 namespace allot {
 namespace {
@@ -11,12 +12,17 @@ bool combinesIterations(const plan::Stage &stage) {
   return !stage.reductions.empty() || llvm::any_of(stage.stores, std::mem_fn(&plan::Store::accumulate));
 }
 
-/// oneDNN repacks the filter. Winograd's algorithm makes it and the images up to four times as large, and
-/// takes a few hundred tiles of the images at a time.
-int64_t cpuConvolutionScratch(const plan::Convolution &conv, int64_t filterBytes, int64_t imageBytes) {
-  if (llvm::ArrayRef(conv.strides) != llvm::ArrayRef<int64_t>{1, 1} || conv.filter.extents.back() == 1)
-    return 2 * filterBytes;
-  return 4 * filterBytes + std::min(3 * imageBytes, 32 * mebibyte);
+/// Winograd's method holds the transforms of the filters, and of one round of tiles on both sides. Otherwise
+/// the filter is repacked, or its gradient is summed from blocks of gathered windows.
+int64_t cpuConvolutionScratch(const plan::Convolution &conv, const plan::Binding &binding) {
+  std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(conv, binding);
+  if (!tiling)
+    return std::max(viewBytes(conv.filter, binding), mebibyte);
+  int64_t filters = conv.filter.extents[0].evaluate(binding),
+          channels = conv.filter.extents[1].evaluate(binding);
+  int64_t roundTiles = (tiling->tileCount + tiling->roundCount - 1) / tiling->roundCount;
+  return sizeInBytes(ElementType::F32) * tiling->tile * tiling->tile *
+         (filters * channels + roundTiles * (filters + channels));
 }
 
 int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool isGpu) {
@@ -24,8 +30,8 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool is
     // cuDNN's fast fp32 engines transpose all three tensors.
     int64_t filter = viewBytes(conv->filter, binding);
     int64_t all = filter + viewBytes(conv->input, binding) + viewBytes(conv->output, binding);
-    return mebibyte + (isGpu ? std::min(all + filter, 2048 * mebibyte)
-                             : cpuConvolutionScratch(*conv, filter, all - filter));
+    return mebibyte +
+           (isGpu ? std::min(all + filter, 2048 * mebibyte) : cpuConvolutionScratch(*conv, binding));
   }
   if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
     return isGpu ? std::min(mebibyte + 4 * viewBytes(matmul->result, binding), 32 * mebibyte) : mebibyte;

@@ -1,6 +1,6 @@
 #include "codegen/StepWork.h"
 
-#include <cmath>
+#include "ir/plan/WinogradTiling.h"
 
 namespace allot {
 namespace {
@@ -71,16 +71,11 @@ WorkKind kindOf(const plan::Kernel &kernel) {
   return reduces ? WorkKind::Reduction : WorkKind::Map;
 }
 
-/// The CPU backend's multiplications, against those for a 3x3 filter on an image of whole tiles.
-double cpuTileFactor(const plan::Convolution &conv, int64_t window, const plan::Binding &binding) {
-  bool isForward = conv.direction == plan::Convolution::Forward;
-  double tile = isForward ? 4 : 6, outputs = tile - static_cast<double>(window) + 1;
-  double factor = std::pow((tile - 2) * 3 / (outputs * static_cast<double>(window)), 2);
-  const plan::View &tiled = conv.direction == plan::Convolution::BackwardData ? conv.input : conv.output;
-  for (const plan::Size &extent : llvm::drop_begin(tiled.extents, 2))
-    if (auto length = static_cast<double>(extent.evaluate(binding)); length > 0)
-      factor *= std::ceil(length / outputs) * outputs / length;
-  return factor;
+/// The direct method's operations for a 3x3 filter that covers these tiles, which cost the same whatever the
+/// window and however far they overhang the image.
+double flopsOfTiles(const plan::WinogradTiling &tiling, llvm::ArrayRef<int64_t> filter) {
+  int64_t outputs = (tiling.tile - 2) * (tiling.tile - 2);
+  return 2 * 9 * static_cast<double>(tiling.tileCount * outputs) * static_cast<double>(filter[0] * filter[1]);
 }
 
 Work ofConvolution(const plan::Convolution &conv, const plan::Binding &binding, bool isCpu) {
@@ -91,11 +86,12 @@ Work ofConvolution(const plan::Convolution &conv, const plan::Binding &binding, 
       convolutionRoutine(conv.input.extents[1].evaluate(binding), filter, conv.strides, conv.dilations);
   double flops = 2 * productOf(conv.output.extents, binding) *
                  productOf(llvm::ArrayRef(conv.filter.extents).drop_front(), binding);
-  if (isCpu && routine == Routine::Winograd) {
-    if (conv.direction == plan::Convolution::Forward && filter[2] != 3)
-      routine = Routine::Convolution;
-    else
-      flops *= cpuTileFactor(conv, filter[2], binding);
+  if (std::optional<plan::WinogradTiling> tiling =
+          isCpu ? plan::winogradTilingOf(conv, binding) : std::nullopt) {
+    routine = Routine::Winograd;
+    flops = flopsOfTiles(*tiling, filter);
+  } else if (isCpu && routine == Routine::Winograd) {
+    routine = Routine::Convolution;
   }
   double filterBytes = bytesOf(conv.filter, binding);
   return {workKindOf(routine, conv.direction), flops,

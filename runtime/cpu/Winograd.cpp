@@ -4,6 +4,7 @@
 // Tiles of the images and the filters are transformed, and then each point of a tile is one matrix product
 // over the channels. The forward pass uses only the small tile, whose rounding is that of a plain sum,
 // because its results decide ReLUs and maxima. A gradient decides nothing, and takes the larger, faster tile.
+#include "ir/plan/WinogradTiling.h"
 #include "runtime/cpu/Calls.h"
 #include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/WinogradTransforms.h"
@@ -45,25 +46,23 @@ struct Planes {
 /// round.
 class Winograd final : public CpuLaunch {
 public:
-  Winograd(const plan::Convolution &call, const Site &site, const WinogradScheme &scheme)
+  Winograd(const plan::Convolution &call, const Site &site, const WinogradScheme &scheme,
+           const plan::WinogradTiling &tiling)
       : team(site.team), scheme(scheme), direction(call.direction), pointCount(scheme.tile * scheme.tile),
         source(direction == Direction::BackwardData ? call.output : call.input, site),
         target(direction == Direction::BackwardData ? call.input : call.output, site),
         filter(site.floatsOf(call.filter)), filterCount(call.filter.extents[0].value()),
         filterChannels(call.filter.extents[1].value()),
         tilesDown(llvm::divideCeilSigned(target.height, scheme.outputs)),
-        tilesAcross(llvm::divideCeilSigned(target.width, scheme.outputs)),
-        tileCount(target.count * tilesDown * tilesAcross),
+        tilesAcross(llvm::divideCeilSigned(target.width, scheme.outputs)), tileCount(tiling.tileCount),
+        roundCount(static_cast<int>(tiling.roundCount)),
         epilogue{call.epilogue.bias ? site.floatsOf(*call.epilogue.bias) : nullptr, call.epilogue.relu} {
     auto startOf = [&](int64_t pad) {
       return direction == Direction::BackwardData ? pad - (scheme.window - 1) : -pad;
     };
     source.top = startOf(call.padBegin[0]);
     source.left = startOf(call.padBegin[1]);
-    // Few enough tiles at a time to stay in cache, and enough to pay for reading the filters again.
     int64_t widest = std::max(source.channels, target.channels);
-    roundCount =
-        static_cast<int>(llvm::divideCeilSigned(tileCount, std::clamp<int64_t>(2 * widest, 128, 512)));
     int64_t roundTiles = llvm::divideCeilSigned(tileCount, roundCount);
     sources = Planes(scratchLayout, pointCount, roundTiles, source.channels);
     targets = Planes(scratchLayout, pointCount, roundTiles, target.channels);
@@ -176,44 +175,20 @@ private:
   Images source, target;
   float *filter;
   int64_t filterCount, filterChannels, tilesDown, tilesAcross, tileCount;
-  int roundCount = 1;
+  int roundCount;
   Epilogue epilogue;
   Planes sources, targets, filters, outside;
   uint8_t *scratch = nullptr;
   Gemm gemm;
 };
 
-/// Whether the multiplications saved outweigh the transforms, which are bound by memory.
-bool isFaster(const plan::Convolution &call, const WinogradScheme &scheme, const Team &team) {
-  constexpr double multiplicationsPerTransformed = 24, multiplicationsPerTransformedWeight = 32,
-                   margin = 0.85;
-  const plan::Sizes &result = (call.direction == Direction::BackwardData ? call.input : call.output).extents;
-  auto sizeOf = [](const plan::Size &size) { return static_cast<double>(size.value()); };
-  double channels = sizeOf(call.filter.extents[1]), filters = sizeOf(call.filter.extents[0]);
-  double tiles =
-      sizeOf(result[0]) * static_cast<double>(llvm::divideCeilSigned(result[2].value(), scheme.outputs) *
-                                              llvm::divideCeilSigned(result[3].value(), scheme.outputs));
-  double direct = sizeOf(result[0]) * sizeOf(result[2]) * sizeOf(result[3]) * scheme.window * scheme.window *
-                  channels * filters;
-  // Threads share out the points of a tile whole.
-  auto points = static_cast<double>(llvm::divideCeilSigned(int64_t{scheme.tile} * scheme.tile, team.size()) *
-                                    team.size());
-  double perPoint = (tiles + multiplicationsPerTransformedWeight) * channels * filters +
-                    tiles * (channels + filters) * multiplicationsPerTransformed;
-  return points * perPoint < margin * direct;
-}
-
 } // namespace
 
 std::unique_ptr<CpuLaunch> prepareWinograd(const plan::Convolution &call, const Site &site) {
-  auto areOnes = [](llvm::ArrayRef<int64_t> values) { return values == llvm::ArrayRef<int64_t>{1, 1}; };
-  if (!areOnes(call.strides) || !areOnes(call.dilations) || call.input.extents[1] != call.filter.extents[1] ||
-      call.filter.extents[2] != call.filter.extents[3])
-    return nullptr;
+  std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(call, {}, site.team.size());
   const WinogradScheme *scheme =
-      findWinogradScheme(call.direction == Direction::Forward ? 4 : 6, call.filter.extents[2].value());
-  return scheme && isFaster(call, *scheme, site.team) ? std::make_unique<Winograd>(call, site, *scheme)
-                                                      : nullptr;
+      tiling ? findWinogradScheme(static_cast<int>(tiling->tile), call.filter.extents[2].value()) : nullptr;
+  return scheme ? std::make_unique<Winograd>(call, site, *scheme, *tiling) : nullptr;
 }
 
 } // namespace allot::cpu

@@ -25,11 +25,11 @@ STRATEGIES = ["auto", "single", "ddp", "dataparallel", "random:1", "random:2", "
 GPT = GptShape(vocabulary=8192, length=128, width=384, heads=6, layers=4)
 # Each model's batch and training flags.
 MODELS = {
-    "alexnet": (16, "--loss cross-entropy --momentum 0.9"),
-    "resnet18": (8, "--loss cross-entropy --momentum 0.9"),
-    "resnet50": (4, "--loss cross-entropy --momentum 0.9"),
-    "dcgan_generator": (64, "--loss mse --optimizer adam"),
-    "gpt": (4, "--loss cross-entropy --optimizer adamw"),
+    "alexnet": (8, "--loss cross-entropy --momentum 0.9"),
+    "resnet18": (4, "--loss cross-entropy --momentum 0.9"),
+    "resnet50": (2, "--loss cross-entropy --momentum 0.9"),
+    "dcgan_generator": (32, "--loss mse --optimizer adam"),
+    "gpt": (2, "--loss cross-entropy --optimizer adamw"),
 }
 MEBIBYTE = 2**20
 
@@ -49,14 +49,15 @@ class Bench:
     def run(self, *words: object) -> tuple[str, int]:
         """The command's output, and the most anonymous memory that it was seen to hold."""
         peak_bytes = 0
-        with tempfile.TemporaryFile("w+") as output:
-            process = subprocess.Popen([self.allot, *map(str, words)], stdout=output)
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
+            process = subprocess.Popen([self.allot, *map(str, words)], stdout=output, stderr=messages)
             while process.poll() is None:
                 found = re.search(r"RssAnon:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
                 peak_bytes = max(peak_bytes, 1024 * int(found[1]) if found else 0)
                 time.sleep(0.03)
             if process.returncode != 0:
-                sys.exit(f"error: `allot {words[0]}` failed")
+                messages.seek(0)
+                sys.exit(f"`allot {words[0]}` failed:\n{messages.read()}")
             output.seek(0)
             return output.read(), peak_bytes
 
@@ -113,7 +114,7 @@ def main() -> None:
     parser.add_argument("--cluster", default="cpu:2", help="cpu:N")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES)
-    parser.add_argument("--steps", type=int, default=5, help="timed steps of each plan")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps of each plan")
     flags = parser.parse_args()
     if not flags.cluster.startswith("cpu"):
         parser.error("memory is read from the process, so the cluster must be cpu:N")
