@@ -24,20 +24,14 @@ public:
 
   std::vector<Report::Layer> run() {
     std::vector<bool> isWeight = findWeightNodes(graph);
-    for (const auto &node : graph.nodes) {
-      if (!isLayerWork(*node, isWeight))
-        continue;
-      // Each input comes just before its first user, so that a label is drawn beside the loss.
-      bool readsData = false;
-      for (Value input : node->inputs) {
-        Value source = beforeConversions(input);
-        if (source->is(ops::input) && !isControlInput(source->symbol()))
-          addInput(*source);
-        readsData |= layerOfNode[source->id] != none;
-      }
-      if (readsData || segmentation.nodes[node->id].parameterBytes > 0)
+    for (Value input : graph.inputs())
+      if (!isControlInput(input->symbol()))
+        addInput(*input);
+    auto isData = [&](Value input) { return layerOfNode[beforeConversions(input)->id] != none; };
+    for (const auto &node : graph.nodes)
+      if (isLayerWork(*node, isWeight) &&
+          (llvm::any_of(node->inputs, isData) || segmentation.nodes[node->id].parameterBytes > 0))
         addWork(*node);
-    }
     return std::move(layers);
   }
 
@@ -74,9 +68,14 @@ private:
     }
     layer.result = node.type.whole().str();
     layer.parameterBytes += placed.parameterBytes;
-    for (Value input : node.inputs)
-      if (int source = layerOfNode[beforeConversions(input)->id]; source != none && source != index)
-        addOperand(layer, {source, transferBefore(input)});
+    for (Value input : node.inputs) {
+      int source = layerOfNode[beforeConversions(input)->id];
+      std::string transfer = transferBefore(input);
+      if (source == index && !transfer.empty())
+        innerTransfers[index] = transfer;
+      else if (source != none && source != index)
+        addOperand(layer, {source, transfer.empty() ? innerTransfers[source] : transfer});
+    }
   }
 
   static void addOperand(Report::Layer &layer, Report::Layer::Operand operand) {
@@ -94,6 +93,8 @@ private:
   std::vector<Report::Layer> layers;
   std::vector<int> layerOfNode;
   llvm::StringMap<int> layerOfInput;
+  /// By layer. A transfer within one, as between a sharded product and its bias, shows on the edges from it.
+  std::map<int, std::string> innerTransfers;
   /// Of any node of the last layer.
   double mostWork = -1;
 };

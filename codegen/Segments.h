@@ -21,9 +21,6 @@ struct Segmentation {
 
 /// For a placed graph that has its regions and is not yet partitioned.
 Segmentation segmentGraph(const Module &module, const Graph &graph, int64_t batch);
-inline std::vector<Report::Segment> findSegments(const Module &module, const Graph &graph, int64_t batch) {
-  return segmentGraph(module, graph, batch).segments;
-}
 
 void addParameter(Report::Segment &segment, const Variable &parameter);
 
