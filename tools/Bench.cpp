@@ -1,9 +1,15 @@
+#include "ir/support/Files.h"
+#include "ir/support/ProgramName.h"
+#include "runtime/Job.h"
 #include "tools/Diagnostics.h"
 #include "tools/Machine.h"
 #include "tools/Progress.h"
 #include "tools/Source.h"
 #include "tools/Stream.h"
 #include "tools/Text.h"
+#include "tools/report/Explanation.h"
+#include "tools/report/Findings.h"
+#include "tools/report/Trace.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/JSON.h>
@@ -16,10 +22,12 @@ namespace {
 struct BenchFlags : Flags {
   std::optional<int64_t> steps;
   bool json = false, compare = false;
+  std::string tracePath;
 };
 
 constexpr int64_t defaultSteps = 20;
 constexpr double warmUpMs = 200;
+constexpr size_t tracedSteps = 5;
 
 struct Timing {
   std::string name;
@@ -61,16 +69,26 @@ llvm::Expected<TensorMap> validInputs(Session &session, const plan::Program &pro
   return inputs;
 }
 
+/// Gives the inputs that it ran on.
+llvm::Expected<TensorMap> warmUp(Session &session, llvm::StringRef name, const BenchFlags &flags) {
+  int64_t batch = batchOf(flags, session.plan());
+  ALLOT_ASSIGN(const plan::Program *program, programOf(session.plan(), name, flags));
+  ALLOT_TRY(session.prepare(name, batch));
+  ALLOT_ASSIGN(TensorMap inputs, validInputs(session, *program, batch));
+  Stopwatch warming;
+  for (uint64_t isWarm = 0; !isWarm;) {
+    ALLOT_TRY(session.run(name, inputs).takeError());
+    ALLOT_ASSIGN(isWarm, job::agree(warming.milliseconds() >= warmUpMs));
+  }
+  return inputs;
+}
+
 /// Steps follow each other as they do in training, and a step's time runs from the end of the one before.
 llvm::Expected<Timing> measure(llvm::StringRef name, plan::Plan plan, const Report &report,
                                const BenchFlags &flags) {
-  int64_t batch = batchOf(flags, plan), steps = flags.steps.value_or(defaultSteps);
+  int64_t steps = flags.steps.value_or(defaultSteps);
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
-  ALLOT_ASSIGN(const plan::Program *program, programOf(session->plan(), report.program, flags));
-  ALLOT_TRY(session->prepare(program->name, batch));
-  ALLOT_ASSIGN(TensorMap inputs, validInputs(*session, *program, batch));
-  for (Stopwatch warming; warming.milliseconds() < warmUpMs;)
-    ALLOT_TRY(session->run(program->name, inputs).takeError());
+  ALLOT_ASSIGN(TensorMap inputs, warmUp(*session, report.program, flags));
 
   Timing timing{name.str(), report.stepMs};
   timing.stepsMs.reserve(steps);
@@ -78,7 +96,7 @@ llvm::Expected<Timing> measure(llvm::StringRef name, plan::Plan plan, const Repo
   Stopwatch clock;
   double lastMs = 0;
   ALLOT_TRY(streamRuns(
-      *session, program->name, steps, [&](int64_t) -> const TensorMap & { return inputs; },
+      *session, report.program, steps, [&](int64_t) -> const TensorMap & { return inputs; },
       [&](int64_t index, const TensorMap &) {
         double nowMs = clock.milliseconds();
         timing.stepsMs.push_back(nowMs - std::exchange(lastMs, nowMs));
@@ -103,6 +121,49 @@ llvm::Expected<Timing> measureBaseline(const Report::Baseline &baseline, BenchFl
   return measure(baseline.name, std::move(plan), report, flags);
 }
 
+/// The median of a few steps. Timing each launch slows them, so they have a session of their own.
+llvm::Expected<Timeline> traceStep(const plan::Plan &plan, llvm::StringRef program, const BenchFlags &flags) {
+  ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(plan, flags, {.traceSteps = true}));
+  ALLOT_ASSIGN(TensorMap inputs, warmUp(*session, program, flags));
+  std::vector<Timeline> runs(tracedSteps);
+  for (Timeline &run : runs) {
+    ALLOT_TRY(session->run(program, inputs).takeError());
+    for (const StepSpan &span : session->takeTrace()) {
+      run.steps.push_back({.step = span.step,
+                           .device = span.device,
+                           .queue = span.isCommunication ? SimulatedStep::Transfer : SimulatedStep::Compute,
+                           .beginSeconds = span.beginSeconds,
+                           .endSeconds = span.endSeconds});
+      run.seconds = std::max(run.seconds, span.endSeconds);
+    }
+  }
+  llvm::sort(runs, [](const Timeline &a, const Timeline &b) { return a.seconds < b.seconds; });
+  return std::move(runs[tracedSteps / 2]);
+}
+
+std::string predictionLabel(const Report &report) {
+  return "predicted for " + report.cluster + (isExtrapolated(report) ? " (extrapolated)" : "");
+}
+
+llvm::Error saveTrace(const plan::Plan &plan, const Report &report, llvm::StringRef hardware,
+                      const BenchFlags &flags) {
+  const plan::Program &program = *plan.findProgram(report.program);
+  ALLOT_ASSIGN(Timeline measured, traceStep(plan, program.name, flags));
+  std::vector<NamedTimeline> timelines = {{("measured on " + hardware).str(), std::move(measured)}};
+  std::optional<Cluster> cluster = clusterOf(plan, report);
+  if (cluster && batchOf(flags, plan) == plan.maxBatch)
+    timelines.push_back({predictionLabel(report), simulateTimeline(plan, program, *cluster)});
+  else
+    warn(llvm::Twine("--trace: the predicted step is left out, as ") +
+         (cluster ? "it is for another batch" : "the plan does not describe its machine"));
+  if (!job::isFirstRank())
+    return llvm::Error::success();
+  return writeFileAtomically(flags.tracePath, [&](llvm::raw_ostream &out) {
+    writeTrace(plan, program, batchOf(flags, plan), timelines, out);
+    return llvm::Error::success();
+  });
+}
+
 void writeFields(llvm::json::OStream &json, const Timing &timing) {
   if (!timing.stepsMs.empty()) {
     json.attribute("step_ms", timing.medianMs());
@@ -117,6 +178,7 @@ void printJson(const Report &report, int64_t batch, llvm::StringRef hardware,
   llvm::json::OStream json(llvm::outs(), 2);
   json.object([&] {
     writeFields(json, timings.front());
+    json.attribute("extrapolated", report.extrapolated);
     json.attribute("program", report.program);
     json.attribute("hardware", hardware);
     json.attribute("batch", batch);
@@ -139,9 +201,9 @@ void printTable(const Report &report, int64_t batch, llvm::StringRef backend, ll
   double medianMs = timings.front().medianMs();
   llvm::outs() << llvm::formatv(
       "Measured on the {0} backend: {1} for {2} step at batch {3}, the median of {4}.\nHardware: {5}.\n\n",
-      backend, formatMilliseconds(medianMs), report.program == trainProgram ? "a training" : "an inference",
+      backend, formatMilliseconds(medianMs), hasBackwardPass(report.program) ? "a training" : "an inference",
       batch, timings.front().stepsMs.size(), hardware);
-  std::string predicted = ">predicted for " + report.cluster;
+  std::string predicted = ">" + predictionLabel(report);
   Table table({"strategy", ">median", ">relative", ">fastest", ">slowest", predicted});
   for (const Timing &timing : timings) {
     if (timing.stepsMs.empty())
@@ -158,8 +220,10 @@ void printTable(const Report &report, int64_t batch, llvm::StringRef backend, ll
 llvm::Error bench(const BenchFlags &flags) {
   if (flags.compare)
     ALLOT_TRY(refusePlan(flags, "--compare"));
+  ALLOT_TRY(checkOutput(flags, "--trace", flags.tracePath, {flags.weightsPath}));
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
   ALLOT_ASSIGN(Report report, reportOf(plan, flags));
+  ALLOT_TRY(completeReport(report, plan, flags.import.models.front()));
   int64_t batch = batchOf(flags, plan);
   std::string backend = flags.backend.empty() ? plan.backend : flags.backend;
   std::vector<int> ordinals;
@@ -167,12 +231,14 @@ llvm::Error bench(const BenchFlags &flags) {
     ordinals.push_back(plan.deviceOrdinals[device]);
 
   std::vector<Timing> timings;
-  ALLOT_ASSIGN(timings.emplace_back(), measure("this plan", std::move(plan), report, flags));
+  ALLOT_ASSIGN(timings.emplace_back(), measure("this plan", plan, report, flags));
   if (flags.compare)
     for (const Report::Baseline &baseline : report.baselines) {
       ALLOT_ASSIGN(timings.emplace_back(), measureBaseline(baseline, flags));
     }
   ALLOT_ASSIGN(std::string hardware, describeHardware(backend, ordinals));
+  if (!flags.tracePath.empty())
+    ALLOT_TRY(saveTrace(plan, report, hardware, flags));
   if (flags.json)
     printJson(report, batch, hardware, timings);
   else
@@ -185,6 +251,8 @@ void declareFlags(FlagList &list, BenchFlags &flags) {
              readCount("--steps", flags.steps));
   list.toggle("--json", "Print JSON", flags.json);
   list.toggle("--compare", "Time the baselines too", flags.compare);
+  list.value("--trace", "FILE", "Write a measured and a predicted step, for Perfetto",
+             readText(flags.tracePath));
   declareSessionFlags(list, flags);
   declareSource(list, flags);
 }

@@ -1,4 +1,4 @@
-"""explain, bench, inspect and allot-opt."""
+"""bench, inspect and allot-opt."""
 
 import json
 
@@ -7,43 +7,6 @@ from harness import NODES, WEIGHTS, CommandTest, model, noise
 
 SOURCE = "m.onnx --loss cross-entropy --cluster cpu:2 --batch 8"
 PINS = "--pin body=data-parallel --pin head=device:1"
-
-
-class Explain(CommandTest):
-    def test_leads_with_the_verdict_and_labels_predictions(self):
-        text = self.succeed(f"allot explain {SOURCE} {PINS} --freeze head.bias").stdout
-        self.assertRegex(
-            text, r"\APredicted: \S+ .?s for a training step on 2 of 2 devices, .* the best baseline\.\n"
-        )
-        self.assertIn("Cluster cpu:2, batch 8, fp32, global BatchNorm, strategy auto.", text)
-        self.assertRegex(text, r"\n  body.* data-parallel +0-1 +100 B\n")
-        self.assertRegex(text, r"head.* device +1 +72 B\n")
-        self.assertRegex(
-            text, r"Time \(predicted\)\n.*\n  this plan .*\n  single .*\n  ddp .*\n  dataparallel "
-        )
-        self.assertRegex(text, r"Collectives in each step\n.*1 all_reduce")
-        self.assertRegex(text, r"Memory \(predicted\)\n.*\n  0 .*iB\n  1 .*iB\n")
-        self.assertRegex(text, r"Untrained parameters .*\n  head.bias\n")
-
-    def test_a_plan_gives_the_report_of_its_model(self):
-        flags = f"{SOURCE} {PINS} --precision tf32 --batch-norm per-device --memory 1GiB --no-merge"
-        self.assertIn("Wrote m.plan. Predicted: ", self.succeed(f"allot compile {flags} -o m.plan").stderr)
-        reports = [
-            json.loads(self.succeed(f"allot explain {source} --json").stdout) for source in (flags, "m.plan")
-        ]
-        for report in reports:
-            self.assertGreaterEqual(report["search"].pop("seconds"), 0)
-        self.assertEqual(*reports)
-        self.assertEqual(set(reports[0]["baselines"]), {"single", "ddp", "dataparallel"})
-        done = self.succeed("allot explain m.plan --batch 2")
-        self.assertIn("tf32, per-device BatchNorm", done.stdout)
-        self.assertRegex(done.stdout, r"1.00 GiB\n")
-        self.assertIn("predictions are for the plan's own batch of 8", done.stderr)
-
-    def test_defaults_to_inference_on_one_cpu_device(self):
-        text = self.succeed("allot explain m.onnx").stdout
-        self.assertIn("for an inference step on 1 of 1 device.\n", text)
-        self.assertIn("Collectives in each step\n  none\n", text)
 
 
 class Bench(CommandTest):

@@ -25,7 +25,7 @@ constexpr std::array commands{
     Command{"export", "Write trained weights back into an ONNX model", exportCommand},
     Command{"bench", "Time steps on random data", benchCommand},
     Command{"inspect", "Show a model's inputs, outputs, modules and weights", inspectCommand},
-    // Command{"compare", "Compare a model's speed and memory across machines", compareCommand},
+    Command{"compare", "Compare a model's speed and memory across machines", compareCommand},
 
     Command{"cluster", "Show, import or measure a machine", clusterCommand},
 

@@ -1,0 +1,187 @@
+// Writes the data that the scripts in page/ draw. That data is no format of its own: the two change together.
+#include "tools/Text.h"
+#include "tools/report/Explanation.h"
+#include "tools/report/Findings.h"
+#include "tools/report/StepFacts.h"
+
+#include <llvm/ADT/MapVector.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/JSON.h>
+
+#include <cmath>
+
+namespace allot {
+
+/// page/page.html, with a "%FIELD%" each for the title, the report as text and the data.
+extern const char pageTemplate[];
+
+namespace {
+namespace json = llvm::json;
+
+/// Memory is drawn in this many levels, so that devices that differ by a few bytes share a curve.
+constexpr int64_t memoryLevels = 4096;
+
+int64_t nanoseconds(double seconds) { return std::llround(1e9 * seconds); }
+
+template <class Range, class Convert> json::Array arrayOf(const Range &items, Convert convert) {
+  json::Array array;
+  for (const auto &item : items)
+    array.push_back(convert(item));
+  return array;
+}
+
+/// Numbers distinct values in the order that they come.
+template <class Value> class Pool {
+public:
+  int64_t add(const Value &value) { return entries.try_emplace(value, std::ssize(entries)).first->second; }
+  auto values() const { return llvm::make_first_range(entries); }
+
+private:
+  llvm::MapVector<Value, int64_t, std::map<Value, unsigned>> entries;
+};
+
+struct Curve {
+  int64_t weights = 0, state = 0, peak = 0, capacity = 0;
+  /// Nanoseconds and bytes, in turn.
+  std::vector<int64_t> live;
+  friend auto operator<=>(const Curve &, const Curve &) = default;
+};
+
+Curve curveOf(const MemoryCurve &memory, const Report::Device &device) {
+  int64_t grain = static_cast<int64_t>(llvm::bit_floor<uint64_t>(device.peakBytes / memoryLevels | 1));
+  auto rounded = [&](int64_t bytes) { return (bytes + grain / 2) / grain * grain; };
+  Curve curve{rounded(memory.weightBytes), rounded(memory.optimizerBytes), rounded(device.peakBytes),
+              device.capacityBytes};
+  for (const MemoryCurve::Point &point : memory.live)
+    if (curve.live.empty() || curve.live.back() != rounded(point.liveBytes))
+      curve.live.insert(curve.live.end(), {nanoseconds(point.seconds), rounded(point.liveBytes)});
+  return curve;
+}
+
+std::string caveatOf(const Report &report, bool isTimed) {
+  if (!isTimed)
+    return "This plan is too old to describe its machine, so the axis counts launches, not time.";
+  if (report.machine.empty())
+    return "An earlier release made this plan and the figures above. This timeline is simulated anew.";
+  return "";
+}
+
+json::Object programData(const plan::Plan &plan, const plan::Program &program, const Report &report,
+                         const std::optional<Cluster> &cluster) {
+  Timeline timeline = cluster ? simulateTimeline(plan, program, *cluster) : timelineOfLaunches(program);
+  Pool<llvm::StringRef> names;
+  json::Array steps = arrayOf(program.steps, [&](const plan::Step &step) {
+    json::Array fields{names.add(nameOf(step).layer), names.add(nameOf(step).work)};
+    if (std::optional<int64_t> bytes = transferredBytes(plan, program, step, plan.maxBatch))
+      fields.push_back(*bytes);
+    return fields;
+  });
+
+  std::vector<std::vector<int64_t>> spans(plan.deviceCount());
+  for (const SimulatedStep &span : timeline.steps)
+    llvm::append_values(spans[span.device], span.step, nanoseconds(span.beginSeconds),
+                        nanoseconds(span.endSeconds - span.beginSeconds));
+  std::vector<MemoryCurve> memories = memoryCurves(plan, program, timeline);
+  Pool<std::vector<int64_t>> tracks;
+  Pool<Curve> curves;
+  json::Array devices = arrayOf(plan::usedDevices(plan), [&](int device) {
+    return json::Object{{"id", device},
+                        {"track", tracks.add(spans[device])},
+                        {"curve", curves.add(curveOf(memories[device], report.devices[device]))}};
+  });
+  auto curveData = [](const Curve &curve) {
+    return json::Object{{"weights", curve.weights},
+                        {"state", curve.state},
+                        {"peak", curve.peak},
+                        {"capacity", curve.capacity},
+                        {"live", curve.live}};
+  };
+  return json::Object{{"name", printable(program.name)},
+                      {"ms", std::max(1e3 * timeline.seconds, 1e-6)},
+                      {"isTimed", cluster.has_value()},
+                      {"caveat", caveatOf(report, cluster.has_value())},
+                      {"names", arrayOf(names.values(), printable)},
+                      {"steps", std::move(steps)},
+                      {"devices", std::move(devices)},
+                      {"tracks", arrayOf(tracks.values(), llvm::identity())},
+                      {"curves", arrayOf(curves.values(), curveData)}};
+}
+
+json::Object layerData(const Report::Layer &layer) {
+  auto operandData = [](const Report::Layer::Operand &operand) {
+    return json::Object{{"layer", operand.layer}, {"transfer", operand.transfer}};
+  };
+  return json::Object{{"name", printable(layer.name)},
+                      {"isModule", layer.isModule},
+                      {"isInput", layer.placement.empty()},
+                      {"placement", layer.placement},
+                      {"devices", layer.devices},
+                      {"op", printable(layer.op)},
+                      {"result", layer.result},
+                      {"parameterBytes", layer.parameterBytes},
+                      {"operands", arrayOf(layer.operands, operandData)}};
+}
+
+json::Object segmentData(const Report::Segment &segment) {
+  return json::Object{{"placement", segment.placement},
+                      {"description", describe(segment)},
+                      {"devices", segment.devices},
+                      {"modules", arrayOf(abbreviateModules(segment.modules), printable)},
+                      {"parameterBytes", segment.parameterBytes}};
+}
+
+json::Object alternativeData(const Alternative &row) {
+  return json::Object{{"name", row.name},           {"label", row.label}, {"remark", row.remark},
+                      {"caution", row.caution},     {"ms", row.stepMs},   {"computeMs", row.computeMs},
+                      {"peakBytes", row.peakBytes}, {"fits", row.fits},   {"isVariant", row.isVariant}};
+}
+
+json::Value pageData(const plan::Plan &plan, const Report &report, const std::string &title) {
+  std::optional<Cluster> cluster = clusterOf(plan, report);
+  auto deviceData = [](const Report::Device &device) {
+    return json::Object{{"peak", device.peakBytes}, {"capacity", device.capacityBytes}};
+  };
+  auto noteData = [](const Note &note) {
+    return json::Object{{"heading", note.heading}, {"text", printable(note.text)}};
+  };
+  return json::Object{
+      {"title", title},
+      {"verdict", verdictOf(report)},
+      {"batch", report.batch},
+      {"settings", arrayOf(settingsOf(report), printable)},
+      {"extrapolated", arrayOf(report.extrapolated.value_or(std::vector<std::string>()), printable)},
+      {"devices", arrayOf(report.devices, deviceData)},
+      {"segments", arrayOf(report.segments, segmentData)},
+      {"layers", arrayOf(report.layers, layerData)},
+      {"alternatives", arrayOf(alternativesOf(report), alternativeData)},
+      {"notes", arrayOf(notesOf(report), noteData)},
+      {"programs", arrayOf(plan.programs, [&](const plan::Program &program) {
+         return programData(plan, program, report, cluster);
+       })}};
+}
+
+/// In JSON a '<' can only be within a string. With none left, no name can end the script element.
+void printInScript(const json::Value &data, llvm::raw_ostream &out) {
+  std::string text = llvm::formatv("{0}", data);
+  llvm::interleave(llvm::split(text, '<'), out, "\\u003c");
+}
+
+} // namespace
+
+std::string explainAsHtml(const plan::Plan &plan, const Report &report) {
+  std::string title = printable(llvm::join(report.files, " + ")), page;
+  llvm::raw_string_ostream out(page);
+  llvm::SmallVector<llvm::StringRef> parts;
+  llvm::StringRef(pageTemplate).split(parts, "%FIELD%");
+  out << parts[0];
+  llvm::printHTMLEscaped(title, out);
+  out << parts[1];
+  llvm::printHTMLEscaped(explainAsText(report), out);
+  out << parts[2];
+  printInScript(pageData(plan, report, title), out);
+  out << parts[3];
+  return page;
+}
+
+} // namespace allot
