@@ -9,7 +9,7 @@
 
 namespace allot::runtime {
 
-Status OtherRanks::meet(const std::string &task) {
+Status OtherRanks::meet(const std::string &task) const {
   std::vector<std::string> tasks;
   ALLOT_CHECK(setup.ranks->gather("setting up the devices", task, tasks));
   for (int rank = 1; rank < setup.ranks->count(); ++rank)
@@ -50,7 +50,7 @@ Status OtherRanks::shareVariable(const plan::Variable &variable, uint8_t *value)
   return {};
 }
 
-Status OtherRanks::shareTrace(std::vector<StepSpan> &spans) {
+Status OtherRanks::shareTrace(std::vector<StepSpan> &spans) const {
   std::vector<std::string> all;
   ALLOT_CHECK(setup.ranks->gather(
       "tracing a run", {reinterpret_cast<const char *>(spans.data()), spans.size() * sizeof(StepSpan)}, all));

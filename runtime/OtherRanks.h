@@ -12,7 +12,7 @@ public:
   OtherRanks(const plan::Plan &plan, const BackendSetup &setup) : plan(plan), setup(setup) {}
 
   /// Waits for all ranks, and fails unless they have come to do the same `task`.
-  Status meet(const std::string &task);
+  Status meet(const std::string &task) const;
 
   /// Before the first run of the program at the batch.
   void prepare(const plan::Program &program, int64_t batch);
@@ -24,7 +24,7 @@ public:
   Status shareVariable(const plan::Variable &variable, uint8_t *value);
 
   /// Adds the others' spans, keeping the order of the devices.
-  Status shareTrace(std::vector<StepSpan> &spans);
+  Status shareTrace(std::vector<StepSpan> &spans) const;
 
 private:
   const plan::Plan &plan;

@@ -49,7 +49,8 @@ def over_link(network: Network, name: str, measure: Callable[[], Result]) -> Res
     if min(result["sent_bytes"]) < result["least_bytes"]:
         raise BenchmarkError(
             f"the steps of {name} send at least {result['least_bytes']} bytes each way, "
-            f"but the link carried {result['sent_bytes']}\n  fix: find what other way the ranks have to each other"
+            f"but the link carried {result['sent_bytes']}\n"
+            "  fix: find what other way the ranks have to each other"
         )
     return result
 
@@ -74,7 +75,7 @@ def time_allot(network: Network, flags: argparse.Namespace) -> Result:
     ]
     source += ["--batch", str(flags.batch), "--loss", "cross-entropy", "--momentum", "0.9", "--json"]
     segments = json.loads(allot("explain", *source))["segments"]
-    # Whatever their home, the gradients of parameters that both hosts use whole cross once, and so do the sums.
+    # For a parameter that both hosts use whole, its size crosses each way, whatever its home.
     shared_bytes = sum(
         segment["parameter_bytes"] - segment["sharded_bytes"]
         for segment in segments
@@ -108,11 +109,11 @@ def time_ddp(network: Network, flags: argparse.Namespace) -> Result:
 def describe(results: Result, flags: argparse.Namespace) -> str:
     def traffic(result: Result) -> str:
         each_way = " and ".join(f"{count / 1e6:.0f}" for count in result["sent_bytes"])
-        return f"  The link carried {each_way} MB, and the steps need at least {result['least_bytes'] / 1e6:.0f}."
+        return f"  The link carried {each_way} MB; the steps need {result['least_bytes'] / 1e6:.0f} or more."
 
     ours, peer = results["allot"], results.get("ddp")
     lines = [
-        f"{ours['model']} at a batch of {flags.batch}, on two hosts with {flags.megabits} Mbit/s between them",
+        f"{ours['model']} at a batch of {flags.batch}, on two hosts joined at {flags.megabits} Mbit/s",
         f"Allot ({', '.join(ours['placements'])}): {ours['step_ms']:.1f} ms a step; predicted "
         f"{ours['predicted_ms']:.1f} ms ({ours['predicted_ms'] / ours['step_ms'] - 1:+.1%})",
         traffic(ours),

@@ -1,4 +1,4 @@
-"""Two hosts on one machine: network namespaces with names and cores of their own, joined by one shaped link."""
+"""Two hosts on one machine: network namespaces with their own names and cores, joined by a shaped link."""
 
 import contextlib
 import json

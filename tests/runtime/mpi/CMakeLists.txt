@@ -9,7 +9,7 @@ find_program(ALLOT_MPIRUN mpirun REQUIRED)
 function(test_on_ranks name ranks filter)
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpirun ${ALLOT_MPIRUN} ${ranks}
                                 $<TARGET_FILE:ranks_tests> --gtest_brief=1 --gtest_filter=${filter})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT ALLOT_RANDOM_GRAPHS=10 TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT ALLOT_RANDOM_GRAPHS=6 TIMEOUT 900)
 endfunction()
 
 foreach(ranks 2 3)

@@ -9,8 +9,8 @@ from harness import LABELS, ROOT, ROWS, X, needs_double, noise, on_double
 from launching import ALLOT, TRAIN, RanksTest, mpirun
 
 DIGITS = (
-    f"train {ROOT}/examples/digits.pbtxt --data {ROOT}/examples/digits-train.safetensors --loss cross-entropy "
-    "--batch 7 --steps 4 --lr 0.01 --momentum 0.9"
+    f"train {ROOT}/examples/digits.pbtxt --data {ROOT}/examples/digits-train.safetensors "
+    "--loss cross-entropy --batch 7 --steps 4 --lr 0.01 --momentum 0.9"
 )
 HYBRID = "--pin features=data-parallel --pin classifier=model-parallel"
 
@@ -54,11 +54,17 @@ class Results(RanksTest):
 
     @needs_double
     def test_gpus_are_numbered_through_the_job(self):
-        first, second = mpirun((1, "explain m.onnx --strategy ddp --json"))[3:], ["-n", "1"]
-        words = [*mpirun(), "1", "env", "CUDA_VISIBLE_DEVICES=2", *first]
-        words += [":", *second, "env", "CUDA_VISIBLE_DEVICES=1,0", *first]
-        done = self.launch(words, env=on_double(4))
-        self.assertEqual([device["id"] for device in json.loads(done.stdout)["devices"]], [0, 1, 2])
+        def apart(arguments):
+            first, second = (["env", f"CUDA_VISIBLE_DEVICES={gpus}", ALLOT] for gpus in ("2", "1,0"))
+            words = [*mpirun(), "1", *first, *arguments.split(), ":", "-n", "1", *second, *arguments.split()]
+            done = self.launch(words, env=on_double(4, TMPDIR=self.folder))
+            self.assertEqual(done.returncode, 0, done.stderr)
+            return done.stdout
+
+        self.assertEqual(len(json.loads(apart("cluster --json"))["devices"]), 3)
+        self.succeed(f"allot {TRAIN} -o one.st")
+        apart(f"{TRAIN} --strategy ddp -o w.st")
+        self.assert_same_tensors("w.st", self.load("one.st"))
 
 
 class Errors(RanksTest):
@@ -106,6 +112,10 @@ class Launching(RanksTest):
             done = self.succeed(f"allot {TRAIN}", env={**os.environ, "LD_DEBUG": "files", **variables})
             self.assertIn("liballot-cpu.so", done.stderr)
             self.assertNotIn("libmpi", done.stderr)
+
+    def test_tasks_join_by_the_variables_that_slurm_sets(self):
+        task = ["env", "-u", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS=2", ALLOT, "cluster", "--json"]
+        self.assertEqual(len(json.loads(self.launch([*mpirun(), "2", *task]).stdout)["devices"]), 2)
 
     def test_tasks_without_pmix_get_a_warning(self):
         done = self.succeed(f"allot {TRAIN}", env={**os.environ, "SLURM_STEP_NUM_TASKS": "4"})
