@@ -181,6 +181,5 @@ AllotStatus allotExplain(const AllotPlan *plan, AllotFormat format, char **text)
   });
 }
 
-void allotTextFree(char *text) {
-  delete[] text;
-} // NOLINT(readability-non-const-parameter): as free() has it.
+// NOLINTNEXTLINE(readability-non-const-parameter): as free() has it.
+void allotTextFree(char *text) { delete[] text; }

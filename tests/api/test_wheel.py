@@ -63,7 +63,8 @@ assert allot.__file__.startswith(sys.prefix) and {str(BUILD)!r} not in open("/pr
     def test_it_is_typed_holds_each_library_once_and_brings_the_command(self):
         self.assertRegex(self.wheel.name, r"^allot-[\d.]+-cp312-abi3-linux_x86_64\.whl$")
         with zipfile.ZipFile(self.wheel) as archive:
-            self.assertLessEqual({"allot/py.typed", "allot/_native.pyi"}, set(archive.namelist()))
+            sources = {str(path.relative_to(ROOT / "python")) for path in ROOT.glob("python/allot/**/*.py")}
+            self.assertLessEqual({"allot/py.typed", "allot/_native.pyi", *sources}, set(archive.namelist()))
             large = [entry.CRC for entry in archive.infolist() if entry.file_size > 5e6]
         self.assertEqual(len(large), len(set(large)))
         self.assertIn("classifier", self.succeed("new/bin/allot", "inspect", "examples/digits.pbtxt"))

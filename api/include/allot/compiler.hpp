@@ -5,6 +5,7 @@
 #include "allot/compiler.h"
 #include "allot/runtime.hpp"
 
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): that needs C++20.
 namespace allot {
 inline namespace v1 {
 namespace detail {

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): that needs C++20.
 namespace allot {
 inline namespace v1 {
 
@@ -90,7 +91,7 @@ public:
 private:
   std::string label;
   std::vector<int64_t> extents, strides;
-  DLTensor view = {};
+  DLTensor view = {nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
 };
 
 using Tensors = std::vector<Tensor>;
