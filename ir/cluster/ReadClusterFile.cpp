@@ -36,7 +36,8 @@ bool nestsTooDeeply(llvm::StringRef text) {
 
 llvm::Expected<Value> parseJson(llvm::StringRef text, llvm::StringRef name) {
   text.consume_front("\xEF\xBB\xBF");
-  if (!text.ltrim().starts_with("{") || nestsTooDeeply(text))
+  // One that starts with a comment is better told that it is not JSON.
+  if ((!text.ltrim().starts_with("{") && !text.ltrim().starts_with("/")) || nestsTooDeeply(text))
     return userError(
         name, "this is no cluster file",
         "make one with `allot cluster SPEC -o FILE`, or from a tool's output with `allot cluster "

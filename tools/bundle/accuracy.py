@@ -1,6 +1,6 @@
 """Compares predicted step times and peak memory with measured ones, on calibrated CPU devices.
 
-Memory is the most anonymous memory that `allot bench` holds, less what it holds for a model of next to no size.
+Memory is the most anonymous memory that `allot bench` holds, less what it holds for a tiny model.
 Pages of the mapped plan file are the system's cache, and are not counted.
 """
 
