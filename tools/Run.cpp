@@ -78,6 +78,8 @@ llvm::Expected<plan::Plan> planFor(Flags flags, const DataSource &source) {
   flags.compile.loss.reset();
   flags.recipePath.clear();
   flags.import.dataShapes = source.shapes();
+  if (!flags.batch)
+    flags.batch = source.defaultBatch();
   flags.import.batch = flags.batch;
   ALLOT_ASSIGN(Module module, importModels(flags.import));
   if (const Graph *graph = module.findGraph(inferProgram); graph && !flags.batch)

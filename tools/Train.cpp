@@ -121,6 +121,8 @@ llvm::Error trainOnData(const TrainFlags &given) {
   const ImageOptions &images = flags.data.images;
   ALLOT_ASSIGN(DataSource source, openData(flags.data.arguments, "--data", images));
   flags.import.dataShapes = source.shapes();
+  if (!flags.batch && !isPlanSource(flags))
+    flags.batch = source.defaultBatch();
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
   ALLOT_ASSIGN(const plan::Program *train, programOf(plan, trainProgram, flags));
   ALLOT_ASSIGN(BoundProgram bound, bindProgram(source, plan, *train));

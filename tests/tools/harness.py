@@ -14,6 +14,8 @@ from formats import Tensor, node, onnx, pack_tensors, port, unpack_tensors
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ALLOT_BUILD", ROOT / "build"))
 ROWS = 11
+# Flags for tests that start many tiny runs, where a team of threads would only spin on a busy machine.
+ONE_CORE = "--cluster cpu:2 --strategy single"
 
 # The default cluster is then the CPU on any machine.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""

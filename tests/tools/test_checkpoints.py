@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 from formats import Tensor, metadata_of, node, onnx, port
-from harness import BUILD, LABELS, ROOT, ROWS, CommandTest, X, model, noise
+from harness import BUILD, LABELS, ONE_CORE, ROOT, ROWS, CommandTest, X, model, noise
 
 # Dropout, BatchNorm, Adam, a schedule and shuffling: each has state that a checkpoint must hold.
 LAYERS = b"""version: 1
@@ -19,12 +19,12 @@ layer { name: "norm" batch_norm {} }
 layer { dropout { p: 0.25 } }
 layer { name: "head" linear { out: 3 } }
 """
-ONE_CORE = "--cluster cpu:2 --strategy single"
 TRAIN = (
     "allot train m.pbtxt --data d.st --loss cross-entropy --optimizer adamw --lr 0.01 --batch 4 --seed 3"
     f" --schedule step:4:0.9 --warmup 3 --clip-norm 1 --validate d.st --log log -o w.st {ONE_CORE}"
 )
-PLAIN = f"allot train m.onnx --data d.st --loss cross-entropy --optimizer adam --lr 0.1 --batch 4 -o w.st {ONE_CORE}"
+PLAIN = f"allot train m.onnx --data d.st --loss cross-entropy --optimizer adam {ONE_CORE}"
+PLAIN += " --lr 0.1 --batch 4 -o w.st"
 
 
 class CheckpointTest(CommandTest):
@@ -252,16 +252,9 @@ class Memory(CheckpointTest):
         self.write("m.onnx", onnx(nodes, *ports, {"w": noise(3, width)}))
         np.lib.format.open_memmap(self.folder / "x.npy", "w+", np.float32, (rows, width))
         np.save(self.folder / "y.npy", np.zeros(rows, np.int32))
-        flags = f"--data x.npy --data target=y.npy --steps {steps} --log log --checkpoint c --checkpoint-every 500"
-        command = [
-            BUILD / "bin/allot",
-            *PLAIN.split()[1:],
-            *flags.split(),
-            "--batch",
-            "2",
-            "--cluster",
-            "cpu:1",
-        ]
+        flags = f"--data x.npy --data target=y.npy --batch 2 --steps {steps} --log log"
+        flags += " --checkpoint c --checkpoint-every 500"
+        command = [BUILD / "bin/allot", *f"{PLAIN} {flags}".split()[1:]]
         # A child starts out with its parent's peak, so it is started by a parent that is small.
         measure = (
             "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"

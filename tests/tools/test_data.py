@@ -10,10 +10,10 @@ import zlib
 
 import numpy as np
 from formats import Tensor, metadata_of, node, onnx, port
-from harness import LABELS, ROWS, CommandTest, X, noise
+from harness import LABELS, ONE_CORE, ROWS, CommandTest, X, noise
 
-RUN = "allot run same.onnx -o out"
-TRAIN = "allot train m.onnx --loss cross-entropy --batch 4 --lr 0.1 --log log -o out"
+RUN = f"allot run same.onnx -o out {ONE_CORE}"
+TRAIN = f"allot train m.onnx --loss cross-entropy --batch 4 --lr 0.1 --log log -o out {ONE_CORE}"
 RANDOM = np.random.default_rng(0)
 
 
@@ -251,6 +251,16 @@ class Folders(DataTest):
         done = self.succeed("allot run m.onnx --weights out --data held --resize 5 -o scores")
         self.assertIn("trained with no --resize or --normalize, but this command has --resize 5", done.stderr)
 
+    def test_a_model_exported_at_one_row_takes_a_folder(self):
+        self.fill("train")
+        expected = self.losses("--data train --batch 32")
+        nodes = [node("flat", "Flatten", ["x"], "f"), node("fc", "Gemm", ["f", "w"], "y", transB=1)]
+        self.write("m.onnx", onnx(nodes, [port("x", [1, 3, 4, 4])], [port("y", [1, 3])], {"w": noise(3, 48)}))
+        self.succeed("allot train m.onnx --data train --loss cross-entropy --log log")
+        self.assertEqual([row["loss"] for row in self.log()], expected)
+        self.succeed("allot run m.onnx --data train -o out")
+        self.assertEqual(self.load("out")["y"].shape, [9, 3])
+
     def test_random_crops_follow_the_seed_and_epoch_and_not_the_batch_or_placement(self):
         self.fill("train")
         fixed = "--data train --validate train --no-shuffle --lr 0 --epochs 2 --batch 9"
@@ -291,6 +301,7 @@ class Folders(DataTest):
         self.refuse(
             "allot run m.onnx --data text -o out", "text/0.jpg: cannot decode the image: it is neither"
         )
+        self.refuse(f"{TRAIN} --data train --data target=train", "train: images cannot serve as labels")
         self.takes(7)
         self.refuse(f"{RUN} --data train", "these are images, but the model's input 'x' is [B,7]")
         self.takes(1, 4, 4)

@@ -4,11 +4,9 @@ import os
 import subprocess
 
 from formats import Tensor, field, node, onnx, port
-from harness import BUILD, NODES, ROWS, WEIGHTS, CommandTest, model, noise
+from harness import BUILD, NODES, ONE_CORE, ROWS, WEIGHTS, CommandTest, model, noise
 
-TRAIN = (
-    "allot train m.onnx --data d.st --loss cross-entropy --lr 0.3 --batch 4 --cluster cpu:2 --strategy single"
-)
+TRAIN = f"allot train m.onnx --data d.st --loss cross-entropy --lr 0.3 --batch 4 {ONE_CORE}"
 
 
 class Export(CommandTest):
@@ -74,10 +72,10 @@ class Export(CommandTest):
         self.succeed(f"{TRAIN} --steps 1500 -o w.st")
         os.mkfifo(self.folder / "log")
         command = [BUILD / "bin/allot", *f"{TRAIN} --steps 1500 --log log -o new.onnx".split()[1:]]
-        with open(self.folder / "messages", "w") as messages:
+        with (self.folder / "messages").open("w") as messages:
             process = subprocess.Popen(command, cwd=self.folder, stderr=messages)
         # The log is longer than a pipe holds, so training waits here.
-        with open(self.folder / "log") as log:
+        with (self.folder / "log").open() as log:
             self.use_batch_norm()
             log.read()
         self.assertEqual(process.wait(), 1)

@@ -3,9 +3,9 @@ import re
 
 import numpy as np
 from formats import Tensor
-from harness import LABELS, ROWS, WEIGHTS, CommandTest, X, noise
+from harness import LABELS, ONE_CORE, ROWS, WEIGHTS, CommandTest, X, noise
 
-TRAIN = "allot train m.onnx --data d.st --loss cross-entropy --log log -o w.st"
+TRAIN = f"allot train m.onnx --data d.st --loss cross-entropy --log log -o w.st {ONE_CORE}"
 
 
 class Schedules(CommandTest):

@@ -149,6 +149,30 @@ std::map<std::string, std::vector<int64_t>> DataSource::shapes() const {
   return shapes;
 }
 
+std::optional<int64_t> DataSource::defaultBatch() const {
+  bool isFromImages =
+      llvm::any_of(feeds, [&](const auto &feed) { return isImages(feed.first, feed.second); });
+  return isFromImages || !images.mean.empty() ? std::optional(32) : std::nullopt;
+}
+
+llvm::Error DataSource::addFeed(Dataset &dataset, const plan::Signature &input, const Feed &feed) const {
+  // Scaling would blend labels, and a crop or a flip of the image alone would move it away from its mask.
+  bool isTarget = input.name == targetName, isLabels = isTarget && !isFloat(input.type);
+  if (feed.folder && isLabels)
+    return userError(feed.folder->path, "images cannot serve as labels",
+                     "save the masks as one array of integers");
+  if (feed.folder)
+    return addImages(dataset, input, images, feed.folder);
+  if (isImages(input.name, feed) && !isLabels)
+    return addImages(dataset, input, images, *feed.file, feed.tensor);
+  if (isTarget && images.changesGeometry() && input.shape.size() > 2)
+    return userError(path,
+                     "--resize, --crop and --flip would change the images, but not the target of shape " +
+                         formatShape(input),
+                     "leave those flags out, and save the data at the model's size");
+  return dataset.addTensor(input, *feed.file, feed.tensor);
+}
+
 llvm::Error DataSource::checkNames(llvm::ArrayRef<plan::Signature> inputs) const {
   std::vector<std::string> names, unnamed;
   for (const plan::Signature &input : inputs) {
@@ -180,19 +204,7 @@ llvm::Expected<Dataset> DataSource::bind(llvm::ArrayRef<plan::Signature> inputs)
     if (!feed)
       return userError(path, "there is no data for '" + input.name + "'",
                        "add " + flag + " " + input.name + "=FILE");
-    // A crop or a flip would move an image away from its mask.
-    if (input.name == targetName && images.changesGeometry() && !isImages(input.name, *feed) &&
-        input.shape.size() > 2)
-      return userError(path,
-                       "--resize, --crop and --flip would change the images, but not the target of shape " +
-                           formatShape(input),
-                       "leave those flags out, and save the data at the model's size");
-    if (feed->folder)
-      ALLOT_TRY(addImages(dataset, input, images, feed->folder));
-    else if (isImages(input.name, *feed))
-      ALLOT_TRY(addImages(dataset, input, images, *feed->file, feed->tensor));
-    else
-      ALLOT_TRY(dataset.addTensor(input, *feed->file, feed->tensor));
+    ALLOT_TRY(addFeed(dataset, input, *feed));
   }
   return dataset;
 }

@@ -25,6 +25,8 @@ public:
 
   /// Of the tensors that are not images, by input. The name "" is for the input that has no other.
   std::map<std::string, std::vector<int64_t>> shapes() const;
+  /// For images: they have no `shapes` to tell a model exported at one row that it needs a batch.
+  std::optional<int64_t> defaultBatch() const;
   /// Null unless there is a folder of images.
   const ImageFolder *folder() const { return lastFolder.get(); }
   /// Whether any of these inputs would get images.
@@ -44,6 +46,7 @@ private:
   llvm::Error addLabelsBeside(llvm::StringRef imagesPath);
   std::optional<Feed> feedOf(const std::string &input) const;
   bool isImages(const std::string &input, const Feed &feed) const;
+  llvm::Error addFeed(Dataset &dataset, const plan::Signature &input, const Feed &feed) const;
   llvm::Error checkNames(llvm::ArrayRef<plan::Signature> inputs) const;
 
   std::string path, flag;
