@@ -5,9 +5,11 @@
 #include <csetjmp>
 #include <cstdio>
 
-// jpeglib.h needs FILE, and jerror.h needs jpeglib.h.
-#include <jerror.h>
+// jpeglib.h needs FILE, and jerror.h numbers its messages wrongly unless it follows jpeglib.h.
+// clang-format off
 #include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
 #include <png.h>
 
 // Both libraries report errors by longjmp, so each `decode` holds nothing that has a destructor.
