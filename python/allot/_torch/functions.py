@@ -4,10 +4,11 @@ Its `forward` is traced, and then its `backward` on stand-ins for the gradients.
 see rules/gradients.py for how it lowers.
 """
 
+import inspect
 from typing import Any
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction
 from torch.nn.modules._functions import BackwardHookFunction
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -43,19 +44,54 @@ class _Context:
         """Gradients are always tensors here."""
 
 
-def apply(function: Any, *args: Any) -> Any:
+def _own(function: Any, name: str) -> Any:
+    found = next(vars(base)[name] for base in function.__mro__ if name in vars(base))
+    return found.__get__(None, function)
+
+
+_NO_SETUP = _own(torch.autograd.Function, "setup_context")
+
+
+def _is_traced_here(function: Any) -> bool:
+    """The other Functions of checkpointing only keep books."""
+    return function is CheckpointFunction or function.__module__ != CheckpointFunction.__module__
+
+
+def _forward_of(function: Any) -> Any:
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if not (args and isinstance(args[0], BackwardCFunction)):
+            return _own(function, "forward")(*args, **kwargs)
+        # PyTorch has switched gradients off. It links the context into the graph if they were on.
+        with torch.set_grad_enabled(bool(args[0].next_functions)):
+            return _apply(function, args[1:], kwargs)
+
+    return forward if _is_traced_here(function) else _own(function, "forward")
+
+
+# Properties for the class of all Functions. `apply` itself cannot be replaced, since models keep it in
+# variables, but it looks these up at each call.
+INTERCEPTS = {
+    "forward": property(_forward_of),
+    "setup_context": property(
+        lambda each: _NO_SETUP if _is_traced_here(each) else _own(each, "setup_context")
+    ),
+}
+
+
+def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is CheckpointFunction:
-        return args[0](*args[2:])
-    if function.__module__ == CheckpointFunction.__module__:
-        return super(_SingleLevelFunction, function).apply(*args)
+        # An input that came back as it is would lose its gradient.
+        return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, args[0](*args[2:]))
     if function is BackwardHookFunction:
         raise RefusedError("a module has a backward hook, which a plan cannot run", "remove the hook")
     context = _Context(args)
     with torch.no_grad():
-        if function.setup_context is torch.autograd.Function.setup_context:
-            returned = function.forward(context, *args)
+        if (setup := _own(function, "setup_context")) is _NO_SETUP:
+            returned = _own(function, "forward")(context, *args, **kwargs)
         else:
-            function.setup_context(context, args, returned := function.forward(*args))
+            bound = inspect.signature(forward := _own(function, "forward")).bind(*args, **kwargs)
+            bound.apply_defaults()
+            setup(context, bound.args, returned := forward(*bound.args, **bound.kwargs))
     if not torch.is_grad_enabled() or not any(context.needs_input_grad):
         return returned
 

@@ -95,7 +95,7 @@ class ModuleText:
             self.program_names[program] = f"{name}#{variants[name]}" if variants[name] else name
             variants[name] += 1
         # The compiler takes the batch for fixed if the first graph's is.
-        for program in sorted(programs, key=lambda each: not each.capture.symbols.has_batch):
+        for program in sorted(programs, key=lambda x: (not x.capture.symbols.has_batch, x.kind != "train")):
             capture, name = program.capture, self.program_names[program]
             lines += text.graph_lines(
                 name, capture.inputs, program.outputs(), capture.assignments, self.name_of

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx, nn
 from torch._subclasses import FakeTensor
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import FunctionMeta
 
 from . import functions
 from .errors import RefusedError
@@ -101,6 +101,7 @@ class TensorCalls(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.outsiders: dict[int, torch.Tensor] = {}
+        self._last_draw: object = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _GRADIENT_CALLS:
@@ -111,7 +112,16 @@ class TensorCalls(torch.overrides.TorchFunctionMode):
         for x in leaves_of((args, kwargs)):
             if isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor):
                 self.outsiders[id(x)] = x
-        return SUBSTITUTES.get(func, func)(*args, **(kwargs or {}))
+        if self._is_layer_drop_at_rest(func, args):
+            return False
+        result = SUBSTITUTES.get(func, func)(*args, **(kwargs or {}))
+        self._last_draw = result if func is torch.rand and result.dim() == 0 else None
+        return result
+
+    def _is_layer_drop_at_rest(self, func: Any, args: Any) -> bool:
+        """Many transformers skip a layer `if torch.rand([]) < chance`, where the chance is 0."""
+        is_comparison = func in (torch.Tensor.lt, torch.Tensor.__lt__) and len(args) == 2
+        return is_comparison and args[0] is self._last_draw and type(args[1]) in (int, float) and args[1] == 0
 
 
 @contextlib.contextmanager
@@ -121,7 +131,8 @@ def plain_pytorch() -> Iterator[None]:
         patched(nn.DataParallel, "forward", lambda self, *args, **kwargs: self.module(*args, **kwargs)),
         # Its code is replaced, since callers import it by name.
         patched(nn.parallel.data_parallel, "__code__", _call_whole.__code__),
-        patched(_SingleLevelFunction, "apply", classmethod(functions.apply)),
+        patched(FunctionMeta, "forward", functions.INTERCEPTS["forward"]),
+        patched(FunctionMeta, "setup_context", functions.INTERCEPTS["setup_context"]),
         patched(torch.backends.mha, "get_fastpath_enabled", lambda: False),
         # It only finds a hint, by comparing the mask with a causal one.
         patched(

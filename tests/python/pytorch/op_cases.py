@@ -60,7 +60,12 @@ ELEMENTWISE = {
         (1 / whole(x)).isfinite(),
         x.detach().log().nan_to_num(),
     ),
-    "clamp": lambda x: corners(x).clamp(-1, 1) + corners(x).clamp(min=0) + corners(x).clamp_max(2),
+    "clamp": lambda x: (
+        corners(x).clamp(-1, 1)
+        + corners(x).clamp(min=0)
+        + corners(x).clamp_max(2)
+        + corners(x).clamp(corners(x).flip(1))
+    ),
     "extremes": lambda x: torch.maximum(corners(x), corners(x).flip(1)) + 2 * torch.min(x, x.flip(1)),
     "where": lambda x: torch.where(x > 0, x, 0.5) + x.masked_fill(x < -1, 3) + torch.lerp(x, x * x, 0.3),
     "relus": lambda x: sum(
@@ -140,6 +145,10 @@ SHAPES = {
     ),
     "index_apart": lambda x: x.view(-1, 2, 1, 3)[:, [0, 1], :, [2, 0]],
     "embedding": lambda x: fn.embedding(labels(x, 3), x.sum(0).view(3, 2), padding_idx=1),
+    "bags": lambda x: (
+        fn.embedding_bag(labels(x, 3), x.sum(0).view(3, 2), padding_idx=1),
+        fn.embedding_bag(torch.tensor([0, 2, 1]), x.sum(0).view(3, 2), torch.tensor([0, 2, 2]), mode="max"),
+    ),
     "one_hot": lambda x: fn.one_hot(labels(x, 4), 4),
     "scatter": lambda x: (
         x.scatter(1, labels(x, 6), 2.0),
@@ -333,14 +342,21 @@ class Quantize(torch.autograd.Function):
 
 
 def own_backward(x, reverse=Reverse.apply):
-    return reverse(x, 0.5), Quantize.apply(x, x.mean(0) + 2)
+    with torch.no_grad():
+        constant = reverse(x, 2)
+    return reverse(x, 0.5) * constant, Quantize.apply(x, x.mean(0) + 2)
 
 
 def checkpoints(x):
     return [torch.utils.checkpoint.checkpoint(torch.sin, x, use_reentrant=each) for each in (True, False)]
 
 
+def layer_drop(x):
+    return x * 0 if torch.rand([]) < 0.0 else x
+
+
 _AUTOGRAD = (
+    layer_drop,
     assign_slices,
     assign_by_index,
     in_place_forms,

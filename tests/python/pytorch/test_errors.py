@@ -62,6 +62,35 @@ class Models(Test):
         self.assertIn(line(function, 5) + "aten.as_strided is supported only on a contiguous tensor", message)
         self.assertEqual(message.count(__file__), 5)
 
+    def test_unsupported_forms_of_supported_ops(self):
+        halves = torch.ones(3).half()
+
+        def function(model, x):
+            y, index = x.clone(), x.argmax(1)
+            y[x[:, 0] > 0, index] = 1
+            terms = [
+                y,
+                x.view(torch.int32),
+                fn.embedding(index, model.weight, scale_grad_by_freq=True),
+                torch.ops.aten.cross_entropy_loss(x, x),
+                fn.interpolate(x[None, None].byte(), scale_factor=2, mode="bilinear"),
+                x.double().softmax(1),
+                x * halves,
+            ]
+            return sum(term.sum() for term in terms)
+
+        message = self.refusal_of(function)
+        for expected in (
+            "can assign through a mask only one value for all",
+            "cannot read bits as another type",
+            "is not supported with scale_grad_by_freq",
+            "takes probabilities only through torch.nn.functional",
+            "is not supported for torch.uint8",
+            "aten.softmax is not supported for torch.float64",
+            "is torch.float16, which is not supported",
+        ):
+            self.assertIn(expected, message)
+
     def test_what_a_step_cannot_do(self):
         class Clip(torch.autograd.Function):
             forward = staticmethod(lambda _, x: x.clone())

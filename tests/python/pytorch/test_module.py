@@ -7,6 +7,7 @@ import io
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -73,6 +74,32 @@ class Weights(Test):
                 self.assertEqual(sum(each.numel() for each in pair.model.parameters()), 43)
         self.assertEqual((read.call_count, write.call_count), (0, 0))
         pair.check()
+
+    def test_a_thread_that_reads_weights_does_not_disturb_training(self):
+        pair, seen, stop = Pair(mlp()), [], threading.Event()
+        pair.step(*rows())
+
+        def look():
+            while not stop.wait(0.001):
+                seen.append(pair.model[0].weight.tolist())
+
+        thread = threading.Thread(target=look)
+        thread.start()
+        try:
+            while len(seen) < 20:
+                pair.step(*rows())
+        finally:
+            stop.set()
+            thread.join()
+        pair.check()
+
+    def test_a_failed_device_leaves_the_last_weights_fetched(self):
+        pair = Pair(mlp())
+        before = pair.twin[0].bias.detach().clone()
+        pair.step(*rows())
+        lost = mock.patch.object(allot.Session, "read", side_effect=allot.SessionLostError("lost"))
+        with lost, self.assertWarnsRegex(UserWarning, "a device has failed"):
+            close(pair.model[0].bias.detach(), before)
 
     def test_two_trainers_take_turns_and_leave_an_ordinary_module(self):
         pair = Pair(mlp())

@@ -164,6 +164,7 @@ class Arguments(Test):
             for count in (8, 5):
                 pair.step(*rows(count))
             pair.check()
+            self.assertIn("training step", pair.trainer.explain())
             self.assertEqual(self.compiles.call_count, 0 if isinstance(example, tuple) else 1)
 
     def test_python_that_looks_at_the_batch(self):
@@ -203,7 +204,8 @@ class Objectives(Test):
     def test_a_gan_alternates(self):
         nets = nn.ModuleDict({
             "g": nn.Sequential(
-                nn.ConvTranspose2d(3, 4, 4, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 1, 1),
+                nn.ConvTranspose2d(3, 4, 4, bias=False), nn.BatchNorm2d(4), nn.ReLU(),
+                nn.Conv2d(4, 1, 1), nn.Tanh(),
             ),
             "d": nn.Sequential(
                 nn.utils.spectral_norm(nn.Conv2d(1, 4, 2, bias=False)), nn.BatchNorm2d(4), nn.LeakyReLU(0.2),

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and activations. Each has PyTorch's gradient at its corners too."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -245,12 +246,27 @@ def _masked_fill(out: Result, x: Value, mask: Value, number: Operand) -> Value:
     return _where(out, mask, number, x)
 
 
+@functools.cache
+def _share_at_bound(is_tensor: bool) -> float:
+    """How much of the gradient `clamp` passes to an element on its bound. PyTorch's releases differ."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), dtype=torch.float32, requires_grad=True)
+        return torch.autograd.grad(x.clamp(x.detach()) if is_tensor else x.clamp(0), x)[0].item()
+
+
 @rule("clamp clip clamp_min")
 def _clamp(out: Result, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     x = out.take(x)
-    if low is not None:
-        x = x.fill(x < out.take(low), out.take(low))
-    return x if high is None else x.fill(x > out.take(high), out.take(high))
+    for given, op in ((low, "max"), (high, "min")):
+        if given is not None:
+            bound, share = out.take(given), _share_at_bound(isinstance(given, Value))
+            under, over = (x, bound) if op == "max" else (bound, x)
+            x = (
+                x.apply(op, bound)
+                if 0 < share < 1
+                else x.fill(under < over if share else under <= over, bound)
+            )
+    return x
 
 
 rule("clamp_max")(lambda out, x, high: _clamp(out, x, None, high))

@@ -128,6 +128,21 @@ def _scatter_plain(
 rule("scatter_add")(lambda out, x, dim, index, source: _scatter_reduce(out, x, dim, index, source, "sum"))
 
 
+@rule("embedding_bag _embedding_bag")
+def _embedding_bag(
+    out: Result, table: Value, index: Value, offsets: Value, scale_by_frequency: bool, mode: int,
+    _sparse: bool, weights: Value | None, _has_end: bool, padding: int | None = None,
+) -> Value:  # fmt: skip
+    rows = _embedding(out, table, index, -1, scale_by_frequency)
+    rows = rows if weights is None else rows * weights.broadcast(rows.shape, [0])
+    pairs = index.shape + offsets.shape
+    has_begun = offsets.cast(torch.int64) <= out.graph.iota(pairs, 0)
+    bag = has_begun.cast(torch.int64).sum([1]) - 1
+    bag = bag if padding is None else bag.fill(index.equal(padding), -1)
+    how = ("sum", "mean", "amax")[mode]
+    return _scatter(out.full(0), bag.broadcast(rows.shape, [0]), rows, 0, how, include_self=False)
+
+
 class _Indexed:
     """NumPy's advanced indexing, as one gather from a table whose indexed axes are joined."""
 

@@ -4,7 +4,6 @@ import math
 
 import torch
 
-from ..errors import UnsupportedError
 from ..extents import Shape
 from ..graph import Graph, Operand, Value
 from .reductions import first_in_order
@@ -77,8 +76,6 @@ def _feature_dropout(out: Result, x: Value, ratio: float, train: bool) -> Value:
 
 @rule("rrelu rrelu_with_noise")
 def _rrelu(out: Result, x: Value, *args: float) -> Value:
-    *_, low, high, training, generator = args
-    if generator is not None:
-        raise UnsupportedError("cannot use a generator")
+    *_, low, high, training, _generator = args
     slope = out.graph.random(x.shape) * (high - low) + low if training else (low + high) / 2
     return x.where(x > 0, x * slope)
