@@ -103,4 +103,18 @@ std::string foldedExportWarning(const OnnxFile &file, const Initializers &initia
          "do_constant_folding=False)";
 }
 
+/// onnxscript 0.5 names a folded bias after the convolution's input, which a residual block gives to two.
+std::string lostBiasWarning(const OnnxFile &file) {
+  llvm::StringSet<> biases;
+  for (const onnx::NodeProto &node : file.graph().node())
+    if (node.op_type() == "Conv" && node.input_size() == 3 && node.input(2) == node.input(0) + "_bias" &&
+        !biases.insert(node.input(2)).second)
+      return file.path() + ": " + placeOf(node) + ": the exporter folded two BatchNorms into the one bias '" +
+             node.input(2) +
+             "', so this file does not compute what its source does\n  fix: upgrade onnxscript, or export "
+             "with "
+             "optimize=False or dynamo=False";
+  return "";
+}
+
 } // namespace allot::frontend

@@ -13,4 +13,7 @@ bool isTransposeOf(const StoredTensor &a, const StoredTensor &b);
 std::string foldedExportWarning(const OnnxFile &file, const Initializers &initializers,
                                 const ModelSummary &modes, llvm::StringRef prefix);
 
+/// The warning for a model in which the exporter overwrote one folded bias with another; or nothing.
+std::string lostBiasWarning(const OnnxFile &file);
+
 } // namespace allot::frontend

@@ -3,6 +3,7 @@
 #include "frontend/onnx/ExportCheck.h"
 #include "frontend/onnx/FixedBatch.h"
 #include "frontend/onnx/GraphLowering.h"
+#include "ir/graph/Ops.h"
 
 namespace allot::frontend {
 namespace {
@@ -99,6 +100,25 @@ private:
   std::optional<BatchNotes::BakedShape> bakedShape;
 };
 
+/// TorchScript keeps one name of a tied weight. The others follow from the modules that use it.
+void addNamesOfUses(Module &module) {
+  llvm::StringMap<std::set<llvm::StringRef>> users;
+  for (const auto &node : module.graphs.front().nodes)
+    for (Value input : node->inputs)
+      if (input->is(ops::read) && !node->origin->module.empty())
+        users[input->symbol()].insert(node->origin->module);
+  for (Variable &variable : module.variables()) {
+    auto [owner, own] = llvm::StringRef(variable.name).rsplit('.');
+    const std::set<llvm::StringRef> &modules = users[variable.name];
+    if (!modules.contains(owner))
+      continue;
+    llvm::StringSet<> known(llvm::from_range, variable.aliases);
+    for (llvm::StringRef user : modules)
+      if (std::string name = joinPath(user, own); !module.findVariable(name) && !known.contains(name))
+        variable.aliases.push_back(name);
+  }
+}
+
 void addToSummary(ModelSummary &summary, const FileRequest &request, const Initializers &initializers,
                   const ModelSummary &modes) {
   for (auto counts : {&ModelSummary::dropouts, &ModelSummary::batchNorms}) {
@@ -120,6 +140,8 @@ llvm::Expected<ImportedFile> importOnnx(const FileRequest &request) {
     if (loaded.graph().output().empty())
       return userError(request.path, "the model has no outputs", "export it again, returning a tensor");
     ALLOT_TRY(editModel(loaded, {options, request.name, request.isLast, request.matchedEdits}));
+    if (std::string warning = lostBiasWarning(loaded); options.warn && !warning.empty())
+      options.warn(warning);
     request.parsed = std::make_shared<OnnxFile>(std::move(loaded));
   }
   OnnxFile &file = *request.parsed;
@@ -135,6 +157,7 @@ llvm::Expected<ImportedFile> importOnnx(const FileRequest &request) {
     if (std::string warning = foldedExportWarning(file, initializers, lowering.modes(), request.name);
         !warning.empty())
       options.warn(warning);
+  addNamesOfUses(imported.module);
   return imported;
 }
 

@@ -149,6 +149,14 @@ class Folding(TorchTest):
             "renamed ('val_3'); parameters of the module are gone ('fc.weight' and 1 more)", done.stderr
         )
 
+    def test_two_biases_that_dynamos_optimizer_gave_one_name(self):
+        self.save_model(
+            parse("""(float[1,1,2] x) => (y) <float[1,1,1] v = {2}, float[1,1,1] w = {3}, float[1] x_bias = {4}>
+              { a = Conv(x, v, x_bias) b = Conv(x, w, x_bias) y = Add(a, b) }""")
+        )
+        said = self.succeed("allot explain m.onnx").stderr
+        self.assertIn("node 'b' (Conv): the exporter folded two BatchNorms into the one bias 'x_bias'", said)
+
     def test_channels_last_with_one_sided_padding_from_tf2onnx(self):
         module = Net(
             lambda m, x: (
