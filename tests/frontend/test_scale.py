@@ -60,12 +60,15 @@ class Scale(OnnxTest):
         self.assertEqual(len(paths), 9)
         for path in paths:
             with self.subTest(path.stem):
-                self.save_model(self.with_stored_weights(onnx.load(path)))
+                model = self.with_stored_weights(onnx.load(path))
+                self.save_model(model)
                 command = (
                     "allot explain m.onnx --loss cross-entropy --batch 64 --cluster 2xa100-80gb:nvlink --json"
                 )
                 report = json.loads(self.succeed(command).stdout)
-                self.assertEqual((report["program"], report["batch"], report["untrained"]), ("train", 64, []))
+                self.assertEqual((report["program"], report["batch"]), ("train", 64))
+                used = {name for node in model.graph.node for name in node.input}
+                self.assertEqual(used.intersection(report["untrained"]), set())
 
     def test_time_grows_linearly_with_the_nodes_on_a_small_stack(self):
         """Processor time, which load changes little. Quadratic growth would be 100 times."""

@@ -54,11 +54,18 @@ class BadInput(CommandTest):
                 self.refuse(command, "d.st: ", phrase)
         self.refuse(f"{RUN} --data absent.st", "absent.st: cannot read the data")
 
-    def test_a_model_exported_at_a_fixed_batch(self):
-        self.write("m.onnx", onnx(NODES, [port("x", [2, 4])], [port("y", [2, 3])], WEIGHTS))
-        self.refuse(f"{COMPILE} --batch 64", "m.onnx: ", "fixed at f32[2,4]", "symbolic batch")
-        for command in (TRAIN, RUN):
-            self.refuse(command, "d.st: ", "the model takes [2,4]", "symbolic batch")
+    def test_a_model_whose_fixed_batch_cannot_change(self):
+        nodes = [node("/bias/Add", "Add", ["x", "bias"], "y")]
+        self.write("m.onnx", onnx(nodes, [port("x", [2, 4])], [port("y", [2, 4])], {"bias": noise(2, 4)}))
+        for command in (f"{COMPILE} --batch 64", TRAIN, RUN):
+            self.refuse(command, "m.onnx: node '/bias/Add'", "fixed at a batch of 2", "symbolic batch")
+        self.write("m.ir", b"graph @g(%x: f32[2,4]) { return %x }")
+        self.refuse(
+            "allot compile m.ir -o m.allot --batch 64", "m.ir: ", "fixed at f32[2,4]", "symbolic batch"
+        )
+        self.refuse(
+            "allot run m.ir --data d.st -o out.st", "d.st: ", "the model takes [2,4]", "symbolic batch"
+        )
 
     def test_data_that_does_not_fit_the_model(self):
         for tensors, phrase in (
