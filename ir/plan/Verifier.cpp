@@ -222,6 +222,31 @@ llvm::Error checkCollective(const Collective &collective, llvm::ArrayRef<int> de
   return require(llvm::equal(members, devices), "its devices are not the members of its two groups");
 }
 
+/// In order of address, since a packed collective may have thousands of buffers. If any earlier buffer
+/// overlaps the next, the one that reaches furthest does.
+llvm::Error checkWrittenAreApart(const std::set<BufferId> &touched, const std::set<BufferId> &written,
+                                 int device, const Buffers &buffers) {
+  auto startOf = [&](BufferId id) { return std::pair(id.space, buffers[id].onDevice[device].offsetBytes); };
+  auto endOf = [&](BufferId id) {
+    return std::pair(id.space, startOf(id).second + buffers[id].onDevice[device].sizeBytes);
+  };
+  std::vector<BufferId> ordered(touched.begin(), touched.end());
+  llvm::stable_sort(ordered, [&](BufferId a, BufferId b) { return startOf(a) < startOf(b); });
+  std::optional<BufferId> furthest, furthestWritten;
+  for (BufferId id : ordered) {
+    bool isWritten = written.contains(id);
+    if (furthestWritten)
+      ALLOT_TRY(checkApart(*furthestWritten, id, device, buffers));
+    if (furthest && isWritten)
+      ALLOT_TRY(checkApart(id, *furthest, device, buffers));
+    if (!furthest || endOf(id) > endOf(*furthest))
+      furthest = id;
+    if (isWritten && (!furthestWritten || endOf(id) > endOf(*furthestWritten)))
+      furthestWritten = id;
+  }
+  return llvm::Error::success();
+}
+
 /// What a step writes may overlap neither its other buffers nor the program's inputs.
 llvm::Error checkWrites(const Step &step, const Program &program, const Buffers &buffers) {
   std::set<BufferId> touched, written;
@@ -230,10 +255,9 @@ llvm::Error checkWrites(const Step &step, const Program &program, const Buffers 
     if (use == BufferUse::Write)
       written.insert(id);
   });
+  for (int device : step.devices)
+    ALLOT_TRY(checkWrittenAreApart(touched, written, device, buffers));
   for (BufferId id : written) {
-    for (BufferId other : touched)
-      if (other != id)
-        ALLOT_TRY(checkApart(id, other, step.devices, buffers));
     for (const Input &input : program.inputs)
       for (const Distributed &copy : input.copies)
         ALLOT_TRY(within("writes over the input '" + llvm::Twine(input.signature.name) + "'",
