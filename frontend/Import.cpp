@@ -291,12 +291,28 @@ private:
   std::set<std::string> symbols;
 };
 
+/// A chain may be asked for the very batch that it is fixed at. It then keeps that, if one of its later
+/// models cannot take the symbolic batch that an earlier one got.
+llvm::Expected<Module> importChain(const ImportOptions &options, ChainMemory &memory) {
+  llvm::Expected<Module> module = Chain(options, memory).import();
+  if (module || !options.batch || options.models.size() < 2)
+    return module;
+  ImportOptions asExported = options;
+  asExported.batch.reset();
+  std::optional<Module> fixed = llvm::expectedToOptional(Chain(asExported, memory).import());
+  std::vector<Value> inputs = fixed ? dataInputs(fixed->graphs[0]) : std::vector<Value>();
+  if (inputs.empty() || inputs[0]->type.rank() == 0 || inputs[0]->type.dim(0).size != *options.batch)
+    return module;
+  llvm::consumeError(module.takeError());
+  return std::move(*fixed);
+}
+
 } // namespace
 } // namespace frontend
 
 llvm::Expected<Module> importModels(const ImportOptions &options) {
   frontend::ChainMemory memory;
-  auto importOne = [&](const ImportOptions &variant) { return frontend::Chain(variant, memory).import(); };
+  auto importOne = [&](const ImportOptions &variant) { return frontend::importChain(variant, memory); };
   ALLOT_ASSIGN(Module module, frontend::importVariants(options, importOne));
   ALLOT_TRY(verify(module));
   return module;

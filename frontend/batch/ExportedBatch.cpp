@@ -20,7 +20,7 @@ llvm::SmallVector<BatchSite> ExportedBatch::sitesAt(const TensorType &type, int6
   llvm::SmallVector<BatchSite> sites;
   for (int axis = 0; axis < type.rank(); ++axis) {
     int64_t inner = strideOf(type, {axis}), size = type.dim(axis).size.scale;
-    if (size > 0 && stride % inner == 0 && size % (stride / inner * rows) == 0)
+    if (size > 0 && stride > 0 && stride % inner == 0 && size % (stride / inner * rows) == 0)
       sites.push_back({axis, stride / inner});
   }
   return sites;

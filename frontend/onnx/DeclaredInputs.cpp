@@ -54,10 +54,14 @@ std::string findBatchSymbol(llvm::ArrayRef<DeclaredInput> inputs, const ImportOp
 llvm::Expected<std::vector<DeclaredInput>> declareInputs(const FileRequest &request, const OnnxFile &file,
                                                          const Initializers &initializers) {
   std::vector<DeclaredInput> inputs;
-  for (const onnx::ValueInfoProto &value : file.graph().input())
-    if (!initializers.contains(value.name())) {
-      ALLOT_ASSIGN(inputs.emplace_back(), declare(value, request.path));
-    }
+  llvm::StringSet<> names;
+  for (const onnx::ValueInfoProto &value : file.graph().input()) {
+    if (initializers.contains(value.name()))
+      continue;
+    ALLOT_ASSIGN(inputs.emplace_back(), declare(value, request.path));
+    if (!names.insert(value.name()).second)
+      return nodeError(inputs.back().origin, "the name is used twice", "give each input a name of its own");
+  }
   std::string batch = findBatchSymbol(inputs, request.options);
   for (DeclaredInput &input : inputs)
     for (DeclaredDim &dim : input.shape)

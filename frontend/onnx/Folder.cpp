@@ -153,7 +153,9 @@ std::optional<Number> Folder::element(const Node &node, int64_t position, Ints i
 
 std::optional<Number> Folder::reduced(const Node &node, llvm::ArrayRef<int64_t> index) const {
   std::optional<ReduceKind> kind = parseReduceKind(node.attributes.text("kind"));
-  if (!kind || isArgReduction(*kind))
+  // Each element of the result goes through the whole operand.
+  if (!kind || isArgReduction(*kind) ||
+      (node.type.elementCount() * node.inputType(0).elementCount()).scale > maxHeldElements)
     return std::nullopt;
   constexpr std::array combiners = {ScalarOp::Add, ScalarOp::Mul, ScalarOp::Max, ScalarOp::Min};
   Value input = node.inputs[0];

@@ -8,9 +8,9 @@
 namespace allot::frontend {
 namespace {
 
-/// A real model has about ten messages and names for each node. An empty one takes two bytes of a file, and a
-/// hundred times that when parsed.
-constexpr int64_t maxMessages = 16 * maxOnnxNodes;
+/// A real model has up to thirty messages and names for each node. An empty one takes two bytes of a file,
+/// and a hundred times that when parsed.
+constexpr int64_t maxMessages = 32 * maxOnnxNodes;
 
 llvm::Error tooDeep(llvm::StringRef path) {
   return userError(

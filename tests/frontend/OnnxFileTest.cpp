@@ -152,6 +152,8 @@ TEST_F(OnnxFile, TrainsAScalarOnlyIfPytorchExportedItAsAParameter) {
 }
 
 TEST_F(OnnxFile, NeedsOutputsAndShapedInputs) {
+  EXPECT_THAT(refusal(onnx("(float[2] x, float x) => (x) {}")),
+              HasSubstr("input 'x': the name is used twice"));
   model.mutable_graph()->mutable_input(0)->mutable_type()->mutable_tensor_type()->clear_shape();
   EXPECT_THAT(refusal(save()), HasSubstr("input 'x': is not a tensor of known rank"));
   model.mutable_graph()->clear_output();

@@ -104,6 +104,14 @@ class Rebatch(TorchTest):
         self.save_model(parse("(float[batch,4] x) => (h) { h = Concat<axis = 0>(x, x) }"))
         self.refuse("allot inspect m.onnx second.onnx", "is fixed at a batch of 1, but is fed f32[2B,4]")
 
+    def test_a_chain_keeps_its_own_batch_if_a_later_model_must(self):
+        self.save_model(parse("(float[2,4] x) => (h) { h = Neg(x) }"))
+        self.save_model(
+            parse("(float[2,4] h) => (y) <int64 zero = {0}> { y = CumSum(h, zero) }"), "second.onnx"
+        )
+        self.succeed("allot compile m.onnx second.onnx --batch 2 -o m.allot")
+        self.refuse("allot compile m.onnx second.onnx --batch 3 -o m.allot", "second.onnx: node 'y' (CumSum)")
+
     def test_other_inputs_have_the_batch_where_tracing_finds_it(self):
         self.save_model(
             parse("""(float[4,4,4] x, float[4,4,4] state, float[4,4] mask) => (y) <int64 last = {3}> {
