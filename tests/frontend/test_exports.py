@@ -100,7 +100,8 @@ class Folding(TorchTest):
 
     def test_ties_need_values_that_show_the_orientation(self):
         self.save_model(
-            parse("""(float[batch,2] x) => (y) <float[2,2] a = {1,2,2,3}, float[2,2] b = {1,2,2,3}, float[2] c = {1,2}>
+            parse("""(float[batch,2] x) => (y) <float[2,2] a = {1,2,2,3}, float[2,2] b = {1,2,2,3},
+              float[2] c = {1,2}>
               { h = MatMul(x, a) y = Gemm(h, b, c) }""")
         )
         self.refuse("allot inspect m.onnx --tie b=a", "m.onnx: --tie b=a: the matrix is symmetric")
@@ -129,7 +130,7 @@ class Folding(TorchTest):
         self.assertNotIn("warning", self.assert_trains_like(module, inputs, "--untie second.*"))
 
     def test_what_dynamos_optimizer_leaves(self):
-        """A mask, a scale and a transposed matrix as initializers; a lost bias; a norm merged with no Identity."""
+        """A mask, a scale and a matrix as initializers; a lost bias; a norm merged with no Identity."""
         model = parse("""(float[batch,2] x) => (y) <float[2] val_1 = {0,-9}, float val_2 = {0.5},
               float[2,2] val_3 = {1,2,3,4}, float[2] "a.weight" = {1,1}> {
             h = MatMul(x, val_3) i = LayerNormalization(h, "a.weight") j = LayerNormalization(i, "a.weight")
@@ -151,7 +152,8 @@ class Folding(TorchTest):
 
     def test_two_biases_that_dynamos_optimizer_gave_one_name(self):
         self.save_model(
-            parse("""(float[1,1,2] x) => (y) <float[1,1,1] v = {2}, float[1,1,1] w = {3}, float[1] x_bias = {4}>
+            parse("""(float[1,1,2] x) => (y) <float[1,1,1] v = {2}, float[1,1,1] w = {3},
+              float[1] x_bias = {4}>
               { a = Conv(x, v, x_bias) b = Conv(x, w, x_bias) y = Add(a, b) }""")
         )
         said = self.succeed("allot explain m.onnx").stderr

@@ -8,12 +8,14 @@ from onnx.reference import ReferenceEvaluator
 from onnx_harness import OnnxTest, parse
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-NAMES = """atanh cosh sinh tan shrink_soft hardmax_axis_1 hardmax_one_hot eyelike_populate_off_main_diagonal mvn
-    l1normalization_axis_last l2normalization_axis_0 onehot_negative_indices onehot_with_axis scatternd scatternd_add
-    scatter_elements_with_negative_indices scatter_elements_with_duplicate_indices scatter_elements_without_axis
-    rotary_embedding rotary_embedding_3d_input rotary_embedding_with_interleaved_rotary_dim
-    rotary_embedding_no_position_ids lstm_batchwise lstm_with_peepholes gru_batchwise gru_seq_length
-    simple_rnn_batchwise rnn_seq_length loop11""".split()  # noqa: SIM905
+NAMES = """
+    atanh cosh sinh tan shrink_soft hardmax_axis_1 hardmax_one_hot eyelike_populate_off_main_diagonal mvn
+    l1normalization_axis_last l2normalization_axis_0 onehot_negative_indices onehot_with_axis scatternd
+    scatternd_add scatter_elements_with_negative_indices scatter_elements_with_duplicate_indices
+    scatter_elements_without_axis rotary_embedding rotary_embedding_3d_input
+    rotary_embedding_with_interleaved_rotary_dim rotary_embedding_no_position_ids lstm_batchwise
+    lstm_with_peepholes gru_batchwise gru_seq_length simple_rnn_batchwise rnn_seq_length loop11
+""".split()  # noqa: SIM905
 # The inputs that must be known at import.
 CONFIGURATION = {"OneHot": (1, 2), "Loop": (0, 1)}
 
@@ -63,7 +65,8 @@ class Operators(OnnxTest):
     def test_random_tensors_have_their_distributions_on_any_placement(self):
         self.save_model(
             parse("""(float[batch,1000] x) => (uniform, normal, coin) {
-              uniform = RandomUniformLike<low = 2.0, high = 4.0>(x) normal = RandomNormalLike<mean = 1.0, scale = 3.0>(x)
+              uniform = RandomUniformLike<low = 2.0, high = 4.0>(x)
+              normal = RandomNormalLike<mean = 1.0, scale = 3.0>(x)
               coin = Bernoulli(x) }""")
         )
         inputs = {"x": np.full((8, 1000), 0.25, np.float32)}

@@ -115,7 +115,8 @@ class Rebatch(TorchTest):
     def test_other_inputs_have_the_batch_where_tracing_finds_it(self):
         self.save_model(
             parse("""(float[4,4,4] x, float[4,4,4] state, float[4,4] mask) => (y) <int64 last = {3}> {
-              seen = MatMul(mask, x) start = Gather(state, last) t = Transpose<perm = [1,0,2]>(seen) y = Add(t, start)
+              seen = MatMul(mask, x) start = Gather(state, last) t = Transpose<perm = [1,0,2]>(seen)
+              y = Add(t, start)
             }""")
         )
         self.succeed("allot compile m.onnx --batch 3 -o m.allot")
@@ -143,7 +144,8 @@ class Rebatch(TorchTest):
         self.assertIn("(Reshape): has a batch of 2 baked in", self.succeed("allot inspect m.onnx").stderr)
 
     def test_what_is_ambiguous_is_refused_at_its_node(self):
-        constants = """<float[2,4] table = {1,2,3,4,5,6,7,8}, float two = {2}, int64 zero = {0}, int64[1] i0 = {0},
+        constants = """<float[2,4] table = {1,2,3,4,5,6,7,8}, float two = {2}, int64 zero = {0},
+          int64[1] i0 = {0},
             int64[1] flat = {-1}, int64[2] swap = {1,0}, int64[2] square = {2,2},
             float[2] v = {1,2}, int64[0] scalar = {}>"""
         for rows, nodes, reason in (

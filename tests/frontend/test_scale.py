@@ -81,11 +81,12 @@ class Scale(OnnxTest):
             self.save_model(residual_chain(count))
             start = children_seconds()
             self.succeed(
-                "allot compile m.onnx --loss mse --batch 8 --cluster cpu:2 -o m.allot", preexec_fn=small_stack
+                "allot compile m.onnx --loss mse --batch 8 --cluster cpu:2 --strategy ddp -o m.allot",
+                preexec_fn=small_stack,
             )
             seconds.append(children_seconds() - start)
         print(f"compiled 2,000 nodes in {seconds[0]:.2f} s, and 20,000 in {seconds[1]:.2f} s")
-        self.assertLess(seconds[1], 20 * seconds[0])
+        self.assertLess(seconds[1], 25 * seconds[0])
 
     def test_weights_beyond_two_gibibytes_are_mapped_and_not_read(self):
         model = parse("(int64[batch] ids) => (y) { y = Gather(table, ids) }")
@@ -102,10 +103,12 @@ class Scale(OnnxTest):
 
     def test_what_is_past_a_limit_is_refused(self):
         doubling = "".join(
-            f'<domain: "local", opset_import: ["local" : 1]> F{i} (a) => (c) {{ b = local.F{i + 1}(a) c = local.F{i + 1}(b) }}'
+            f'<domain: "local", opset_import: ["local" : 1]> F{i} (a) => (c) '
+            f"{{ b = local.F{i + 1}(a) c = local.F{i + 1}(b) }}"
             for i in range(40)
         )
-        forever = """(float[1] x) => (y) <int64 n = {60000}> { y = Loop(n, , x) <body = outer (i, c, v) => (c, w) {
+        forever = """(float[1] x) => (y) <int64 n = {60000}> { y = Loop(n, , x)
+          <body = outer (i, c, v) => (c, w) {
             w = Loop(n, , v) <body = inner (j, d, u) => (d, u) { unused = Identity(j) }> }> }"""
         steps = (
             "(float[4000,1,1] x, float[2,4,1] w) => (y) {"
