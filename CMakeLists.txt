@@ -3,6 +3,12 @@ project(Allot VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Targets.cmake)
+
+option(ALLOT_FUZZ "Build the fuzzers, with Clang, and nothing else" OFF)
+if(ALLOT_FUZZ)
+  include(cmake/Fuzz.cmake)
+  return()
+endif()
 include(cmake/Cuda.cmake)
 
 add_subdirectory(ir)
