@@ -139,7 +139,7 @@ llvm::Error readDevices(Fields &file, Cluster &cluster) {
       cluster.devices.push_back(device);
   }
   if (cluster.devices.empty())
-    file.refuse("devices", "at least one, such as [{\"gpu\": \"t4\"}]");
+    file.refuse("devices", R"(at least one, such as [{"gpu": "t4"}])");
   int64_t reservedBytes = isGpu ? reservedGpuBytes(cluster.size()) : 0;
   for (auto [device, place] : llvm::zip(cluster.devices, places))
     if ((device.memoryBytes -= reservedBytes) <= 0)
@@ -208,7 +208,7 @@ llvm::Error readLink(Fields fields, const Cluster &cluster, Network &network) {
 llvm::Error readHostNetwork(Fields &file, Network &network) {
   const Value *value = file.find("network");
   if (!value)
-    return userError(file.place(), "several hosts need a network", "add one, as in \"network\": \"ib200\"");
+    return userError(file.place(), "several hosts need a network", R"(add one, as in "network": "ib200")");
   Value whole = value->getAsString() ? llvm::json::Object{{"link", *value}} : *value;
   Fields fields(whole, file.place() + ": network", {"link", "gb_per_s", "one_way_gb_per_s", "latency_us"});
   std::string name = fields.name("link").value_or("");
@@ -264,7 +264,7 @@ llvm::Error readNetwork(Fields &file, Cluster &cluster) {
     for (int b = 0; b < a; ++b)
       if (cluster.devices[a].host == cluster.devices[b].host && network->between(a, b).name.empty())
         file.fail("no link joins the devices " + llvm::Twine(b) + " and " + llvm::Twine(a),
-                  "name one for all pairs, as in \"link\": \"pcie4\"");
+                  R"(name one for all pairs, as in "link": "pcie4")");
   if (cluster.hostCount() > 1)
     ALLOT_TRY(readHostNetwork(file, *network));
   else if (file.find("network"))
