@@ -8,6 +8,7 @@ allot_library(allot_frontend
   batch/BatchNotes.cpp batch/ExportedBatch.cpp batch/RowLookups.cpp batch/Rowless.cpp batch/Tracer.cpp
   onnx/DeclaredInputs.cpp onnx/Edits.cpp onnx/ExportCheck.cpp onnx/FixedBatch.cpp onnx/Folder.cpp
   onnx/GraphLowering.cpp onnx/ImportOnnx.cpp onnx/Initializers.cpp onnx/ModulePaths.cpp onnx/Number.cpp
+  onnx/InlineWeights.cpp
   onnx/OnnxFile.cpp onnx/OnnxLimits.cpp onnx/OnnxNode.cpp onnx/Operators.cpp onnx/Provenance.cpp
   onnx/StoredTensors.cpp
   onnx/ops/Attention.cpp onnx/ops/Control.cpp onnx/ops/Elementwise.cpp onnx/ops/Indexing.cpp onnx/ops/Linear.cpp

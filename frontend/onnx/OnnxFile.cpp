@@ -1,6 +1,7 @@
 #include "frontend/onnx/OnnxFile.h"
 
 #include "frontend/ModelFile.h"
+#include "frontend/onnx/InlineWeights.h"
 #include "frontend/onnx/OnnxLimits.h"
 #include "frontend/onnx/Operators.h"
 #include "ir/support/Files.h"
@@ -46,8 +47,8 @@ llvm::Error parseText(llvm::StringRef path, onnx::ModelProto &model) {
   return problem.empty() ? llvm::Error::success() : userError(path, problem, "correct the ONNX text there");
 }
 
-llvm::Error parseBinary(llvm::StringRef path, onnx::ModelProto &model) {
-  ALLOT_ASSIGN(Blob file, readFile(path, "model"));
+llvm::Error parseBinary(llvm::StringRef path, onnx::ModelProto &model, Blob &file) {
+  ALLOT_ASSIGN(file, readFile(path, "model"));
   llvm::StringRef bytes = llvm::toStringRef(file.bytes());
   if (bytes.empty())
     return userError(path, "the file is empty", exportAgain);
@@ -60,7 +61,7 @@ llvm::Error parseBinary(llvm::StringRef path, onnx::ModelProto &model) {
     return userError(path, "this is a Git LFS pointer, and not the model itself",
                      "fetch it with git lfs pull");
   ALLOT_TRY(checkBinaryLimits(bytes, path));
-  if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph())
+  if (!parseWithoutWeights(bytes, llvm::sys::path::filename(path), model) || !model.has_graph())
     return userError(
         path, "this is not an ONNX model, or it is truncated or damaged",
         "copy or export it again; a layer description must end in .pbtxt, and ONNX text in .onnxtxt");
@@ -74,7 +75,9 @@ llvm::Expected<OnnxFile> OnnxFile::load(llvm::StringRef path) {
   file.filePath = path.str();
   file.parsed = std::make_shared<onnx::ModelProto>();
   onnx::ModelProto &model = *file.parsed;
-  ALLOT_TRY(path.ends_with_insensitive(".onnxtxt") ? parseText(path, model) : parseBinary(path, model));
+  ALLOT_TRY(path.ends_with_insensitive(".onnxtxt")
+                ? parseText(path, model)
+                : parseBinary(path, model, file.externalFiles[llvm::sys::path::filename(path)]));
   ALLOT_TRY(checkModelLimits(model, path));
   if (model.functions_size() > 0) {
     ALLOT_TRY(guarded(path, [&] {
