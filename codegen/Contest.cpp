@@ -1,7 +1,6 @@
 #include "codegen/Contest.h"
 
 #include "codegen/Describe.h"
-#include "ir/graph/Ops.h"
 #include "passes/placement/Budget.h"
 
 #include <chrono>
@@ -27,13 +26,6 @@ private:
   double &totalSeconds;
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 };
-
-bool takesBatchStatistics(const Graph &graph) {
-  return llvm::any_of(graph.nodes, [](const auto &node) {
-    return node->is(ops::moment) && node->type.elementCount().isStatic() &&
-           !node->inputType(0).elementCount().isStatic();
-  });
-}
 
 /// The search's estimate of memory is rough. This scales each device's capacity by how far off it was for a
 /// plan that has been lowered.
@@ -113,64 +105,60 @@ llvm::Expected<std::deque<Contest::Entry>> Contest::searchFreely() {
     if (auto least = std::ranges::min_element(answers, {}, &Answer::seconds);
         isWorthAGrid(least->seconds, answers[0].seconds))
       finalists.push_back(least - answers.begin());
-    for (size_t index : finalists)
-      if (llvm::none_of(entries, [&](const Entry &known) {
-            return known.search == searches[index].get() && known.answer.values == answers[index].values;
-          })) {
-        ALLOT_ASSIGN(Entry entry, entryFor(*searches[index], std::move(answers[index]), {share}));
-        entries.push_back(std::move(entry));
-      }
+    for (size_t index : finalists) {
+      // Lowering takes far longer than searching, so an answer must differ by enough to matter.
+      auto isAsGood = [&](const Entry &known) {
+        return known.search == searches[index].get() &&
+               known.search->problem.evaluate(known.answer.values, share).seconds <=
+                   1.005 * answers[index].seconds;
+      };
+      if (llvm::any_of(entries, isAsGood))
+        continue;
+      ALLOT_ASSIGN(Entry entry, entryFor(*searches[index], std::move(answers[index]), {share}));
+      entries.push_back(std::move(entry));
+    }
   }
   return entries;
 }
 
 llvm::Error Contest::lowerWithBaselines(std::deque<Entry> &entries, bool reportsBaselines) {
-  bool mayWin = isSearched() && options.pins.empty();
-  std::vector<CompileOptions> others;
-  auto addBaseline = [&](Strategy::Kind kind) -> CompileOptions & {
-    CompileOptions &baseline = others.emplace_back(options);
-    baseline.strategy = {kind};
-    baseline.pins.clear();
-    return baseline;
-  };
+  // A baseline would take all the replicas' rows as one batch, which is another job.
+  bool mayWin = isSearched() && options.pins.empty() && !spaces.front().keepsRowsApart;
+  llvm::SmallVector<Strategy::Kind, 3> kinds;
   if (options.cluster.size() > 1 && (mayWin || reportsBaselines))
-    for (Strategy::Kind kind : {Strategy::Single, Strategy::Ddp, Strategy::DataParallel})
-      addBaseline(kind);
-  if (!others.empty() && reportsBaselines && !options.perDeviceBatchNorm &&
-      takesBatchStatistics(mainOnly.graphs[0]))
-    addBaseline(Strategy::Ddp).perDeviceBatchNorm = true;
+    kinds = {Strategy::Single, Strategy::Ddp, Strategy::DataParallel};
+  auto isOwn = [&](Strategy::Kind kind) { return options.pins.empty() && kind == options.strategy.kind; };
 
-  std::vector<Candidate> rivals(others.size());
+  std::vector<Candidate> rivals(kinds.size());
   std::vector<std::function<llvm::Error()>> jobs;
-  jobs.reserve(entries.size() + others.size());
+  jobs.reserve(entries.size() + kinds.size());
   for (Entry &entry : entries)
     jobs.emplace_back([&] { return entry.candidate.lower(); });
-  auto isOwnStrategy = [&](const CompileOptions &other) {
-    return options.pins.empty() && other.strategy.kind == options.strategy.kind &&
-           other.perDeviceBatchNorm == options.perDeviceBatchNorm;
-  };
-  for (size_t index = 0; index < others.size(); ++index)
-    if (!isOwnStrategy(others[index]))
-      jobs.emplace_back([&, index]() -> llvm::Error {
-        rivals[index] = unplaced(others[index], searchSpaces(others[index]).front());
-        ALLOT_TRY(rivals[index].place());
-        return rivals[index].lower();
-      });
+  for (size_t index = 0; index < kinds.size(); ++index)
+    if (!isOwn(kinds[index]))
+      jobs.emplace_back(
+          [&, index] { return baseline(kinds[index], options.perDeviceBatchNorm).moveInto(rivals[index]); });
   ALLOT_TRY(runSideBySide(jobs));
 
   baselines.clear();
-  variants.clear();
-  for (auto [with, rival] : llvm::zip(others, rivals)) {
-    if (with.perDeviceBatchNorm != options.perDeviceBatchNorm) {
-      variants.push_back(summarize(Report::ddpPerDevice, rival.report));
-      continue;
-    }
+  for (auto [kind, rival] : llvm::zip(kinds, rivals)) {
     baselines.push_back(
-        summarize(nameOf(with.strategy), (isOwnStrategy(with) ? entries[0].candidate : rival).report));
+        summarize(nameOf(Strategy{kind}), (isOwn(kind) ? entries[0].candidate : rival).report));
     if (mayWin)
       entries.push_back({std::move(rival)});
   }
   return llvm::Error::success();
+}
+
+llvm::Expected<Candidate> Contest::baseline(Strategy::Kind kind, bool perDeviceBatchNorm) const {
+  CompileOptions plain = options;
+  plain.strategy = {kind};
+  plain.pins.clear();
+  plain.perDeviceBatchNorm = perDeviceBatchNorm;
+  Candidate candidate = unplaced(plain, searchSpaces(plain).front());
+  ALLOT_TRY(candidate.place());
+  ALLOT_TRY(candidate.lower());
+  return candidate;
 }
 
 std::pair<const GraphSearch *, BudgetedAnswer> Contest::solveEachWithin(double exposedGradientShare,

@@ -25,9 +25,11 @@ public:
   llvm::Expected<Candidate> run(bool reportsBaselines, std::vector<int64_t> reservedBytes = {});
   /// The placement that needs least memory, not yet lowered.
   llvm::Expected<Candidate> smallest();
+  /// Lowered, and without the pins.
+  llvm::Expected<Candidate> baseline(Strategy::Kind kind, bool perDeviceBatchNorm) const;
 
   /// These hold after `run`. There are no baselines on one device.
-  std::vector<Report::Baseline> baselines, variants;
+  std::vector<Report::Baseline> baselines;
   double searchSeconds = 0, gap = 0;
   bool isExact = true;
 

@@ -6,6 +6,7 @@
 #include "codegen/Describe.h"
 #include "codegen/Predict.h"
 #include "codegen/Replicas.h"
+#include "ir/graph/Ops.h"
 #include "ir/plan/Verifier.h"
 #include "ir/support/Units.h"
 #include "passes/Analysis.h"
@@ -15,6 +16,13 @@
 
 namespace allot {
 namespace {
+
+bool takesBatchStatistics(const Graph &graph) {
+  return llvm::any_of(graph.nodes, [](const auto &node) {
+    return node->is(ops::moment) && node->type.elementCount().isStatic() &&
+           !node->inputType(0).elementCount().isStatic();
+  });
+}
 
 class Driver {
 public:
@@ -114,7 +122,7 @@ private:
     // The other programs add to the main one's memory. If that is too much, the search leaves room for them.
     for (int round = 0; round < 3; ++round) {
       ALLOT_ASSIGN(Candidate winner, contest.run(/*reportsBaselines=*/true, reservedBytes));
-      ALLOT_ASSIGN(whole, completeWithVariant(winner, contest));
+      ALLOT_ASSIGN(whole, completeWithVariants(winner, contest));
       if (whole.fits() || !isAuto())
         return whole;
       if (!winner.fits())
@@ -147,9 +155,9 @@ private:
     return whole;
   }
 
-  /// Also finds what the other setting of `--no-merge` would give, if that differs.
-  llvm::Expected<Candidate> completeWithVariant(const Candidate &main, const Contest &contest) const {
-    Candidate whole, unmerged;
+  /// Also finds what the other setting of `--no-merge` and DDP's own BatchNorm would give, where they differ.
+  llvm::Expected<Candidate> completeWithVariants(const Candidate &main, const Contest &contest) const {
+    Candidate whole, unmerged, perDevice;
     std::vector<std::function<llvm::Error()>> jobs = {[&] { return complete(main).moveInto(whole); }};
     bool triesUnmerged = options.mergeRegions && main.fits() && main.report.usedDevices().size() > 1;
     if (triesUnmerged)
@@ -157,8 +165,13 @@ private:
         unmerged = withMerging(main, false);
         return unmerged.lower();
       });
+    bool triesPerDevice = !options.perDeviceBatchNorm && takesBatchStatistics(module.graphs.front());
+    if (triesPerDevice)
+      jobs.emplace_back(
+          [&] { return contest.baseline(Strategy::Ddp, /*perDeviceBatchNorm=*/true).moveInto(perDevice); });
     ALLOT_TRY(runSideBySide(jobs));
-    whole.report.variants = contest.variants;
+    if (triesPerDevice)
+      whole.report.variants.push_back(summarize(Report::ddpPerDevice, perDevice.report));
     if (triesUnmerged && unmerged.report.collectives != main.report.collectives)
       whole.report.variants.push_back(summarize(Report::unmerged, unmerged.report));
     if (!options.mergeRegions && whole.report.collectives != main.report.collectives)
@@ -177,7 +190,7 @@ private:
     constexpr double roundingGap = 1e-6;
     Report &report = chosen.report;
     report.strategy = nameOf(options.strategy);
-    report.replicas = chosen.space.keepsRowsApart ? replicas : 1;
+    report.replicas = replicas;
     report.baselines = contest.baselines;
     report.searchSeconds += contest.searchSeconds;
     report.searchGap = contest.gap > roundingGap ? contest.gap : 0;

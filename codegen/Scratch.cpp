@@ -3,6 +3,8 @@
 #include "ir/plan/Route.h"
 #include "ir/plan/WinogradTiling.h"
 
+#include <deque>
+
 namespace allot {
 namespace {
 
@@ -47,13 +49,43 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool is
 
 /// A split that is even at the largest batch, and so needs no scratch, is uneven at the next.
 int64_t routeScratch(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
-  int64_t largest = 0;
-  for (int64_t batch = std::max<int64_t>(plan.maxBatch - 1, 1); batch <= plan.maxBatch; ++batch)
+  auto isStatic = [](const plan::Conversion &conversion) {
+    return llvm::all_of(conversion.from.extents, std::mem_fn(&plan::Size::isConstant));
+  };
+  bool varies = !llvm::all_of(std::get<plan::Collective>(step.work).conversions, isStatic);
+  int64_t largest = 0, first = std::max<int64_t>(plan.maxBatch - varies, 1);
+  for (int64_t batch = first; batch <= plan.maxBatch; ++batch)
     for (const plan::Route &route :
          plan::routesOf(plan::bind(step, {batch, step.devices.front(), plan.splits}), plan, program))
       largest = std::max(largest, route.scratchBytes);
   return largest;
 }
+
+/// A route takes work for each pair of devices, and a model's layers repeat their conversions.
+class RouteScratches {
+public:
+  int64_t of(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
+    llvm::ArrayRef<plan::Conversion> conversions = std::get<plan::Collective>(step.work).conversions;
+    // The routes of several depend on where their buffers lie.
+    if (conversions.size() > 1)
+      return routeScratch(step, plan, program);
+    Known wanted{conversions[0].from, conversions[0].to, plan.buffer(program, conversions[0].to.buffer).type};
+    wanted.from.buffer = wanted.to.buffer = {};
+    for (const Known &other : known)
+      if (other.type == wanted.type && other.from == wanted.from && other.to == wanted.to)
+        return other.sizeBytes;
+    wanted.sizeBytes = routeScratch(step, plan, program);
+    return known.emplace_back(std::move(wanted)).sizeBytes;
+  }
+
+private:
+  struct Known {
+    plan::Distributed from, to;
+    ElementType type;
+    int64_t sizeBytes = 0;
+  };
+  std::deque<Known> known;
+};
 
 } // namespace
 
@@ -66,10 +98,11 @@ int64_t viewBytes(const plan::View &view, const plan::Binding &binding) {
 
 void reserveScratch(plan::Plan &plan) {
   bool isGpu = plan.backend == "cuda";
+  RouteScratches routes;
   for (plan::Program &program : plan.programs)
     for (plan::Step &step : program.steps) {
       if (isGpu && std::holds_alternative<plan::Collective>(step.work))
-        step.scratchBytes = routeScratch(step, plan, program);
+        step.scratchBytes = routes.of(step, plan, program);
       for (int device : step.devices)
         step.scratchBytes =
             std::max(step.scratchBytes, scratchFor(step, {plan.maxBatch, device, plan.splits}, isGpu));

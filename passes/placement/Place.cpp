@@ -35,7 +35,7 @@ SearchSpace cheapestSpace(const Module &module, const CompileOptions &options, c
 } // namespace
 
 bool isWorthAGrid(double secondsOnGrid, double secondsWithout) {
-  return secondsOnGrid < 0.995 * secondsWithout;
+  return secondsOnGrid < 0.98 * secondsWithout;
 }
 
 llvm::Expected<bool> placeModule(Module &module, const CompileOptions &options, const SearchSpace &space,

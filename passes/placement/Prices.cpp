@@ -179,9 +179,11 @@ double Prices::secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic) {
   double seconds = 0;
   for (const Hop &hop : hops) {
     TransferTime time = hop.link->time(hop.kind, hop.share * static_cast<double>(traffic.sizeBytes));
-    // Weights and their gradients travel in packs, which share one latency.
+    // Weights and their gradients travel in packs, whose members share one latency.
+    constexpr double usualPackSize = 16;
     bool isPacked = traffic.isWeight && llvm::is_contained({Broadcast, Reduce, AllReduce}, hop.kind);
-    seconds += tieBreakSeconds + time.streamSeconds + (isPacked ? 0 : hop.latencies * time.latencySeconds);
+    seconds += tieBreakSeconds + time.streamSeconds +
+               hop.latencies * time.latencySeconds / (isPacked ? usualPackSize : 1);
   }
   return seconds;
 }

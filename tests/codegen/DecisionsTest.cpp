@@ -13,7 +13,6 @@
 namespace allot::test {
 namespace {
 
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 Module example(const std::string &name) {
@@ -66,6 +65,20 @@ std::string splitOf(const plan::Distributed &home) {
   for (auto [axis, extent] : llvm::enumerate(home.extents))
     text += (axis > 0 ? "," : "") + (std::cmp_equal(axis, shared) ? "|" + extent.str() + "|" : extent.str());
   return text;
+}
+
+// The two machines of docs/placement.md.
+TEST(Decisions, PutAClassifierOnOneGpuOrShardIt) {
+  auto holdersOn = [](llvm::StringRef cluster) {
+    CompileOptions options = training(cluster, 256);
+    options.optimizer = {};
+    plan::Plan plan = must(compile(example("alexnet"), options));
+    const plan::Distributed &home = homeOf(plan, "classifier.1.weight");
+    EXPECT_EQ(homeOf(plan, "features.0.weight").group.size(), plan.deviceCount());
+    return std::pair(home.group.size(), home.state);
+  };
+  EXPECT_EQ(holdersOn("2xrtx4090:pcie3-nop2p"), std::pair(1, plan::Distributed::Replicated));
+  EXPECT_EQ(holdersOn("4xrtx2080ti:pcie3-nop2p"), std::pair(4, plan::Distributed::Split));
 }
 
 constexpr Transformer wide{.vocabulary = 32000, .length = 512, .width = 4096, .heads = 32, .layers = 2};
