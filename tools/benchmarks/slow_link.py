@@ -81,6 +81,11 @@ def time_allot(network: Network, flags: argparse.Namespace) -> Result:
         for segment in segments
         if len(segment["devices"]) > 1
     )
+    if shared_bytes == 0:
+        raise BenchmarkError(
+            "the plan keeps to one host, so it would not time the link\n"
+            "  fix: let the machine be idle while it is measured, or raise --megabits"
+        )
 
     def bench() -> Result:
         timing = json.loads(allot("bench", *source, "--steps", str(flags.steps)))
@@ -103,7 +108,12 @@ def time_ddp(network: Network, flags: argparse.Namespace) -> Result:
         for rank, host in enumerate(network.hosts)
     ]
     variables = {"GLOO_SOCKET_IFNAME": LINK, "PYTHONPATH": str(ROOT / "tools/bundle")}
-    return over_link(network, "PyTorch's DDP", lambda: dict(json.loads(output_of(*commands, **variables))))
+
+    def step() -> Result:
+        # Gloo prints a greeting first.
+        return dict(json.loads(output_of(*commands, **variables).splitlines()[-1]))
+
+    return over_link(network, "PyTorch's DDP", step)
 
 
 def describe(results: Result, flags: argparse.Namespace) -> str:
