@@ -217,11 +217,17 @@ void printTable(const Report &report, int64_t batch, llvm::StringRef backend, ll
   table.print(llvm::outs());
 }
 
-llvm::Error bench(const BenchFlags &flags) {
+llvm::Error bench(const BenchFlags &given) {
+  BenchFlags flags = given;
   if (flags.compare)
     ALLOT_TRY(refusePlan(flags, "--compare"));
   ALLOT_TRY(checkOutput(flags, "--trace", flags.tracePath, {flags.weightsPath}));
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));
+  // A plan for throughput takes `--batch` rows for each replica. The baselines are timed on all of those.
+  if (!isPlanSource(flags)) {
+    flags.batch = plan.maxBatch;
+    flags.compile.goal = InferenceGoal::Latency;
+  }
   ALLOT_ASSIGN(Report report, reportOf(plan, flags));
   ALLOT_TRY(completeReport(report, plan, flags.import.models.front()));
   int64_t batch = batchOf(flags, plan);

@@ -45,6 +45,8 @@ llvm::Expected<Entry> predictEntry(const Module &module, CompileOptions options,
   }
   Entry entry;
   ALLOT_ASSIGN(entry.report, predict(module, options));
+  options.batch = entry.report.batch;
+  options.goal = InferenceGoal::Latency;
   options.pins.clear();
   options.strategy = {Strategy::Single};
   ALLOT_ASSIGN(Report single, predict(module, options));

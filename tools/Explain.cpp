@@ -35,11 +35,12 @@ llvm::Expected<Explained> loadExplained(const Flags &flags) {
   Explained source;
   if (isPlanSource(flags)) {
     ALLOT_ASSIGN(source.plan, loadPlan(flags));
+    ALLOT_ASSIGN(source.report, reportOf(source.plan, flags));
   } else {
     ALLOT_ASSIGN(source.model, loadModel(flags));
     ALLOT_ASSIGN(source.plan, compile(source.model->module, source.model->options));
+    ALLOT_ASSIGN(source.report, parseReport(source.plan.report, flags.import.models.front()));
   }
-  ALLOT_ASSIGN(source.report, reportOf(source.plan, flags));
   ALLOT_TRY(completeReport(source.report, source.plan, flags.import.models.front()));
   return source;
 }

@@ -1,4 +1,4 @@
-allot_test(tools_tests MachineTest.cpp TextTest.cpp LINK allot_tools)
+allot_test(tools_tests MachineTest.cpp ReportTest.cpp TextTest.cpp LINK allot_tools)
 
 file(GLOB scripts CONFIGURE_DEPENDS test_*.py)
 foreach(script ${scripts})

@@ -25,6 +25,7 @@ class Compare(CommandTest):
         text = self.succeed(f"allot compare {DIGITS} {BOTH} --batch 32768").stdout
         self.assertRegex(text, r"\APredicted: 2xa100-80gb:nvswitch trains fastest, at [\d,]+ rows/s")
         self.assertRegex(text, r"\n  1xt4 .* 32768 .* 0\.\d\dx +1 of 1 +1.00x .* device\n")
+        self.assertRegex(text, r"\n\* Extrapolated. There is no measurement of the t4 in fp32, nor of ")
 
     def test_without_a_batch_each_takes_the_largest_that_fits(self):
         flags = f"{DIGITS} --memory 64MiB --cluster 1xt4"

@@ -114,6 +114,34 @@ class Report(ExplainTest):
         self.assertTrue(reasons)
         self.assertRegex(self.prose(flags), rf"\APredicted: \S+ .s \(extrapolated\).*{re.escape(reasons[0])}")
 
+    def test_covers_every_objective(self):
+        def objective(name):
+            return f"""graph @"train:{name}"(%x: f32[B,4]) {{
+              %w = read {{name = "{name}.weight"}}
+              %y = matmul %x, %w
+              %loss = reduce %y {{kind = "sum", axes = [0,1]}}
+              return %loss
+            }}\n"""
+
+        variables = "".join(f"parameter @{name}.weight: f32[4,4]\n" for name in "dg")
+        self.write("m.ir", (variables + objective("d") + objective("g")).encode())
+        objectives = [
+            {"name": n, "loss": "output:output0", "groups": [{"name": n, "parameters": [f"{n}.weight"]}]}
+            for n in "dg"
+        ]
+        self.write("recipe.json", json.dumps({"version": 1, "objectives": objectives}).encode())
+        report = self.explain("m.ir --recipe recipe.json --cluster cpu:2 --html page.html")
+        self.assertEqual([program["name"] for program in report["programs"]], ["train:d", "train:g"])
+        listed = [name for segment in report["segments"] for name in segment["parameters"]]
+        self.assertEqual(listed, ["d.weight", "g.weight"])
+        self.assertIn(b'"name":"train:g"', self.read("page.html"))
+
+    def test_a_plan_for_throughput_is_reported_and_timed_on_all_its_rows(self):
+        flags = f"{DIGITS} --cluster 4xv100:pcie3 --objective throughput --batch 16"
+        done = self.succeed(f"allot explain {flags} --json")
+        timed = json.loads(self.succeed(f"allot bench {flags} --backend cpu --steps 1 --json").stdout)
+        self.assertEqual((done.stderr, timed["batch"]), ("", json.loads(done.stdout)["batch"]))
+
     def test_reads_a_plan_of_the_first_release(self):
         shutil.copy(ROOT / "tests/tools/release1.allot", self.folder)
         then, now = (

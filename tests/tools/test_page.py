@@ -103,6 +103,9 @@ class Data(PageTest):
         self.assertEqual((placements["body"], placements["head"]), ("data-parallel", "device"))
         self.assertIn("gather", [o["transfer"] for layer in data["layers"] for o in layer["operands"]])
         self.assertIn("simulated anew", data["programs"][0]["caveat"])
+        untimed = self.page(f"{ROOT}/tests/tools/release1-cuda.allot").data()["programs"][0]
+        self.assertIn("the axis counts launches", untimed["caveat"])
+        self.assertEqual(untimed["ms"], len(untimed["steps"]))
 
     def test_names_stay_text_and_nothing_is_fetched(self):
         source = self.write_hostile_model()

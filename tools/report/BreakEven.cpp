@@ -10,7 +10,9 @@ std::optional<Report::BreakEven> findBreakEven(const Module &module, CompileOpti
   // Up to seven searches must add no more than a moment.
   constexpr size_t mostLayersTimesDevices = 512;
   size_t used = report.usedDevices().size();
-  if (used >= report.devices.size() || options.strategy.kind != Strategy::Auto || !options.pins.empty() ||
+  // Under `--objective throughput` a report's batch is a multiple of the one asked for.
+  if (report.batch != options.batch || used >= report.devices.size() ||
+      options.strategy.kind != Strategy::Auto || !options.pins.empty() ||
       report.layers.size() * report.devices.size() > mostLayersTimesDevices)
     return std::nullopt;
 

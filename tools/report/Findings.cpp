@@ -246,8 +246,10 @@ std::string whatIsUnmeasured(llvm::ArrayRef<std::string> reasons) {
   for (llvm::StringRef reason : reasons)
     if (text.empty())
       text = ("There is " + reason).str();
+    else if (reason.consume_front("no measurement "))
+      text += (", nor " + reason).str();
     else
-      text += (reason.consume_front("no measurement ") ? ", nor " : ", and ") + reason.str();
+      text += (", and " + reason).str();
   return text + ".";
 }
 
