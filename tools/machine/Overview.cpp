@@ -20,8 +20,10 @@ constexpr std::array shownKinds = {AllReduce, AllGather, ReduceScatter, AllToAll
 std::string formatRate(double perSecond, llvm::StringRef unit) {
   llvm::StringRef prefixes = "MGTP";
   double value = perSecond / 1e6;
-  for (; value >= 1000 && prefixes.size() > 1; value /= 1000)
+  while (value >= 1000 && prefixes.size() > 1) {
+    value /= 1000;
     prefixes = prefixes.drop_front();
+  }
   return llvm::formatv(value < 100 ? "{0:F1} {1}{2}/s" : "{0:F0} {1}{2}/s", value, prefixes.front(), unit);
 }
 
