@@ -23,7 +23,7 @@ llvm::StringMap<TensorProto *> initializersByName(onnx::GraphProto &graph) {
   return found;
 }
 
-template <class Field, class Predicate> void removeIf(Field *field, Predicate predicate) {
+template <class Field, class Predicate> void removeIf(Field *field, const Predicate &predicate) {
   field->erase(std::remove_if(field->begin(), field->end(), predicate), field->end());
 }
 
