@@ -40,7 +40,7 @@ public:
   Traffic trafficOf(Value value) const;
   Price ofConversion(const Traffic &traffic, LayoutId from, LayoutId to);
 
-  std::vector<double> sharesByDevice(LayoutId layout) const;
+  std::vector<double> sharesByDevice(LayoutId id) const;
 
 private:
   /// One direct conversion, for a tensor of any size.
@@ -62,7 +62,7 @@ private:
   const Path &pathOf(LayoutId from, LayoutId to);
   static double secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic);
   /// The same members for every layout of a group.
-  llvm::ArrayRef<Straggler> stragglersOf(LayoutId layout);
+  llvm::ArrayRef<Straggler> stragglersOf(LayoutId id);
 
   const CompileOptions &options;
   LayoutTable &layouts;

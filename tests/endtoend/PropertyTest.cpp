@@ -69,20 +69,36 @@ void addKinds(std::set<std::string> &kinds, const Node &node) {
     kinds.insert(node.group.isGrid() ? "unequal grid" : "unequal line");
 }
 
+void addKinds(std::set<std::string> &kinds, Module module, const Trial &trial) {
+  must(runPasses(module, {"add-loss", "simplify", "place", "partition", "differentiate"}, trial.options()));
+  for (const auto &node : module.graphs[0].nodes)
+    addKinds(kinds, *node);
+}
+
+TEST(RandomPlacements, SplitConvolutionsAlongBothAxesOfAGrid) {
+  ExampleMaker maker(1);
+  Value x = maker.tensor({Extent::batch(), 4, 3, 3});
+  for (int layer = 0; layer < 8; ++layer)
+    x = maker.builder().conv(x, maker.parameter({4, layer % 3 == 2 ? 2 : 4, 2, 1}, {-0.6, 0.6}),
+                             {{1, 1}, {1, 1}, {1, 0}, {0, 0}});
+  Example example = must(maker.finish(x));
+  std::set<std::string> kinds;
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    Trial trial{clusterOf(4), {Strategy::Random, seed}, backendUnderTest()};
+    addKinds(kinds, example.module.clone(), trial);
+    expectTheOneDeviceResult(example, trial);
+  }
+  EXPECT_THAT(kinds, testing::Contains("conv on both axes"));
+}
+
 TEST(RandomPlacements, ReachEveryKindOfLayout) {
   std::set<std::string> kinds;
-  for (int seed = 0; seed < usualSeedCount; ++seed) {
-    Module module = must(randomGraph(seed)).module;
-    must(runPasses(module, {"add-loss", "simplify", "place", "partition", "differentiate"},
-                   trialFor(seed).options()));
-    for (const auto &node : module.graphs[0].nodes)
-      addKinds(kinds, *node);
-  }
+  for (int seed = 0; seed < usualSeedCount; ++seed)
+    addKinds(kinds, must(randomGraph(seed)).module, trialFor(seed));
   for (std::string kind : {"local", "all_reduce", "all_gather", "reduce_scatter", "all_to_all"})
     EXPECT_THAT(kinds, testing::IsSupersetOf({kind + " across", kind + " within"}));
   EXPECT_THAT(kinds, testing::IsSupersetOf({"between grids", "unequal grid", "unequal line", "home in tiles",
-                                            "home nested", "input in tiles", "matmul in tiles",
-                                            "conv on both axes"}));
+                                            "home nested", "input in tiles", "matmul in tiles"}));
 }
 
 Example smallTransformer() {
