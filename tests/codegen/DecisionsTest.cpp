@@ -103,13 +103,13 @@ TEST(Decisions, KeepTheModelWithinAHostAndTheBatchAcrossHosts) {
   EXPECT_EQ(splitOf(home), "4096,|16384|");
 }
 
-constexpr llvm::StringLiteral mixedMachine = R"({"version": 1, "links": [{"link": "pcie4"}], "devices": [
+constexpr const char *mixedMachine = R"({"version": 1, "links": [{"link": "pcie4"}], "devices": [
     {"name": "slow", "memory": "%s", "fp32_tflops": 10, "memory_gb_per_s": 500},
     {"name": "fast", "memory": "%s", "fp32_tflops": 30, "memory_gb_per_s": 1500}]})";
 
 Cluster mixedCluster(const char *slowMemory, const char *fastMemory) {
   std::string text;
-  llvm::raw_string_ostream(text) << llvm::format(mixedMachine.data(), slowMemory, fastMemory);
+  llvm::raw_string_ostream(text) << llvm::format(mixedMachine, slowMemory, fastMemory);
   return must(parseClusterFile(text, "mixed"));
 }
 
@@ -150,7 +150,7 @@ TEST(Decisions, NameTheBatchThatFitsWhenNothingDoes) {
   ASSERT_THAT(message,
               testing::ContainsRegex("smallest plan found needs .* use --batch [0-9]+, which fits, or more"));
   options.batch = std::stoll(message.substr(message.rfind("--batch ") + 8));
-  EXPECT_NEAR(options.batch, largest, largest / 50);
+  EXPECT_LE(std::abs(options.batch - largest), largest / 50);
   EXPECT_EQ(messageOf(compile(model, options)), "");
   options.batch = largest * 105 / 100;
   EXPECT_FALSE(must(predict(model, options)).fits());
