@@ -33,7 +33,8 @@ protected:
 
   std::string bytesOf(const Plan &plan) const {
     EXPECT_EQ(messageOf(writePlan(plan, path)), "");
-    return must(readTextFile(path, "plan"));
+    Blob file = must(readFile(path, "plan"));
+    return {file.bytes().begin(), file.bytes().end()};
   }
   llvm::Expected<Plan> read(const std::string &bytes) const {
     std::remove(path.c_str());

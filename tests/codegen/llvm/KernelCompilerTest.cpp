@@ -44,7 +44,10 @@ private:
   llvm::SmallString<128> root;
 };
 
-std::string contentsOf(const std::string &path) { return llvm::cantFail(readTextFile(path, "file")); }
+std::string contentsOf(const std::string &path) {
+  Blob file = llvm::cantFail(readFile(path, "file"));
+  return {file.bytes().begin(), file.bytes().end()};
+}
 
 fs::UniqueID identityOf(const std::string &path) {
   fs::UniqueID identity{};

@@ -137,16 +137,21 @@ protected:
 };
 
 TEST_F(Caches, TimeEachConvolutionOnceForAllDevicesAndSessions) {
-  auto timingsFor = [](int deviceCount) {
-    Counter timings{"cudaEventElapsedTime"};
+  // How often an engine is timed depends on its times, but each has the same runs before that.
+  long timed = 0;
+  auto untimedRunsFor = [&](int deviceCount) {
+    Counter timings{"cudaEventElapsedTime"}, runs{"cudnnBackendExecute"};
     EXPECT_THAT(firstRowOf(*open(layerPlan(Call::Convolution, deviceCount))), isExact());
-    return timings();
+    timed = timings();
+    return runs() - timed;
   };
-  long alone = timingsFor(1);
-  EXPECT_GT(alone, 1);
-  EXPECT_EQ(timingsFor(4), 0);
+  long coldAlone = untimedRunsFor(1);
+  EXPECT_GT(timed, 1);
+  long warmUps = coldAlone - untimedRunsFor(1), cached = untimedRunsFor(4);
+  EXPECT_EQ(timed, 0);
+  EXPECT_GT(warmUps, 1);
   damageEveryFile();
-  EXPECT_EQ(timingsFor(4), alone);
+  EXPECT_EQ(untimedRunsFor(4) - cached, warmUps);
 }
 
 TEST_F(Caches, CompileAProgramsKernelsTogetherAndOnce) {
