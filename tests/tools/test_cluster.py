@@ -90,7 +90,7 @@ class Measured(CommandTest):
         assumed = json.loads(self.succeed(f"{EXPLAIN} --cluster cpu:2", env=env).stdout)["step_ms"]
         measured = self.cluster("cpu:2 --measure --quick -o measured.json", env)
         self.assertLessEqual(
-            {"map", "matmul", "conv", "winograd_filter"}, set(measured["devices"][1]["measured"])
+            {"map", "matmul", "conv", "conv_filter"}, set(measured["devices"][1]["measured"])
         )
         self.assertEqual(len(measured["collectives"]), 9)
         self.assertEqual(self.cluster("CPU:2", env)["devices"], measured["devices"])
