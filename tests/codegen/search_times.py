@@ -25,7 +25,7 @@ def print_row(name, model, cluster, batch, *flags):
     command = [ALLOT, "explain", model, "--json", "--cluster", cluster, "--batch", str(batch), *flags]
     search = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["search"]
     whole = time.perf_counter() - start
-    verdict = "yes" if search["exact"] else f"within {search['gap']:.2%}"
+    verdict = "yes" if search["exact"] else f"no, with a gap of {search['gap']:.3%}"
     print(
         f"| {name} | `{cluster}` | {batch} | {search['seconds']:.2f} s | {whole:.1f} s | {verdict} |",
         flush=True,
