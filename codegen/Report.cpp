@@ -1,5 +1,7 @@
 #include "codegen/Report.h"
 
+#include "ir/support/JsonNesting.h"
+
 #include <llvm/Support/JSON.h>
 
 #include <set>
@@ -282,7 +284,8 @@ std::string toPublicJson(const Report &report) {
 }
 
 llvm::Expected<Report> parseReport(llvm::StringRef text, llvm::StringRef file) {
-  llvm::Expected<Report> report = json::parse<Report>(text, "report");
+  llvm::Expected<Report> report = nestsTooDeeply(text) ? llvm::createStringError("it nests too deeply")
+                                                       : json::parse<Report>(text, "report");
   if (!report)
     return userError(file, "the plan's report cannot be read: " + llvm::toString(report.takeError()),
                      "compile the model again");

@@ -1,5 +1,7 @@
 #include "passes/Recipe.h"
 
+#include "ir/support/JsonNesting.h"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/JSON.h>
@@ -10,8 +12,6 @@ namespace allot {
 namespace {
 
 constexpr int64_t formatVersion = 1;
-/// LLVM's JSON parser recurses, and a recipe nests six deep.
-constexpr int maxNesting = 32;
 
 /// Reads the members of one JSON object, and keeps the first fault.
 class Members {
@@ -188,23 +188,10 @@ private:
   llvm::StringSet<> objectiveNames, groupNames;
 };
 
-bool nestsTooDeep(llvm::StringRef text) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t at = 0; at < text.size() && depth <= maxNesting; ++at) {
-    char letter = text[at];
-    inString ^= letter == '"';
-    at += inString && letter == '\\';
-    if (!inString)
-      depth += (letter == '[' || letter == '{') - (letter == ']' || letter == '}');
-  }
-  return depth > maxNesting;
-}
-
 } // namespace
 
 llvm::Error readRecipe(llvm::StringRef text, llvm::StringRef file, CompileOptions &options) {
-  if (nestsTooDeep(text))
+  if (nestsTooDeeply(text))
     return userError(file, "this nests far deeper than a recipe", "see docs/recipes.md");
   llvm::Expected<llvm::json::Value> root = llvm::json::parse(text);
   if (!root)

@@ -3,6 +3,7 @@
 #include "ir/cluster/Fields.h"
 #include "ir/cluster/Gpus.h"
 #include "ir/cluster/Links.h"
+#include "ir/support/JsonNesting.h"
 #include "ir/support/Units.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -16,22 +17,6 @@ constexpr double tera = 1e12, giga = 1e9, micro = 1e-6, pico = 1e-12;
 
 std::string placeOf(const Fields &parent, llvm::StringRef list, size_t index) {
   return llvm::formatv("{0}: {1}[{2}]", parent.place(), list, index);
-}
-
-/// LLVM's parser has no limit on nesting, and would run out of stack.
-bool nestsTooDeeply(llvm::StringRef text) {
-  constexpr int deepest = 32;
-  int depth = 0;
-  bool isInString = false;
-  for (size_t i = 0; i < text.size() && depth <= deepest; ++i) {
-    if (isInString && text[i] == '\\')
-      ++i;
-    else if (text[i] == '"')
-      isInString = !isInString;
-    else if (!isInString)
-      depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-  }
-  return depth > deepest;
 }
 
 llvm::Expected<Value> parseJson(llvm::StringRef text, llvm::StringRef name) {

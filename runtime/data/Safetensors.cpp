@@ -1,6 +1,7 @@
 #include "runtime/data/Safetensors.h"
 
 #include "ir/support/Files.h"
+#include "ir/support/JsonNesting.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/EndianStream.h>
@@ -19,21 +20,6 @@ struct Description {
   std::vector<int64_t> shape, offsets;
 };
 
-/// The JSON parser recurses, and a real header is only three levels deep.
-bool nestsTooDeeply(llvm::StringRef json) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < json.size() && depth <= 16; ++i) {
-    if (json[i] == '"')
-      inString = !inString;
-    else if (inString)
-      i += json[i] == '\\';
-    else
-      depth += (json[i] == '[' || json[i] == '{') - (json[i] == ']' || json[i] == '}');
-  }
-  return depth > 16;
-}
-
 llvm::Expected<llvm::StringRef> findHeader(llvm::StringRef bytes, llvm::StringRef path) {
   if (bytes.size() <= lengthBytes || bytes[lengthBytes] != '{')
     return userError(path, "this is not a safetensors file", "save the tensors with safetensors' save_file");
@@ -44,7 +30,7 @@ llvm::Expected<llvm::StringRef> findHeader(llvm::StringRef bytes, llvm::StringRe
 }
 
 llvm::Expected<llvm::json::Value> parseHeader(llvm::StringRef text, llvm::StringRef path) {
-  if (nestsTooDeeply(text))
+  if (nestsTooDeeply(text, /*deepest=*/16))
     return userError(path, "the header is damaged: it nests too deeply", saveAgain);
   llvm::Expected<llvm::json::Value> header = llvm::json::parse(text);
   if (!header)

@@ -1,6 +1,7 @@
 #include "runtime/data/WeightFiles.h"
 
 #include "ir/support/Files.h"
+#include "ir/support/JsonNesting.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/JSON.h>
@@ -12,11 +13,9 @@ namespace allot {
 
 /// The index is JSON whose "weight_map" gives the file of each tensor.
 static llvm::Expected<std::set<std::string>> shardsOf(llvm::StringRef index) {
-  // The parser recurses, and an index has three objects.
-  constexpr int mostBrackets = 256;
   ALLOT_ASSIGN(std::string text, readTextFile(index, "weights index"));
   std::optional<llvm::json::Value> parsed;
-  if (llvm::count(text, '{') + llvm::count(text, '[') <= mostBrackets)
+  if (!nestsTooDeeply(text))
     parsed = llvm::expectedToOptional(llvm::json::parse(text));
   const llvm::json::Object *root = parsed ? parsed->getAsObject() : nullptr;
   const llvm::json::Object *files = root ? root->getObject("weight_map") : nullptr;

@@ -24,6 +24,7 @@ TEST(Report, IsCheckedAgainstItsPlanAndItself) {
                 HasSubstr("m.allot: the plan's report describes another plan"));
   cyclic.layers.front().operands.push_back({.layer = 1});
   EXPECT_THAT(messageOf(parseReport(toJson(cyclic), "m.allot")), HasSubstr("not an earlier layer"));
+  EXPECT_THAT(messageOf(parseReport(std::string(1 << 20, '['), "m.allot")), HasSubstr("it nests too deeply"));
 }
 
 TEST(Report, NamesCannotDriveATerminal) {
