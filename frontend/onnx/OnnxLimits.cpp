@@ -21,11 +21,12 @@ llvm::Error tooDeep(llvm::StringRef path) {
 /// Counts down `left` for each message and string in the wire form of a message of `type`.
 void countParts(llvm::ArrayRef<uint8_t> bytes, const google::protobuf::Descriptor &type, int depth,
                 int64_t &left) {
-  constexpr int protobufNesting = 100;
+  constexpr int protobufNesting = 100, longestVarint = 10;
   const char *damage = nullptr;
   auto varint = [&] {
     unsigned length = 0;
-    uint64_t value = llvm::decodeULEB128(bytes.begin(), &length, bytes.end(), &damage);
+    uint64_t value =
+        llvm::decodeULEB128(bytes.begin(), &length, bytes.take_front(longestVarint).end(), &damage);
     bytes = bytes.drop_front(std::min<size_t>(length, bytes.size()));
     return value;
   };

@@ -69,7 +69,8 @@ private:
     scan.expect(':');
     TensorType type = scan.type();
     parseOrigin(std::move(origin));
-    define(name, b.input(name, type));
+    if (!scan.failed())
+      define(name, b.input(name, type));
   }
 
   Attributes parseAttributes() {
@@ -107,7 +108,7 @@ private:
     b.setGroup(scan.acceptKeyword("on") ? scan.group() : DeviceGroup());
     b.setRegion(scan.acceptKeyword("region") ? scan.string() : "");
     parseOrigin(std::move(origin));
-    if (!llvm::is_contained(inputs, nullptr))
+    if (!scan.failed())
       define(name, b.create(*op, inputs, std::move(attributes), std::move(type)));
   }
 

@@ -36,6 +36,8 @@ public:
   void fail(const llvm::Twine &problem, const llvm::Twine &remedy);
   void fail(llvm::Error error);
   void failExpecting(const llvm::Twine &what);
+  /// What was read since a failure may be malformed.
+  bool failed() const { return failure.has_value(); }
   llvm::Error takeError();
 
 private:

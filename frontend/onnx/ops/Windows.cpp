@@ -115,7 +115,7 @@ Value maxPoolIndices(Builder &b, Value x, Value pooled, const SlidingWindow &sli
     return value;
   };
   auto atTap = [&](Value value, int64_t tap) {
-    for (int64_t axis : llvm::reverse(axisRange(0, std::ssize(sliding.size)))) {
+    for (int64_t axis = std::ssize(sliding.size); axis-- > 0;) {
       value = b.slice(value, axis + 2, tap % sliding.size[axis] * window.dilations[axis],
                       pooled->type.dim(axis + 2).size, window.strides[axis]);
       tap /= sliding.size[axis];
