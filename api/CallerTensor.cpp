@@ -29,8 +29,9 @@ std::string dtypeStr(DLDataType dtype) {
   return kind->second + std::to_string(dtype.bits);
 }
 
+/// Never BF16, which only a plan's temporaries have.
 std::optional<ElementType> elementTypeOf(DLDataType dtype) {
-  for (int index = 0; index < elementTypeCount; ++index) {
+  for (int index = 0; index <= static_cast<int>(ElementType::Bool); ++index) {
     auto type = static_cast<ElementType>(index);
     if (DLDataType own = dlpackTypeOf(type);
         own.code == dtype.code && own.bits == dtype.bits && dtype.lanes == 1)

@@ -55,6 +55,12 @@ llvm::Error Candidate::lower(bool verifiesPasses) {
     report.untrained = findUntrained(module);
   }
   ALLOT_TRY(run({"simplify"}));
+  if (!options.loss)
+    ALLOT_TRY(run({"fold-scales"}));
+  if (options.precision == plan::Precision::Bf16) {
+    ALLOT_TRY(run({"mix-precision"}));
+    ALLOT_TRY(run({"simplify"}));
+  }
   ALLOT_ASSIGN(plan, allot::lower(module, options));
   describePlan(report, plan, options);
   return llvm::Error::success();

@@ -34,7 +34,18 @@ static void putMainGraphFirst(std::vector<Graph> &graphs, int64_t batch) {
   std::rotate(graphs.begin(), main, main + 1);
 }
 
+static llvm::Error checkPrecision(const CompileOptions &options) {
+  if (options.precision == plan::Precision::Bf16 && options.cluster.backend == "cuda")
+    for (const DeviceModel &device : options.cluster.devices)
+      if (device.bf16Flops == 0)
+        return userError(
+            "--precision bf16", "the " + device.name + " has no bf16 arithmetic",
+            "use fp32, or GPUs from Ampere on; in a cluster file, give the device its bf16_tflops");
+  return llvm::Error::success();
+}
+
 llvm::Expected<Module> prepareModule(const Module &module, const CompileOptions &options) {
+  ALLOT_TRY(checkPrecision(options));
   if (options.batch < 1)
     return userError("--batch " + llvm::Twine(options.batch), "a batch has at least one row",
                      "give a positive number");

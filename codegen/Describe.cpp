@@ -6,6 +6,7 @@
 #include "codegen/Simulate.h"
 #include "ir/cluster/ClusterFile.h"
 #include "ir/graph/Ops.h"
+#include "ir/plan/Printer.h"
 
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/Path.h>
@@ -105,7 +106,7 @@ void describePlan(Report &report, const plan::Plan &plan, const CompileOptions &
   report.program = main.name;
   report.loss = options.loss ? nameOf(*options.loss) : "";
   report.cluster = options.cluster.spec;
-  report.precision = options.precision == plan::Precision::Tf32 ? "tf32" : "fp32";
+  report.precision = plan::nameOf(options.precision);
   report.batchNorm = options.perDeviceBatchNorm ? "per-device" : "global";
   report.batch = options.batch;
   Timeline timeline = simulateTimeline(plan, main, options.cluster);
@@ -125,7 +126,8 @@ void finishReport(Report &report, plan::Plan &plan, const CompileOptions &option
     report.programs.push_back({program.name, 1e3 * simulate(plan, program, options.cluster)});
   if (plan.precision == plan::Precision::Fp32)
     addEstimate(report, plan, options.cluster, Arithmetic::Tf32, &DeviceModel::tf32Flops);
-  addEstimate(report, plan, options.cluster, Arithmetic::Bf16, &DeviceModel::bf16Flops);
+  if (plan.precision != plan::Precision::Bf16)
+    addEstimate(report, plan, options.cluster, Arithmetic::Bf16, &DeviceModel::bf16Flops);
   report.machine = toJson(options.cluster);
   plan.report = toJson(report);
 }

@@ -178,6 +178,13 @@ std::optional<KernelValue> KernelBuilder::fold(ScalarOp op, llvm::ArrayRef<Kerne
 KernelValue KernelBuilder::apply(ScalarOp op, llvm::ArrayRef<KernelValue> arguments) {
   if (std::optional<KernelValue> folded = fold(op, arguments))
     return *folded;
+  if (ElementType type = kernel.instructions[arguments.back().id].type;
+      type == ElementType::BF16 && !accepts(op, type)) {
+    llvm::SmallVector<KernelValue, 2> wide;
+    for (KernelValue argument : arguments)
+      wide.push_back(cast(argument, ElementType::F32));
+    return isComparison(op) ? apply(op, wide) : cast(apply(op, wide), type);
+  }
   Instruction instruction{.kind = Instruction::Apply,
                           .type = isComparison(op) ? ElementType::Bool
                                                    : kernel.instructions[arguments.back().id].type,

@@ -4,9 +4,11 @@
 #include "codegen/Assignments.h"
 #include "codegen/Fusion.h"
 #include "codegen/Scratch.h"
+#include "codegen/SetupSteps.h"
 #include "codegen/Store.h"
 #include "ir/graph/Ops.h"
 #include "ir/graph/ops/Convolution.h"
+#include "passes/Analysis.h"
 
 namespace allot {
 namespace {
@@ -209,6 +211,17 @@ bool fitsMemory(const plan::Plan &plan, const CompileOptions &options) {
                             });
 }
 
+/// The same plan, with what it derives from the weights kept from run to run.
+plan::Plan keepingWeights(plan::Plan plan, bool overlaps) {
+  hoistSetupSteps(plan);
+  for (plan::Program &program : plan.programs)
+    if (program.setupStepCount > 0)
+      assignArena(program, plan.deviceCount(), overlaps ? INT_MAX : 0);
+  assignStore(plan);
+  reserveKeptWeights(plan);
+  return plan;
+}
+
 } // namespace
 
 llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) {
@@ -229,6 +242,9 @@ llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) 
   store.finish();
   assignStore(plan);
   reserveScratch(plan);
+  if (!assignsVariables(module))
+    if (plan::Plan keeping = keepingWeights(plan, options.cluster.overlaps); fitsMemory(keeping, options))
+      return keeping;
   // Where memory is short, compute had better wait for a transfer.
   if (options.cluster.overlaps && !fitsMemory(plan, options))
     for (plan::Program &program : plan.programs)

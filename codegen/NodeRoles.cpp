@@ -80,7 +80,9 @@ struct Expense {
 };
 
 Expense expenseOf(const Node &node, const std::vector<Expense> &expenses) {
-  Expense expense{.work = node.op->cost(node).flopsPerPoint};
+  // Widening as it is read costs less than reading twice the bytes.
+  bool widens = node.is(ops::elementwise(ScalarOp::Cast)) && node.inputType(0).element == ElementType::BF16;
+  Expense expense{.work = widens ? 0 : node.op->cost(node).flopsPerPoint};
   for (auto [position, input] : llvm::enumerate(node.inputs)) {
     if (llvm::is_contained(llvm::ArrayRef(node.inputs).take_front(position), input))
       continue;

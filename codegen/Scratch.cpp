@@ -4,27 +4,72 @@
 #include "ir/plan/WinogradTiling.h"
 
 #include <deque>
+#include <map>
 
 namespace allot {
 namespace {
 
-constexpr int64_t mebibyte = 1 << 20;
+constexpr int64_t mebibyte = 1 << 20, floatBytes = sizeof(float);
+
+/// As F32, on one device, and without its axes before `firstAxis`.
+int64_t viewBytes(const plan::View &view, const plan::Binding &binding, size_t firstAxis = 0) {
+  int64_t bytes = floatBytes;
+  for (const plan::Size &extent : llvm::drop_begin(view.extents, firstAxis))
+    bytes *= extent.evaluate(binding);
+  return bytes;
+}
 
 bool combinesIterations(const plan::Stage &stage) {
   return !stage.reductions.empty() || llvm::any_of(stage.stores, std::mem_fn(&plan::Store::accumulate));
 }
 
-/// Winograd's method holds the transforms of the filters, and of one round of tiles on both sides. Otherwise
-/// the filter is repacked, or its gradient is summed from blocks of gathered windows.
-int64_t cpuConvolutionScratch(const plan::Convolution &conv, const plan::Binding &binding) {
+/// What the CPU backend makes of a call's weights: their transforms for Winograd's method, or a copy.
+int64_t repackedBytes(const plan::Step &step, const plan::Binding &binding) {
+  const auto *conv = std::get_if<plan::Convolution>(&step.work);
+  if (!conv)
+    return viewBytes(std::get<plan::Matmul>(step.work).rhs, binding, 1);
+  std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(*conv, binding);
+  return tiling ? floatBytes * tiling->tile * tiling->tile * tiling->weightCount
+                : viewBytes(conv->filter, binding);
+}
+
+/// Winograd's method also holds one round of tiles on both sides. Other routes may gather blocks of windows.
+int64_t cpuConvolutionScratch(const plan::Step &step, const plan::Binding &binding) {
+  const auto &conv = std::get<plan::Convolution>(step.work);
+  int64_t weightBytes = step.keptBytes > 0 ? 0 : repackedBytes(step, binding);
   std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(conv, binding);
   if (!tiling)
-    return std::max(viewBytes(conv.filter, binding), mebibyte);
-  int64_t filters = conv.filter.extents[0].evaluate(binding),
-          channels = conv.filter.extents[1].evaluate(binding);
+    return std::max(weightBytes, mebibyte);
+  int64_t parts = conv.direction == plan::Convolution::BackwardData ? 1 : tiling->partCount();
+  int64_t channels =
+      conv.filter.extents[0].evaluate(binding) + parts * conv.filter.extents[1].evaluate(binding);
   int64_t roundTiles = (tiling->tileCount + tiling->roundCount - 1) / tiling->roundCount;
-  return sizeInBytes(ElementType::F32) * tiling->tile * tiling->tile *
-         (filters * channels + roundTiles * (filters + channels));
+  return weightBytes + floatBytes * tiling->tile * tiling->tile * roundTiles * channels;
+}
+
+/// Whether packing pays. A matmul's weights must be one matrix, and a large one.
+bool keepsWeights(const plan::Step &step, const plan::Binding &binding) {
+  const plan::View *weights = weightsOf(step);
+  if (!weights || weights->buffer.space != plan::Space::Store)
+    return false;
+  constexpr int64_t fewestBytes = 64 << 10;
+  return std::holds_alternative<plan::Convolution>(step.work) ||
+         ((weights->extents[0] == 1 || weights->strides[0] == 0) &&
+          repackedBytes(step, binding) >= fewestBytes);
+}
+
+/// Steps that read the same weights share a copy.
+std::vector<int64_t> keptBytesOf(const plan::Plan &plan) {
+  std::map<std::pair<plan::BufferId, int64_t>, const plan::Step *> keepers;
+  for (const plan::Program &program : plan.programs)
+    for (const plan::Step &step : program.steps)
+      if (step.keptBytes > 0)
+        keepers.try_emplace({weightsOf(step)->buffer, weightsOf(step)->offset.constant()}, &step);
+  std::vector<int64_t> bytes(plan.deviceCount());
+  for (auto [weights, step] : keepers)
+    for (int device : step->devices)
+      bytes[device] += step->keptBytes;
+  return bytes;
 }
 
 int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool isGpu) {
@@ -33,7 +78,7 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool is
     int64_t filter = viewBytes(conv->filter, binding);
     int64_t all = filter + viewBytes(conv->input, binding) + viewBytes(conv->output, binding);
     return mebibyte +
-           (isGpu ? std::min(all + filter, 2048 * mebibyte) : cpuConvolutionScratch(*conv, binding));
+           (isGpu ? std::min(all + filter, 2048 * mebibyte) : cpuConvolutionScratch(step, binding));
   }
   if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
     return isGpu ? std::min(mebibyte + 4 * viewBytes(matmul->result, binding), 32 * mebibyte) : mebibyte;
@@ -45,6 +90,14 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, bool is
   for (const plan::Size &extent : kernel->loops)
     iterations *= extent;
   return std::min(iterations.evaluate(binding), mebibyte) * 8;
+}
+
+int64_t largestScratchFor(const plan::Step &step, const plan::Plan &plan) {
+  int64_t largest = 0;
+  for (int device : step.devices)
+    largest =
+        std::max(largest, scratchFor(step, {plan.maxBatch, device, plan.splits}, plan.backend == "cuda"));
+  return largest;
 }
 
 /// A split that is even at the largest batch, and so needs no scratch, is uneven at the next.
@@ -89,29 +142,31 @@ private:
 
 } // namespace
 
-int64_t viewBytes(const plan::View &view, const plan::Binding &binding) {
-  int64_t bytes = sizeInBytes(ElementType::F32);
-  for (const plan::Size &extent : view.extents)
-    bytes *= extent.evaluate(binding);
-  return bytes;
-}
-
 void reserveScratch(plan::Plan &plan) {
-  bool isGpu = plan.backend == "cuda";
   RouteScratches routes;
   for (plan::Program &program : plan.programs)
     for (plan::Step &step : program.steps) {
-      if (isGpu && std::holds_alternative<plan::Collective>(step.work))
-        step.scratchBytes = routes.of(step, plan, program);
+      bool isRouted = plan.backend == "cuda" && std::holds_alternative<plan::Collective>(step.work);
+      step.scratchBytes = isRouted ? routes.of(step, plan, program) : largestScratchFor(step, plan);
+    }
+}
+
+void reserveKeptWeights(plan::Plan &plan) {
+  // A GPU's libraries read weights as they lie.
+  if (plan.backend != "cpu")
+    return;
+  for (plan::Program &program : plan.programs)
+    for (plan::Step &step : llvm::drop_begin(program.steps, program.setupStepCount)) {
       for (int device : step.devices)
-        step.scratchBytes =
-            std::max(step.scratchBytes, scratchFor(step, {plan.maxBatch, device, plan.splits}, isGpu));
+        if (plan::Binding binding{plan.maxBatch, device, plan.splits}; keepsWeights(step, binding))
+          step.keptBytes = std::max(step.keptBytes, repackedBytes(step, binding));
+      if (step.keptBytes > 0)
+        step.scratchBytes = largestScratchFor(step, plan);
     }
 }
 
 std::vector<int64_t> peakBytes(const plan::Plan &plan) {
-  std::vector<int64_t> arena(plan.deviceCount()), compute(arena), transfer(arena),
-      peaks = plan.store.sizeBytes;
+  std::vector<int64_t> arena(plan.deviceCount()), compute(arena), transfer(arena), peaks = keptBytesOf(plan);
   for (const plan::Program &program : plan.programs) {
     for (auto [largest, size] : llvm::zip(arena, program.arena.sizeBytes))
       largest = std::max(largest, size);
@@ -122,7 +177,7 @@ std::vector<int64_t> peakBytes(const plan::Plan &plan) {
       }
   }
   for (auto [device, peak] : llvm::enumerate(peaks))
-    peak += arena[device] + compute[device] + transfer[device];
+    peak += plan.store.sizeBytes[device] + arena[device] + compute[device] + transfer[device];
   return peaks;
 }
 

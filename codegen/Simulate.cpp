@@ -100,7 +100,7 @@ public:
   double run() {
     if (cluster.backend == "cpu")
       loadInputs();
-    for (const plan::Step &step : program.steps) {
+    for (const plan::Step &step : llvm::drop_begin(program.steps, program.setupStepCount)) {
       const auto *collective = std::get_if<plan::Collective>(&step.work);
       if (!collective)
         computeStep(step);
@@ -148,7 +148,7 @@ private:
 
   void computeStep(const plan::Step &step) {
     StepWork stepWork(plan, program, step);
-    bool touchesActivations = arithmetic == Arithmetic::Bf16;
+    bool touchesActivations = arithmetic == Arithmetic::Bf16 && plan.precision != plan::Precision::Bf16;
     forEachBuffer(step, [&](plan::BufferId id, plan::BufferUse use) {
       touchesActivations &= id.space == plan::Space::Arena || use == plan::BufferUse::Read;
     });

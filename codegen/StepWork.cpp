@@ -14,7 +14,7 @@ double productOf(llvm::ArrayRef<plan::Size> extents, const plan::Binding &bindin
   return product;
 }
 
-/// A broadcast axis takes no memory.
+/// As F32. A broadcast axis takes no memory.
 double bytesOf(const plan::View &view, const plan::Binding &binding) {
   double bytes = sizeof(float);
   for (auto [extent, stride] : llvm::zip(view.extents, view.strides))
@@ -71,11 +71,12 @@ WorkKind kindOf(const plan::Kernel &kernel) {
   return reduces ? WorkKind::Reduction : WorkKind::Map;
 }
 
-/// The direct method's operations for a 3x3 filter that covers these tiles, which cost the same whatever the
-/// window and however far they overhang the image.
-double flopsOfTiles(const plan::WinogradTiling &tiling, llvm::ArrayRef<int64_t> filter) {
-  int64_t outputs = (tiling.tile - 2) * (tiling.tile - 2);
-  return 2 * 9 * static_cast<double>(tiling.tileCount * outputs) * static_cast<double>(filter[0] * filter[1]);
+/// The tiles' multiplications, as the operations of the direct method for a 3x3 filter that takes as many. So
+/// one rate serves whatever the window, and however far the tiles overhang the image.
+double flopsOfTiles(const plan::WinogradTiling &tiling, bool isForward) {
+  double gainFor3x3 = isForward ? 36.0 / 16 : 144.0 / 36;
+  return 2 * gainFor3x3 * static_cast<double>(tiling.tileCount * tiling.tile * tiling.tile) *
+         static_cast<double>(tiling.weightCount);
 }
 
 Work ofConvolution(const plan::Convolution &conv, const plan::Binding &binding, bool isCpu) {
@@ -84,12 +85,11 @@ Work ofConvolution(const plan::Convolution &conv, const plan::Binding &binding, 
     filter.push_back(extent.evaluate(binding));
   Routine routine =
       convolutionRoutine(conv.input.extents[1].evaluate(binding), filter, conv.strides, conv.dilations);
-  double flops = 2 * productOf(conv.output.extents, binding) *
-                 productOf(llvm::ArrayRef(conv.filter.extents).drop_front(), binding);
+  double flops = directFlopsOf(conv, binding);
   if (std::optional<plan::WinogradTiling> tiling =
           isCpu ? plan::winogradTilingOf(conv, binding) : std::nullopt) {
     routine = Routine::Winograd;
-    flops = flopsOfTiles(*tiling, filter);
+    flops = flopsOfTiles(*tiling, conv.direction == plan::Convolution::Forward);
   } else if (isCpu && routine == Routine::Winograd) {
     routine = Routine::Convolution;
   }
@@ -107,6 +107,11 @@ Work ofMatmul(const plan::Matmul &matmul, const plan::Binding &binding) {
 
 } // namespace
 
+double directFlopsOf(const plan::Convolution &conv, const plan::Binding &binding) {
+  return 2 * productOf(conv.output.extents, binding) *
+         productOf(llvm::ArrayRef(conv.filter.extents).drop_front(), binding);
+}
+
 StepWork::StepWork(const plan::Plan &plan, const plan::Program &program, const plan::Step &step)
     : plan(plan), program(program), step(step) {
   if (const auto *kernel = std::get_if<plan::Kernel>(&step.work)) {
@@ -116,13 +121,20 @@ StepWork::StepWork(const plan::Plan &plan, const plan::Program &program, const p
   }
 }
 
-Work StepWork::on(int device) const {
-  plan::Binding binding{plan.maxBatch, device, plan.splits};
+Work StepWork::on(int device, int64_t batch) const {
+  plan::Binding binding{batch, device, plan.splits};
   if (const auto *kernel = std::get_if<plan::Kernel>(&step.work))
     return ofKernel(*kernel, binding);
-  if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
-    return ofMatmul(*matmul, binding);
-  return ofConvolution(std::get<plan::Convolution>(step.work), binding, plan.backend == "cpu");
+  const auto *matmul = std::get_if<plan::Matmul>(&step.work);
+  const auto *conv = std::get_if<plan::Convolution>(&step.work);
+  Work work = matmul ? ofMatmul(*matmul, binding) : ofConvolution(*conv, binding, plan.backend == "cpu");
+  if (plan.buffer(program, (matmul ? matmul->result : conv->result()).buffer).type == ElementType::BF16) {
+    work.bytes /= 2;
+    work.costlyBytes /= 2;
+  }
+  if (conv && step.keptBytes > 0)
+    work.costlyBytes = 0;
+  return work;
 }
 
 Work StepWork::ofKernel(const plan::Kernel &kernel, const plan::Binding &binding) const {

@@ -12,8 +12,8 @@ public:
   /// `step` is a kernel or a library call.
   StepWork(const plan::Plan &plan, const plan::Program &program, const plan::Step &step);
 
-  /// At the plan's largest batch.
-  Work on(int device) const;
+  Work on(int device, int64_t batch) const;
+  Work on(int device) const { return on(device, plan.maxBatch); }
 
 private:
   Work ofKernel(const plan::Kernel &kernel, const plan::Binding &binding) const;
@@ -25,6 +25,9 @@ private:
   WorkKind kernelKind = WorkKind::Map;
   llvm::SmallVector<double, 2> stageOperations;
 };
+
+/// The operations of the direct method, whichever the backend takes.
+double directFlopsOf(const plan::Convolution &conv, const plan::Binding &binding);
 
 /// The bytes of all the whole tensors that a collective step converts, at the plan's largest batch.
 double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step);

@@ -31,8 +31,22 @@ static llvm::Error keepPair(Module &module, const std::string &path) {
   return llvm::Error::success();
 }
 
+static llvm::Error refuseBf16(const Module &module, const std::string &path) {
+  constexpr const char *problem = "a model cannot hold bf16",
+                       *remedy = "write f32, and pass --precision bf16";
+  for (const Variable &variable : module.variables())
+    if (variable.type.element == ElementType::BF16)
+      return userError(path + ": variable '" + variable.name + "'", problem, remedy);
+  for (const Graph &graph : module.graphs)
+    for (const auto &node : graph.nodes)
+      if (node->type.element == ElementType::BF16)
+        return nodeError(*node->origin, problem, remedy);
+  return llvm::Error::success();
+}
+
 llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, llvm::StringRef text) {
   ALLOT_ASSIGN(Module module, parseModule(text, request.path));
+  ALLOT_TRY(refuseBf16(module, request.path));
   bool keepsPrograms = standsAlone(request.options) && llvm::any_of(module.graphs, isProgram);
   if (module.graphs.size() == 1 &&
       (!keepsPrograms || llvm::is_contained({trainProgram, inferProgram}, module.graphs[0].name))) {

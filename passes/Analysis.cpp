@@ -37,6 +37,12 @@ std::vector<bool> findWeightNodes(const Graph &graph) {
   return isWeight;
 }
 
+bool assignsVariables(const Module &module) {
+  return llvm::any_of(module.graphs, [](const Graph &graph) {
+    return llvm::any_of(graph.nodes, [](const std::unique_ptr<Node> &node) { return node->is(ops::assign); });
+  });
+}
+
 Value beforeConversions(Value value) {
   while (value->is(ops::convert))
     value = value->inputs[0];

@@ -11,6 +11,9 @@ std::vector<bool> findActiveNodes(const Module &module, const Graph &graph);
 /// The nodes that are computed from variables, and from no data: a weight, its transpose, its broadcast.
 std::vector<bool> findWeightNodes(const Graph &graph);
 
+/// Whether any of its graphs changes a variable.
+bool assignsVariables(const Module &module);
+
 /// The node that computed `value`, before any conversions.
 Value beforeConversions(Value value);
 

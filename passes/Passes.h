@@ -15,6 +15,8 @@ llvm::Error mergeRegions(Module &module, const CompileOptions &options);
 llvm::Error partition(Module &module, const CompileOptions &options);
 llvm::Error differentiate(Module &module, const CompileOptions &options);
 llvm::Error addOptimizer(Module &module, const CompileOptions &options);
+llvm::Error foldScales(Module &module, const CompileOptions &options);
+llvm::Error mixPrecision(Module &module, const CompileOptions &options);
 
 /// `differentiate` returns each gradient, in its parameter's home layout, under this prefix and the
 /// parameter's name.

@@ -11,7 +11,7 @@
 namespace allot {
 
 llvm::ArrayRef<Pass> allPasses() {
-  static constexpr std::array<Pass, 9> passes = {{
+  static constexpr std::array<Pass, 11> passes = {{
       {"freeze", "mark the parameters that --freeze matches", freeze},
       {"add-loss", "make the loss the training graph's one output", addLoss},
       {"simplify", "fold views and identities, share equal nodes, drop dead ones", simplify},
@@ -21,6 +21,8 @@ llvm::ArrayRef<Pass> allPasses() {
       {"partition", "expand composites into local ops and the collectives that they need", partition},
       {"differentiate", "add the gradient of the loss for each trained parameter", differentiate},
       {"add-optimizer", "turn the gradients into updates", addOptimizer},
+      {"fold-scales", "for inference, fold BatchNorm into the weights before it", foldScales},
+      {"mix-precision", "with --precision bf16, multiply and send gradients in bf16", mixPrecision},
   }};
   return passes;
 }

@@ -116,6 +116,10 @@ public:
   /// Last, all members of each collective on the communication queue may try it out, to set up connections.
   virtual Status rehearse(Launch & /*launch*/) { return {}; }
 
+  /// Says that variables have been written from outside, so that copies kept under `Step::keptBytes` are
+  /// stale. The setup steps are submitted again before any launch that has such a copy.
+  virtual void forgetKeptWeights() {}
+
   /// A collective touches the memory of its members only while it is at the head of all their queues.
   virtual Status submit(Queue queue, Launch &launch) = 0;
 
@@ -173,7 +177,7 @@ public:
 using BackendEntry = void(const plan::Plan &plan, const BackendSetup &setup,
                           std::unique_ptr<Backend> &backend, Status &status);
 /// The number changes with the layout of anything that crosses the interface.
-inline constexpr const char *backendEntryName = "allotCreateBackend3";
+inline constexpr const char *backendEntryName = "allotCreateBackend4";
 
 struct DeviceInfo;
 /// What a plug-in for GPUs also exports, under the name `devicesEntryName`.

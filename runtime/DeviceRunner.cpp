@@ -130,7 +130,7 @@ Status DeviceRunner::submit(const RunRequest &run) {
     ALLOT_CHECK(device->gpuPort()->await(run.gpuReady));
     ALLOT_CHECK(entry.gpuInputs->copy(run.gpuInputs));
   }
-  ALLOT_CHECK(entry.schedule.submit(run.slot, activity));
+  ALLOT_CHECK(entry.schedule.submit(run.slot, !std::exchange(entry.memory.isSetUp, true), activity));
   activity.begin("fetching the outputs", kind);
   if (run.gpuReady) {
     ALLOT_CHECK(entry.gpuOutputs->copy(run.gpuOutputs));
@@ -171,6 +171,9 @@ Status DeviceRunner::drain() {
 
 Status DeviceRunner::writeVariable(const plan::Variable &variable, const Addresses &addresses,
                                    const Blob &value) {
+  device->forgetKeptWeights();
+  for (auto &[program, memory] : programs)
+    memory.isSetUp = false;
   if (!variable.home.group.contains(index))
     return {};
   activity.begin("writing a variable", Activity::Alone);

@@ -73,6 +73,8 @@ private:
   struct ProgramMemory {
     /// Enough for any batch.
     PerSlot<Staging> inputs, results;
+    /// Whether its setup steps have run since a variable was last written.
+    bool isSetUp = false;
   };
   struct Prepared {
     Prepared(Device &device, int index, ProgramMemory &memory, bool traces)

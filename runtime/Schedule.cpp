@@ -10,17 +10,17 @@
 namespace allot::runtime {
 namespace {
 
-plan::Kernel fillWithZeros(const plan::View &dense) {
+plan::Kernel fillWithZeros(const plan::View &dense, ElementType type) {
   plan::Store store{.access = {.affine = {.offset = dense.offset, .strides = {1}}}};
-  return {.operands = {{.buffer = dense.buffer}},
+  return {.operands = {{dense.buffer, type}},
           .loops = {plan::elementCount(dense.extents)},
           .parallelCount = 1,
-          .instructions = {{.kind = plan::Instruction::Constant}},
+          .instructions = {{.kind = plan::Instruction::Constant, .type = type, .constant = {.type = type}}},
           .stages = {{.stores = {store}}}};
 }
 
 /// Rewrites a bound step so that backends never meet an empty sum. Returns false if it has nothing to do.
-bool simplify(plan::Step &step) {
+bool simplify(plan::Step &step, const Addresses &addresses) {
   if (const auto *kernel = std::get_if<plan::Kernel>(&step.work))
     return plan::elementCount(llvm::ArrayRef(kernel->loops).take_front(kernel->parallelCount)) > 0;
   // These are the extents of whole tensors, so all members agree.
@@ -37,7 +37,7 @@ bool simplify(plan::Step &step) {
   auto operands = matmul ? std::array{&matmul->lhs, &matmul->rhs, &result}
                          : std::array{&convolution->input, &convolution->filter, &convolution->output};
   if (llvm::any_of(operands, [](const plan::View *view) { return plan::elementCount(view->extents) == 0; }))
-    step.work = fillWithZeros(result);
+    step.work = fillWithZeros(result, addresses.buffer(result.buffer).type);
   return true;
 }
 
@@ -68,11 +68,12 @@ Status Schedule::prepare(const Addresses &addresses, int64_t batch, Activity &ac
       continue;
     plan::Step step =
         plan::bind(symbolic, {.batch = batch, .device = deviceIndex, .splits = addresses.plan.splits});
-    if (!simplify(step))
+    if (!simplify(step, addresses))
       continue;
     operations.push_back({.description = plan::describeStep(addresses.program, index),
                           .queue = queueOf(step),
-                          .step = static_cast<int>(index)});
+                          .step = static_cast<int>(index),
+                          .isSetup = std::cmp_less(index, addresses.program.setupStepCount)});
     Operation &operation = operations.back();
     activity.begin(operation.description.c_str(), operation.kind());
     ALLOT_CHECK(activity.checkRunning());
@@ -127,7 +128,8 @@ Status Schedule::createEvents() {
 
 Status Schedule::combineLaunches() {
   auto computes = [&](size_t index) {
-    return operations[index].launch && operations[index].queue == Queue::Compute;
+    return operations[index].launch && !operations[index].isSetup &&
+           operations[index].queue == Queue::Compute;
   };
   for (size_t first = 0; first < operations.size(); first += operations[first].combinedCount) {
     if (!computes(first))
@@ -146,7 +148,7 @@ Status Schedule::combineLaunches() {
   return {};
 }
 
-Status Schedule::submit(int slot, Activity &activity) {
+Status Schedule::submit(int slot, bool setsUp, Activity &activity) {
   for (size_t index = 0; index < operations.size(); ++index) {
     Operation &operation = operations[index];
     if (onHost && operation.waitsFor && operation.queue == Queue::Compute) {
@@ -161,8 +163,9 @@ Status Schedule::submit(int slot, Activity &activity) {
       ALLOT_CHECK(device.await(operation.queue, *operations[*operation.waitsFor].events[slot]));
     if (operation.launch) {
       ALLOT_CHECK(mark(operation.queue, operation.begins[slot]));
-      ALLOT_CHECK(
-          device.submit(operation.queue, operation.combined ? *operation.combined : *operation.launch));
+      if (setsUp || !operation.isSetup)
+        ALLOT_CHECK(
+            device.submit(operation.queue, operation.combined ? *operation.combined : *operation.launch));
       ALLOT_CHECK(mark(operation.queue, operation.ends[slot]));
     }
     index += operation.combinedCount - 1;
@@ -204,7 +207,7 @@ Status Schedule::readMarks(int slot) {
 
 void Schedule::appendTrace(int slot, std::vector<StepSpan> &spans) const {
   for (const Operation &operation : operations)
-    if (operation.launch)
+    if (operation.launch && !operation.isSetup)
       spans.push_back({deviceIndex, operation.step, operation.queue == Queue::Communication,
                        operation.begins[slot].seconds, operation.ends[slot].seconds});
 }

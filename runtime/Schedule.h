@@ -25,11 +25,12 @@ public:
   Status finishPreparing(Activity &activity);
   Status rehearse(Activity &activity);
 
-  Status submit(int slot, Activity &activity);
+  /// Leaves out the program's setup steps unless `setsUp`.
+  Status submit(int slot, bool setsUp, Activity &activity);
   /// Follows the progress of a submitted run to its end. Not for a host device.
   Status await(int slot, Activity &activity);
-  /// The steps of the slot's last run, which has ended. Devices without events share a clock; others start
-  /// from 0.
+  /// The steps of the slot's last run, which has ended, but for the setup steps. Devices without events share
+  /// a clock; others start from 0.
   void appendTrace(int slot, std::vector<StepSpan> &spans) const;
 
 private:
@@ -54,6 +55,7 @@ private:
     size_t combinedCount = 1;
     /// The launch's position in the program.
     int step = 0;
+    bool isSetup = false;
     PerSlot<Instant> begins, ends;
 
     Activity::Kind kind() const { return queue == Queue::Compute ? Activity::Alone : Activity::WithOthers; }

@@ -143,9 +143,11 @@ void declarePlacementFlags(FlagList &list, Flags &flags) {
                     return badValue("--memory", text, "a size such as 1.5GiB or 512MB");
                   return Error::success();
                 });
-  settled.value("--precision", "P", "fp32 (default) or tf32",
+  settled.value("--precision", "P", "fp32 (default), tf32 or bf16",
                 readChoice("--precision", options.precision,
-                           {{"fp32", plan::Precision::Fp32}, {"tf32", plan::Precision::Tf32}}));
+                           {{"fp32", plan::Precision::Fp32},
+                            {"tf32", plan::Precision::Tf32},
+                            {"bf16", plan::Precision::Bf16}}));
   settled.value(
       "--batch-norm", "B", "Statistics that are global (default) or per-device",
       readChoice("--batch-norm", options.perDeviceBatchNorm, {{"global", false}, {"per-device", true}}));

@@ -6,6 +6,7 @@ llvm::StringRef kernelPreamble() {
   return R"(// A kernel may divide a float by 0, leave an index unused, or compare a byte with 0.
 #pragma nv_diag_suppress 39, 177, 186
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef long long i64;
 typedef unsigned long long u64;
@@ -15,6 +16,13 @@ template <class T> INLINE T quotientOf(T a, T b) { return b == 0 ? 0 : b == (T)-
 template <class T> INLINE T remainderOf(T a, T b) { return b == 0 || (b == (T)-1 && b < 1) ? 0 : a % b; }
 template <class To, class From> INLINE To saturated(From x, To lowest, To highest) {
   return x != x ? 0 : x <= (From)lowest ? lowest : x >= (From)highest ? highest : (To)x;
+}
+
+// A bf16 is held as its bits.
+INLINE float widened(u16 x) { return __int_as_float((u32)x << 16); }
+INLINE u16 narrowed(float x) {
+  const u32 bits = __float_as_int(x);
+  return (x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
 template <class T> struct Best { T value; int position; };

@@ -1,6 +1,7 @@
 #include "codegen/cuda/Syntax.h"
 
 #include "codegen/cuda/Source.h"
+#include "ir/support/Bfloat.h"
 
 #include <llvm/Support/Format.h>
 
@@ -121,6 +122,8 @@ std::string appliedToIntegers(const Facts &facts, int id, const std::string &a, 
 }
 
 std::string converted(ElementType from, ElementType to, llvm::StringRef toName, const std::string &value) {
+  if (to == BF16 || from == BF16)
+    return text("{0}({1})", to == BF16 ? "narrowed" : "widened", value);
   if (to == Bool)
     return value + " != 0";
   if (isFloat(from) && !isFloat(to))
@@ -133,14 +136,14 @@ std::string converted(ElementType from, ElementType to, llvm::StringRef toName, 
 } // namespace
 
 llvm::StringRef storedType(ElementType type) {
-  static constexpr std::array<llvm::StringRef, elementTypeCount> names = {"float", "double", "int",
-                                                                          "i64",   "u8",     "u8"};
+  static constexpr std::array<llvm::StringRef, elementTypeCount> names = {"float", "double", "int", "i64",
+                                                                          "u8",    "u8",     "u16"};
   return names[static_cast<int>(type)];
 }
 
 std::string vectorType(ElementType type, int width) {
-  static constexpr std::array<const char *, elementTypeCount> names = {"float",    "double", "int",
-                                                                       "longlong", "uchar",  "uchar"};
+  static constexpr std::array<const char *, elementTypeCount> names = {"float", "double", "int",   "longlong",
+                                                                       "uchar", "uchar",  "ushort"};
   return names[static_cast<int>(type)] + std::to_string(width);
 }
 
@@ -154,6 +157,8 @@ llvm::StringRef valueType(const Facts &facts, int id) {
 std::string literal(Scalar value) {
   if (value.type == Bool)
     return value.integer != 0 ? "true" : "false";
+  if (value.type == BF16)
+    return text("(u16){0}", Bfloat(static_cast<float>(value.real)).bits);
   if (value.integer == INT64_MIN || value.integer == INT32_MIN)
     return text("({0} - 1)", value.integer + 1);
   std::string digits = isFloat(value.type) ? realLiteral(value) : std::to_string(value.integer);

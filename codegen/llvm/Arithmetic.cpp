@@ -1,6 +1,7 @@
 #include "codegen/llvm/Arithmetic.h"
 
 #include "codegen/llvm/VectorMath.h"
+#include "ir/support/Bfloat.h"
 
 namespace allot::cpu {
 namespace {
@@ -141,6 +142,21 @@ Value *emitIntegerOp(Builder &b, ScalarOp op, bool hasSign, Value *x, Value *y) 
   }
 }
 
+/// As `Bfloat` does. LLVM's own type would call a library for each element on most processors.
+Value *emitNarrowing(Builder &b, Value *value) {
+  llvm::Type *words = value->getType()->getWithNewType(b.getInt32Ty());
+  Value *bits = b.CreateBitCast(value, words);
+  Value *half = b.CreateAdd(b.CreateAnd(b.CreateLShr(bits, 16), 1), llvm::ConstantInt::get(words, 0x7FFF));
+  Value *rounded =
+      b.CreateSelect(b.CreateFCmpUNO(value, value), b.CreateOr(bits, 0x400000), b.CreateAdd(bits, half));
+  return b.CreateTrunc(b.CreateLShr(rounded, 16), words->getWithNewType(b.getInt16Ty()));
+}
+
+Value *emitWidening(Builder &b, Value *value) {
+  Value *bits = b.CreateShl(b.CreateZExt(value, value->getType()->getWithNewType(b.getInt32Ty())), 16);
+  return b.CreateBitCast(bits, value->getType()->getWithNewType(b.getFloatTy()));
+}
+
 } // namespace
 
 llvm::Type *registerType(Builder &builder, ElementType type) {
@@ -148,13 +164,15 @@ llvm::Type *registerType(Builder &builder, ElementType type) {
 }
 
 llvm::Type *memoryType(Builder &builder, ElementType type) {
-  if (isFloat(type))
+  if (isFloat(type) && type != ElementType::BF16)
     return type == ElementType::F32 ? builder.getFloatTy() : builder.getDoubleTy();
   return builder.getIntNTy(8 * sizeInBytes(type));
 }
 
 llvm::Constant *emitConstant(Builder &builder, Scalar value) {
   llvm::Type *type = registerType(builder, value.type);
+  if (value.type == ElementType::BF16)
+    return builder.getInt16(Bfloat(static_cast<float>(value.real)).bits);
   return isFloat(value.type) ? llvm::ConstantFP::get(type, value.real)
                              : llvm::ConstantInt::get(type, value.integer, isSigned(value.type));
 }
@@ -172,6 +190,10 @@ Value *emitCast(Builder &builder, Value *value, ElementType from, ElementType to
   Value *zero = llvm::Constant::getNullValue(value->getType());
   if (from == to)
     return value;
+  if (to == ElementType::BF16)
+    return emitNarrowing(builder, value);
+  if (from == ElementType::BF16)
+    return emitWidening(builder, value);
   if (to == ElementType::Bool)
     return isFloat(from) ? builder.CreateFCmpUNE(value, zero) : builder.CreateICmpNE(value, zero);
   if (isFloat(from) && isFloat(to))

@@ -39,6 +39,8 @@ double measuredSeconds(const DeviceModel &device, WorkRate rate, const Work &wor
 } // namespace
 
 Arithmetic arithmeticOf(plan::Precision precision) {
+  if (precision == plan::Precision::Bf16)
+    return Arithmetic::Bf16;
   return precision == plan::Precision::Tf32 ? Arithmetic::Tf32 : Arithmetic::Fp32;
 }
 

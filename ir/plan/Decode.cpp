@@ -15,7 +15,11 @@ public:
 
   template <class Items, class Stored> Items list(const flatbuffers::Vector<Stored> *stored) {
     Items items;
-    if (stored)
+    // FlatBuffers' verifier checks the alignment of a vector's length, and not that of its elements.
+    if (stored && stored->size() > 0 &&
+        reinterpret_cast<uintptr_t>(stored->Data()) % alignof(std::remove_pointer_t<Stored>) != 0)
+      problem = "a list is misaligned";
+    else if (stored)
       for (auto item : *stored) {
         if constexpr (std::is_pointer_v<decltype(item)>)
           items.push_back(decode(*item));
@@ -154,7 +158,8 @@ public:
   Step decode(const file::Step &stored) {
     Step step{.label = text(stored.label()),
               .devices = list<Ints>(stored.devices()),
-              .scratchBytes = stored.scratch_bytes()};
+              .scratchBytes = stored.scratch_bytes(),
+              .keptBytes = stored.kept_bytes()};
     if (const file::Kernel *kernel = stored.work_as_Kernel())
       step.work = decode(*kernel);
     else if (const file::Matmul *matmul = stored.work_as_Matmul())
@@ -209,7 +214,8 @@ public:
             .outputs = list<std::vector<Output>>(program.outputs()),
             .checks = list<std::vector<Check>>(program.checks()),
             .arena = decode(*program.arena()),
-            .steps = list<std::vector<Step>>(program.steps())};
+            .steps = list<std::vector<Step>>(program.steps()),
+            .setupStepCount = program.setup_step_count()};
   }
 
   Plan decode(const file::Plan &plan) {

@@ -156,7 +156,7 @@ public:
   template <class Table> Offset<file::Step> encode(const Step &step, Offset<Table> work) {
     auto label = encode(step.label);
     return file::CreateStep(builder, label, list(step.devices), file::WorkTraits<Table>::enum_value,
-                            work.Union(), step.scratchBytes);
+                            work.Union(), step.scratchBytes, step.keptBytes);
   }
 
   Offset<file::Step> encode(const Step &step) {
@@ -211,7 +211,8 @@ public:
     auto outputs = list(program.outputs);
     auto checks = list(program.checks);
     auto arena = encode(program.arena);
-    return file::CreateProgram(builder, name, inputs, outputs, checks, arena, list(program.steps));
+    return file::CreateProgram(builder, name, inputs, outputs, checks, arena, list(program.steps),
+                               program.setupStepCount);
   }
 
   Offset<file::Plan> encode(const Plan &plan) {

@@ -68,6 +68,9 @@ struct Program {
   MemoryPlan arena;
   /// One order for all devices. Each runs the steps that name it, so all meet their collectives in one order.
   std::vector<Step> steps;
+  /// This many steps come first, and compute from weights alone what the others then find in the store. They
+  /// need to run again only after a variable has been written from outside.
+  int setupStepCount = 0;
 };
 
 /// The value of a control input unless the caller gives another. One that the plan does not list starts at 0.
@@ -76,7 +79,9 @@ struct Control {
   double initial = 0;
 };
 
-enum class Precision : uint8_t { Fp32, Tf32 };
+/// What `--precision` asked for. `Tf32` lets a GPU round the F32 operands of library calls. `Bf16` shows in
+/// the types of the buffers.
+enum class Precision : uint8_t { Fp32, Tf32, Bf16 };
 
 /// A compiled model: one store of variables, and the programs over it. It holds no machine code.
 struct Plan {

@@ -30,7 +30,7 @@ public:
 
   void print(const Plan &plan) {
     out << "plan " << plan.backend << " devices=" << joined(plan.deviceOrdinals)
-        << " max_batch=" << plan.maxBatch << (plan.precision == Precision::Tf32 ? " tf32" : " fp32") << "\n";
+        << " max_batch=" << plan.maxBatch << " " << nameOf(plan.precision) << "\n";
     for (auto [index, split] : llvm::enumerate(plan.splits))
       out << "split " << index << ": " << split.scale << "*B^" << split.batchPower << " over "
           << split.group.str() << (split.group.isGrid() ? " " : "") << nameOf(split.over) << "\n";
@@ -94,6 +94,10 @@ private:
       out.write_escaped(step.label) << "\"";
       if (step.scratchBytes != 0)
         out << " scratch=" << step.scratchBytes;
+      if (step.keptBytes != 0)
+        out << " kept=" << step.keptBytes;
+      if (std::cmp_less(index, program.setupStepCount))
+        out << " setup";
       std::visit([this](const auto &work) { this->print(work); }, step.work);
     }
   }
@@ -224,6 +228,11 @@ std::string nameOf(BufferId buffer) {
 
 std::string shapeStr(llvm::ArrayRef<Size> sizes) {
   return "[" + llvm::join(llvm::map_range(sizes, [](const Size &size) { return size.str(); }), ",") + "]";
+}
+
+llvm::StringRef nameOf(Precision precision) {
+  constexpr std::array<llvm::StringLiteral, 3> names = {"fp32", "tf32", "bf16"};
+  return names[static_cast<size_t>(precision)];
 }
 
 std::string describeStep(const Program &program, size_t index) {

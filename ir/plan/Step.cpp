@@ -107,6 +107,14 @@ llvm::StringRef nameOf(CollectiveKind kind) {
   return names[static_cast<size_t>(kind)];
 }
 
+const View *weightsOf(const Step &step) {
+  if (const auto *matmul = std::get_if<Matmul>(&step.work))
+    return &matmul->rhs;
+  const auto *convolution = std::get_if<Convolution>(&step.work);
+  return convolution && convolution->direction != Convolution::BackwardFilter ? &convolution->filter
+                                                                              : nullptr;
+}
+
 void forEachBuffer(const Step &step, BufferVisitor visit) {
   std::visit([&](const auto &work) { visitBuffers(work, visit); }, step.work);
 }

@@ -8,6 +8,8 @@
 
 namespace allot::plan {
 
+// The tensors of a library call, its bias included, are all F32 or all BF16. Either way it sums in F32.
+
 /// What a library call does to its result before storing it: add the bias, then clamp at 0 (NaN stays NaN).
 struct Epilogue {
   /// Dense, with one element for each column or channel of the result.
@@ -15,16 +17,16 @@ struct Epilogue {
   bool relu = false;
 };
 
-/// result[b,m,n] = Σk lhs[b,m,k] · rhs[b,k,n], in F32. The result is dense and row-major. An operand has
-/// stride 1 on one of its last two axes, a stride on the other that is at least the first one's extent, and
-/// any batch stride, 0 included. The stride of an axis of extent 1 means nothing. Only a step with k > 0 has
-/// an epilogue.
+/// result[b,m,n] = Σk lhs[b,m,k] · rhs[b,k,n]. The result is dense and row-major. An operand has stride 1 on
+/// one of its last two axes, a stride on the other that is at least the first one's extent, and any batch
+/// stride, 0 included. The stride of an axis of extent 1 means nothing. Only a step with k > 0 has an
+/// epilogue.
 struct Matmul {
   View lhs, rhs, result;
   Epilogue epilogue;
 };
 
-/// One direction of the F32 cross-correlation of input[N,C,space...] with filter[K,C/groups,window...] into
+/// One direction of the cross-correlation of input[N,C,space...] with filter[K,C/groups,window...] into
 /// output[N,K,space...], in 1 to 3 spatial dimensions. All three are dense with axis 1 innermost
 /// (channels-last). The number of groups follows from the extents. A transposed convolution is
 /// `BackwardData`.
@@ -90,7 +92,13 @@ struct Step {
   std::variant<Kernel, Matmul, Convolution, Collective> work;
   /// What the memory plan allows on each device for workspace and repacking while this step runs.
   int64_t scratchBytes = 0;
+  /// What it allows on each device for a repacked copy of the call's weights, kept from run to run. It is 0
+  /// unless they are in the store, and no step of the plan but a setup step writes them.
+  int64_t keptBytes = 0;
 };
+
+/// A matmul's right side, or a convolution's filter where that is an operand. Null for any other step.
+const View *weightsOf(const Step &step);
 
 enum class BufferUse : uint8_t { Read, Write };
 

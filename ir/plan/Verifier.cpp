@@ -135,6 +135,7 @@ llvm::Error checkSignature(const Signature &signature, llvm::ArrayRef<Distribute
                            llvm::StringSet<> &names, const Buffers &buffers) {
   ALLOT_TRY(require(names.insert(signature.name).second, "the name is used twice"));
   ALLOT_TRY(checkEnum(signature.type, elementTypeCount, "element type"));
+  ALLOT_TRY(require(signature.type != ElementType::BF16, "only a temporary can be bf16"));
   ALLOT_TRY(checkDependsOnBatchAlone(signature.shape));
   for (const Distributed &place : places) {
     ALLOT_TRY(checkDependsOnBatchAlone(place.extents));
@@ -358,7 +359,7 @@ llvm::Error checkPlan(const Plan &plan) {
                     "a plan needs devices, numbered from 0 up"));
   ALLOT_TRY(require(plan.maxBatch >= 1 && plan.maxBatch <= maxSize, "the largest batch, {0}, is out of range",
                     plan.maxBatch));
-  ALLOT_TRY(checkEnum(plan.precision, static_cast<int>(Precision::Tf32) + 1, "precision"));
+  ALLOT_TRY(checkEnum(plan.precision, static_cast<int>(Precision::Bf16) + 1, "precision"));
   for (auto [index, split] : llvm::enumerate(plan.splits))
     ALLOT_TRY(within("split " + llvm::Twine(index), checkSplit(split, plan)));
   ALLOT_TRY(checkMemory(plan.store, Space::Store, plan));
@@ -375,7 +376,7 @@ llvm::Error checkPlan(const Plan &plan) {
     ALLOT_TRY(within(quoted("program", program.name), checkProgram(program, plan)));
     ALLOT_TRY(verifyAtBatch(plan, program, plan.maxBatch));
   }
-  return llvm::Error::success();
+  return checkSetup(plan);
 }
 
 } // namespace

@@ -24,22 +24,25 @@ NamedViews viewsOf(const Convolution &call) {
 
 bool isEmpty(const View &view) { return elementCount(view.extents) == 0; }
 
-llvm::Error checkView(const View &view, size_t rank, const Buffers &buffers) {
+llvm::Error checkView(const View &view, size_t rank, ElementType type, const Buffers &buffers) {
   ALLOT_TRY(require(view.extents.size() == rank && view.strides.size() == rank,
                     "has {0} extents and {1} strides, not {2} of each", view.extents.size(),
                     view.strides.size(), rank));
-  return buffers.check(view.buffer, ElementType::F32);
+  return buffers.check(view.buffer, type);
 }
 
 template <class Call>
 llvm::Error checkViews(const Call &call, const View &result, size_t rank, const Buffers &buffers) {
+  ALLOT_TRY(within("result", buffers.checkExists(result.buffer)));
+  bool isHalf = buffers.plan.precision == Precision::Bf16 && buffers[result.buffer].type == ElementType::BF16;
+  ElementType type = isHalf ? ElementType::BF16 : ElementType::F32;
   for (auto [name, view] : viewsOf(call)) {
-    ALLOT_TRY(within(name, checkView(*view, rank, buffers)));
+    ALLOT_TRY(within(name, checkView(*view, rank, type, buffers)));
     ALLOT_TRY(require(view == &result || view->buffer != result.buffer, "the {0} shares the result's buffer",
                       name));
   }
   if (const std::optional<View> &bias = call.epilogue.bias) {
-    ALLOT_TRY(within("bias", checkView(*bias, bias->extents.size(), buffers)));
+    ALLOT_TRY(within("bias", checkView(*bias, bias->extents.size(), type, buffers)));
     ALLOT_TRY(require(bias->buffer != result.buffer, "the bias shares the result's buffer"));
   }
   return llvm::Error::success();

@@ -95,8 +95,13 @@ private:
     ALLOT_TRY(require(typeOf(arguments.back()) == type, "{0} mixes {1} and {2}", nameOf(op), nameOf(type),
                       nameOf(typeOf(arguments.back()))));
     ALLOT_TRY(require(accepts(op, type), "{0} does not take {1}", nameOf(op), nameOf(type)));
+    auto isSingleOrHalf = [](ElementType side) {
+      return side == ElementType::F32 || side == ElementType::BF16;
+    };
     if (op == ScalarOp::Cast)
-      return llvm::Error::success();
+      return require((type != ElementType::BF16 && instruction.type != ElementType::BF16) ||
+                         (isSingleOrHalf(type) && isSingleOrHalf(instruction.type)),
+                     "bf16 is cast only to and from f32");
     return checkResult(instruction, isComparison(op) ? ElementType::Bool : type);
   }
 
@@ -104,7 +109,7 @@ private:
     ALLOT_TRY(require(reducingStage[needs.size()] >= 0, "no stage computes this reduction"));
     ALLOT_TRY(require(instruction.arguments.size() == 1, "a reduction takes one argument"));
     ElementType type = typeOf(instruction.arguments[0]);
-    ALLOT_TRY(require(type != ElementType::Bool, "bool cannot be reduced"));
+    ALLOT_TRY(require(accepts(ScalarOp::Add, type), "{0} cannot be reduced", nameOf(type)));
     return checkResult(instruction, isArgReduction(instruction.reduction) ? ElementType::I32 : type);
   }
 
@@ -155,8 +160,10 @@ private:
 
   llvm::Error checkStore(const Store &store, bool inLastStage, Needs &stage) const {
     ALLOT_TRY(use(store.value, stage));
-    ALLOT_TRY(checkAccess(store.access, typeOf(store.value), stage));
-    ALLOT_TRY(require(!store.accumulate || isFloat(typeOf(store.value)), "only floats can be accumulated"));
+    ElementType type = typeOf(store.value);
+    ALLOT_TRY(checkAccess(store.access, type, stage));
+    ALLOT_TRY(require(!store.accumulate || (isFloat(type) && type != ElementType::BF16),
+                      "only floats can be accumulated, and not bf16"));
     auto loadsIt = [&](const Instruction &instruction) {
       return instruction.kind == Instruction::Load && instruction.access.operand == store.access.operand;
     };

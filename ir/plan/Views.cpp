@@ -34,8 +34,8 @@ bool overlap(const Allocation &a, const Allocation &b) {
          std::min(a.offsetBytes + a.sizeBytes, b.offsetBytes + b.sizeBytes);
 }
 
-int64_t alignmentOf(const View &view) {
-  return std::gcd(view.offset.value() * sizeInBytes(ElementType::F32), bufferAlignment);
+int64_t alignmentOf(const View &view, ElementType type) {
+  return std::gcd(view.offset.value() * sizeInBytes(type), bufferAlignment);
 }
 
 std::optional<MatrixLayout> matrixLayoutOf(const View &view) {

@@ -17,8 +17,8 @@ int64_t elementCount(llvm::ArrayRef<Size> extents);
 /// Whether two allocations in one space of one device share a byte.
 bool overlap(const Allocation &a, const Allocation &b);
 
-/// The largest power of two, up to `bufferAlignment`, that the address of an F32 view is a multiple of.
-int64_t alignmentOf(const View &view);
+/// The largest power of two, up to `bufferAlignment`, that the address of a view is a multiple of.
+int64_t alignmentOf(const View &view, ElementType type);
 
 /// How the last two axes of a matmul's operand lie in memory.
 struct MatrixLayout {

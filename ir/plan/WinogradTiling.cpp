@@ -1,42 +1,67 @@
 #include "ir/plan/WinogradTiling.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 namespace allot::plan {
 
+using llvm::divideCeilSigned;
+
+/// A forward pass takes small tiles, which round much as a plain sum does, because its results decide ReLUs
+/// and maxima. A gradient decides nothing, and takes larger, faster ones.
+static std::optional<WinogradTiling> cutIntoParts(int64_t window, int64_t stride, bool isForward) {
+  WinogradTiling tiling{
+      .tile = isForward ? 4 : 6, .window = divideCeilSigned(window, stride), .partsAcross = stride};
+  if (window == 5 && stride == 1 && isForward) {
+    tiling.partsAcross = 2;
+    tiling.window = tiling.partSpacing = 3;
+  }
+  if (tiling.window == 2 && stride > 1)
+    tiling.tile = 5;
+  else if (tiling.window != 3 && (tiling.window != 5 || isForward))
+    return std::nullopt;
+  tiling.outputs = tiling.tile - tiling.window + 1;
+  return tiling;
+}
+
 std::optional<WinogradTiling> winogradTilingOf(const Convolution &call, const Binding &binding,
                                                int threadCount) {
-  auto areOnes = [](llvm::ArrayRef<int64_t> values) { return values == llvm::ArrayRef<int64_t>{1, 1}; };
-  if (!areOnes(call.strides) || !areOnes(call.dilations))
+  constexpr int64_t largestStride = 2, fewestChannels = 8;
+  if (llvm::ArrayRef(call.dilations) != llvm::ArrayRef<int64_t>{1, 1} || !llvm::all_equal(call.strides) ||
+      call.strides[0] > largestStride)
     return std::nullopt;
   auto extent = [&](const View &view, int axis) { return view.extents[axis].evaluate(binding); };
   int64_t filters = extent(call.filter, 0), channels = extent(call.filter, 1),
-          window = extent(call.filter, 2);
-  bool isForward = call.direction == Convolution::Forward;
-  if (extent(call.input, 1) != channels || extent(call.filter, 3) != window ||
-      (window != 3 && (window != 5 || isForward)))
+          window = extent(call.filter, 2), stride = call.strides[0];
+  std::optional<WinogradTiling> tiling = cutIntoParts(window, stride, call.direction == Convolution::Forward);
+  if (!tiling || extent(call.input, 1) != channels || extent(call.filter, 3) != window ||
+      channels < fewestChannels)
     return std::nullopt;
 
-  // The forward pass takes only the small tile, whose rounding is that of a plain sum.
-  WinogradTiling tiling{.tile = isForward ? 4 : 6};
-  tiling.outputs = tiling.tile - window + 1;
-  const View &tiled = call.direction == Convolution::BackwardData ? call.input : call.output;
-  int64_t images = extent(tiled, 0), height = extent(tiled, 2), width = extent(tiled, 3);
-  tiling.tileCount =
-      images * llvm::divideCeilSigned(height, tiling.outputs) * llvm::divideCeilSigned(width, tiling.outputs);
-  tiling.roundCount = llvm::divideCeilSigned(tiling.tileCount,
-                                             std::clamp<int64_t>(2 * std::max(channels, filters), 128, 512));
+  // The input's gradient is computed part by part, each for the pixels that its taps reach.
+  bool givesInput = call.direction == Convolution::BackwardData;
+  auto tiledExtent = [&](int axis) {
+    return givesInput ? divideCeilSigned(extent(call.input, axis), stride) : extent(call.output, axis);
+  };
+  int64_t images = extent(call.output, 0), parts = tiling->partCount();
+  int64_t transformed = givesInput ? parts * (channels + filters) : parts * channels + filters;
+  tiling->weightCount = parts * channels * filters;
+  tiling->tileCount = images * divideCeilSigned(tiledExtent(2), tiling->outputs) *
+                      divideCeilSigned(tiledExtent(3), tiling->outputs);
+  tiling->roundCount =
+      divideCeilSigned(tiling->tileCount, std::clamp<int64_t>(2 * std::max(channels, filters), 128, 512));
 
   // The transforms are bound by memory.
   constexpr double multiplicationsPerTransformed = 24, multiplicationsPerTransformedWeight = 32,
                    margin = 0.85;
-  auto weights = static_cast<double>(channels * filters), tiles = static_cast<double>(tiling.tileCount);
-  double direct = static_cast<double>(images * height * width * window * window) * weights;
+  auto tiles = static_cast<double>(tiling->tileCount);
+  double direct = static_cast<double>(images * tiledExtent(2) * tiledExtent(3) * window * window) *
+                  static_cast<double>(channels * filters);
   // Threads share out the points of a tile whole.
-  auto points = static_cast<double>(llvm::alignTo(tiling.tile * tiling.tile, threadCount));
-  double perPoint = (tiles + multiplicationsPerTransformedWeight) * weights +
-                    tiles * static_cast<double>(channels + filters) * multiplicationsPerTransformed;
-  return points * perPoint < margin * direct ? std::optional(tiling) : std::nullopt;
+  auto points = static_cast<double>(llvm::alignTo(tiling->tile * tiling->tile, threadCount));
+  double perPoint = (tiles + multiplicationsPerTransformedWeight) * static_cast<double>(tiling->weightCount) +
+                    tiles * static_cast<double>(transformed) * multiplicationsPerTransformed;
+  return points * perPoint < margin * direct ? tiling : std::nullopt;
 }
 
 } // namespace allot::plan

@@ -7,15 +7,24 @@
 namespace allot::plan {
 
 /// How the CPU backend runs a convolution by Winograd's method. The compiler predicts its time and its
-/// scratch from the same figures.
+/// memory from the same figures.
+///
+/// A filter that is strided or large is cut into parts, each a small filter that slides by one step over a
+/// view of the input. Part p of an axis has the taps p · `partSpacing` + t · stride, for t below `window`.
 struct WinogradTiling {
-  /// The sides of a tile, and of the results that it gives.
-  int64_t tile = 0, outputs = 0;
-  /// Over all images.
+  /// The sides of a tile, of a part, and of the results that a tile gives.
+  int64_t tile = 0, window = 0, outputs = 0;
+  /// Along each of the two axes.
+  int64_t partsAcross = 1, partSpacing = 1;
+  /// Over all images, and for one part.
   int64_t tileCount = 0;
   /// The tiles are transformed in rounds: few enough at a time to stay in cache, and enough to pay for
   /// reading the filters again.
   int64_t roundCount = 0;
+  /// The transformed filters have this many for each point of a tile.
+  int64_t weightCount = 0;
+
+  int64_t partCount() const { return partsAcross * partsAcross; }
 };
 
 /// Nothing unless the method applies, and the multiplications saved outweigh the transforms.

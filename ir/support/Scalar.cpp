@@ -1,5 +1,7 @@
 #include "ir/support/Scalar.h"
 
+#include "ir/support/Bfloat.h"
+
 #include <llvm/Support/ErrorHandling.h>
 
 #include <algorithm>
@@ -11,8 +13,8 @@
 namespace allot {
 namespace {
 
-constexpr std::array<llvm::StringLiteral, elementTypeCount> typeNames = {"f32", "f64", "i32",
-                                                                         "i64", "u8",  "bool"};
+constexpr std::array<llvm::StringLiteral, elementTypeCount> typeNames = {"f32", "f64",  "i32", "i64",
+                                                                         "u8",  "bool", "bf16"};
 constexpr std::array<llvm::StringLiteral, reduceKindCount> reduceNames = {"sum", "product", "max",
                                                                           "min", "argmax",  "argmin"};
 constexpr std::array<llvm::StringLiteral, scalarOpCount> opNames = {
@@ -26,7 +28,7 @@ std::optional<Enum> findName(const std::array<llvm::StringLiteral, Count> &names
   return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
 }
 
-/// Calls `visit` with a zero of the C++ type that stores `type`.
+/// Calls `visit` with a zero of the C++ type that stores `type`, which is not BF16.
 template <class Visitor> auto withStorageType(ElementType type, Visitor visit) {
   switch (type) {
   case ElementType::F32:
@@ -40,6 +42,8 @@ template <class Visitor> auto withStorageType(ElementType type, Visitor visit) {
   case ElementType::U8:
   case ElementType::Bool:
     return visit(uint8_t{});
+  case ElementType::BF16:
+    break;
   }
   llvm_unreachable("unknown element type");
 }
@@ -47,6 +51,8 @@ template <class Visitor> auto withStorageType(ElementType type, Visitor visit) {
 } // namespace
 
 int64_t sizeInBytes(ElementType type) {
+  if (type == ElementType::BF16)
+    return sizeof(Bfloat);
   return withStorageType(type, [](auto zero) { return static_cast<int64_t>(sizeof(zero)); });
 }
 
@@ -68,7 +74,11 @@ int arityOf(ScalarOp op) {
 }
 
 bool accepts(ScalarOp op, ElementType type) {
-  if (op == ScalarOp::Select || op == ScalarOp::Cast || op == ScalarOp::Equal)
+  if (op == ScalarOp::Select || op == ScalarOp::Cast)
+    return true;
+  if (type == ElementType::BF16)
+    return false;
+  if (op == ScalarOp::Equal)
     return true;
   if ((op >= ScalarOp::Exp && op <= ScalarOp::Log1p) || op == ScalarOp::Pow)
     return isFloat(type);
@@ -78,6 +88,8 @@ bool accepts(ScalarOp op, ElementType type) {
 }
 
 Scalar Scalar::fromReal(ElementType type, double value) {
+  if (type == ElementType::BF16)
+    return {.type = type, .real = static_cast<float>(Bfloat(static_cast<float>(value)))};
   if (isFloat(type))
     return {.type = type, .real = type == ElementType::F32 ? static_cast<float>(value) : value};
   if (type == ElementType::Bool)
@@ -95,6 +107,8 @@ Scalar Scalar::fromReal(ElementType type, double value) {
 }
 
 Scalar Scalar::fromInteger(ElementType type, int64_t value) {
+  if (type == ElementType::BF16)
+    return fromReal(type, static_cast<double>(value));
   if (type == ElementType::Bool)
     return {.type = type, .integer = value != 0};
   return withStorageType(type, [&](auto zero) {
@@ -111,6 +125,11 @@ Scalar Scalar::identity(ReduceKind kind, ElementType type) {
 }
 
 Scalar Scalar::load(ElementType type, const void *address) {
+  if (type == ElementType::BF16) {
+    Bfloat value;
+    std::memcpy(&value.bits, address, sizeof(value));
+    return {.type = type, .real = static_cast<float>(value)};
+  }
   return withStorageType(type, [&](auto value) {
     std::memcpy(&value, address, sizeof(value));
     if constexpr (std::is_integral_v<decltype(value)>)
@@ -121,6 +140,11 @@ Scalar Scalar::load(ElementType type, const void *address) {
 }
 
 void Scalar::store(void *address) const {
+  if (type == ElementType::BF16) {
+    Bfloat value(static_cast<float>(real));
+    std::memcpy(address, &value, sizeof(value));
+    return;
+  }
   withStorageType(type, [&](auto value) {
     value = isFloat(type) ? static_cast<decltype(value)>(real) : static_cast<decltype(value)>(integer);
     std::memcpy(address, &value, sizeof(value));

@@ -8,12 +8,15 @@
 // Plan files store the values of these enumerations: add to their ends only.
 namespace allot {
 
-/// `Bool` is one byte in memory, 0 or 1.
-enum class ElementType : uint8_t { F32, F64, I32, I64, U8, Bool };
-inline constexpr int elementTypeCount = 6;
+/// `Bool` is one byte in memory, 0 or 1. `BF16` is the upper half of an F32. Only mixed precision makes it,
+/// and a kernel can only load, select and store it, and cast it to and from F32, rounding halves to even.
+enum class ElementType : uint8_t { F32, F64, I32, I64, U8, Bool, BF16 };
+inline constexpr int elementTypeCount = 7;
 
 int64_t sizeInBytes(ElementType type);
-inline bool isFloat(ElementType type) { return type == ElementType::F32 || type == ElementType::F64; }
+inline bool isFloat(ElementType type) {
+  return type == ElementType::F32 || type == ElementType::F64 || type == ElementType::BF16;
+}
 llvm::StringRef nameOf(ElementType type);
 std::optional<ElementType> parseElementType(llvm::StringRef name);
 

@@ -39,6 +39,13 @@ double storedBytes(Value value, int64_t batch) {
              : static_cast<double>(value->type.sizeBytes(batch));
 }
 
+/// Mixed precision sends a weight's gradient in half the bytes.
+Traffic gradientOf(Traffic traffic, const CompileOptions &options) {
+  if (traffic.isWeight && options.precision == plan::Precision::Bf16)
+    traffic.sizeBytes /= 2;
+  return traffic;
+}
+
 } // namespace
 
 GroupLink linkFor(const Cluster &cluster, const Layout &from, const Layout &to) {
@@ -143,7 +150,8 @@ Price Prices::ofHome(const Node &access, LayoutId home) {
     for (const Straggler &member : stragglersOf(home))
       price.seconds =
           std::max(price.seconds, kernelSeconds(*member.device, 0, bytes * member.share * (1 + 2 * kept)));
-    price.gradientSeconds = secondsOf(pathOf(layouts.idOf(layouts[home].dual()), home).forward, traffic);
+    price.gradientSeconds =
+        secondsOf(pathOf(layouts.idOf(layouts[home].dual()), home).forward, gradientOf(traffic, options));
     price.residentBytes *= 1 + kept;
   }
   price.seconds += tieBreakSeconds * layouts[home].group.size();
@@ -200,7 +208,8 @@ Price Prices::ofConversion(const Traffic &traffic, LayoutId from, LayoutId to) {
               .residentBytes = static_cast<double>(traffic.sizeBytes) * residency,
               .holder = to};
   if (traffic.hasGradient)
-    (traffic.isWeight ? price.gradientSeconds : price.seconds) += secondsOf(path.backward, traffic);
+    (traffic.isWeight ? price.gradientSeconds : price.seconds) +=
+        secondsOf(path.backward, gradientOf(traffic, options));
   return price;
 }
 

@@ -3,11 +3,13 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(allot-cpu MODULE
   Barriers.cpp Collective.cpp Convolution.cpp Courier.cpp CpuBackend.cpp FilterGradient.cpp Gemm.cpp HostMemory.cpp
-  Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Team.cpp Winograd.cpp WinogradTransforms.cpp)
+  InputGradient.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Team.cpp
+  Winograd.cpp WinogradTransforms.cpp)
 target_link_libraries(allot-cpu PRIVATE allot_backend allot_llvm_emitter DNNL::dnnl OpenMP::OpenMP_CXX)
 # Its LLVM must not meet the one in the program that loads it.
 target_link_options(allot-cpu PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
-set_source_files_properties(FilterGradient.cpp Gemm.cpp Move.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(FilterGradient.cpp Gemm.cpp InputGradient.cpp LibraryCalls.cpp Move.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(WinogradTransforms.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 # Whatever opens a session needs the plug-in.

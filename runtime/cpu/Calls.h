@@ -2,16 +2,21 @@
 
 #include "runtime/cpu/CpuLaunch.h"
 
-// The library calls of a plan, bound and not empty. These may throw dnnl::error.
+// The library calls of a plan, bound and not empty. These may throw dnnl::error and std::bad_alloc.
 namespace allot::cpu {
 
+/// For BF16, these give null or throw where oneDNN cannot be used.
 std::unique_ptr<CpuLaunch> prepareMatmul(const plan::Matmul &call, const Site &site);
 std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, const Site &site);
 
-/// The filter's gradient as a matrix product, for a convolution with one group.
-std::unique_ptr<CpuLaunch> prepareFilterGradient(const plan::Convolution &call, const Site &site);
+/// A forward convolution by oneDNN, whose filter has one group, one tap and any strides.
+std::unique_ptr<CpuLaunch> preparePointwise(const plan::Convolution &call, const Site &site);
 
-/// Null for a convolution that Winograd's algorithm does not fit, or would not speed up.
+/// The gradients of an F32 convolution with one group, as matrix products.
+std::unique_ptr<CpuLaunch> prepareFilterGradient(const plan::Convolution &call, const Site &site);
+std::unique_ptr<CpuLaunch> prepareInputGradient(const plan::Convolution &call, const Site &site);
+
+/// Null for an F32 convolution that Winograd's algorithm does not fit, or would not speed up.
 std::unique_ptr<CpuLaunch> prepareWinograd(const plan::Convolution &call, const Site &site);
 
 } // namespace allot::cpu

@@ -9,9 +9,7 @@ namespace {
 using Dims = dnnl::memory::dims;
 using Layout = dnnl::memory::desc;
 using Tensor = Primitives::Tensor;
-constexpr auto f32 = dnnl::memory::data_type::f32;
 
-Dims dimsOf(llvm::ArrayRef<int64_t> values) { return values.vec(); }
 int64_t groupCountOf(const plan::Convolution &call) {
   return call.input.extents[1].value() / call.filter.extents[1].value();
 }
@@ -28,20 +26,29 @@ Tensor channelsLast(const plan::View &view, const Site &site, int64_t groupCount
     strides.insert(strides.begin(), stride * dims[0]);
     dims.insert(dims.begin(), groupCount);
   }
-  return {.layout = {dims, f32, strides}, .address = site.floatsOf(view)};
+  return {.layout = {dims, dataTypeOf(site.typeOf(view)), strides}, .address = site.addressOf(view)};
+}
+
+/// Whether each window is dense, and covers some of the input.
+bool isCommon(const plan::Convolution &call) {
+  for (size_t axis = 0; axis < call.strides.size(); ++axis)
+    if (call.dilations[axis] > 1 ||
+        std::max(call.padBegin[axis], call.padEnd[axis]) >= call.filter.extents[axis + 2].value())
+      return false;
+  return true;
 }
 
 /// Activations stay channels-last. The filter, or its gradient, passes through the layout that oneDNN picks,
 /// since any other sends it to its reference code.
 class LibraryConvolution final : public CpuLaunch {
 public:
-  LibraryConvolution(const plan::Convolution &call, const Site &site)
-      : team(site.team), input(channelsLast(call.input, site)),
-        filter(channelsLast(call.filter, site, groupCountOf(call))), output(channelsLast(call.output, site)),
-        anyFilter(filter.layout.get_dims(), f32, dnnl::memory::format_tag::any),
+  LibraryConvolution(const plan::Convolution &call, const Tensor &filter, const Site &site)
+      : team(site.team), kept(site.kept), type(site.typeOf(call.output)),
+        input(channelsLast(call.input, site)), filter(filter), output(channelsLast(call.output, site)),
+        anyFilter(filter.layout.get_dims(), dataTypeOf(type), dnnl::memory::format_tag::any),
         strides(dimsOf(call.strides)), gaps(dimsOf(call.dilations)), padBegin(dimsOf(call.padBegin)),
-        padEnd(dimsOf(call.padEnd)), outputCount(plan::elementCount(call.output.extents)),
-        epilogue{.relu = call.epilogue.relu} {
+        padEnd(dimsOf(call.padEnd)),
+        clampedCount(call.epilogue.relu ? plan::elementCount(call.output.extents) : 0) {
     for (int64_t &gap : gaps)
       --gap;
     if (call.direction == plan::Convolution::BackwardData)
@@ -49,16 +56,15 @@ public:
     else if (call.direction == plan::Convolution::BackwardFilter)
       addBackwardFilter();
     else if (const std::optional<plan::View> &bias = call.epilogue.bias)
-      addForward(
-          {.layout = {{call.output.extents[1].value()}, f32, Dims{1}}, .address = site.floatsOf(*bias)});
+      addForward({.layout = {{call.output.extents[1].value()}, dataTypeOf(type), Dims{1}},
+                  .address = site.addressOf(*bias)});
     else
       addForward({});
   }
 
   Status run(uint8_t *scratch) override {
     ALLOT_CHECK(primitives.run(scratch));
-    // oneDNN's own ReLU turns NaN into 0, which would hide a run that has diverged.
-    epilogue.apply(team, static_cast<float *>(output.address), outputCount, 1);
+    clampAtZero(team, output.address, clampedCount, type);
     return {};
   }
 
@@ -80,19 +86,12 @@ private:
             Primitives::attributes()};
   }
 
-  Tensor repackFilter(const Layout &layout) {
-    if (layout == filter.layout)
-      return filter;
-    Tensor packed = primitives.temporary(layout);
-    primitives.addReorder(filter, packed);
-    return packed;
-  }
-
   void addForward(const Tensor &bias) {
     auto description = describeForward(bias.layout);
+    requireFast(description, type);
     std::vector<Primitives::Argument> arguments = {
         {DNNL_ARG_SRC, input},
-        {DNNL_ARG_WEIGHTS, repackFilter(description.weights_desc())},
+        {DNNL_ARG_WEIGHTS, primitives.repack(filter, description.weights_desc(), kept)},
         {DNNL_ARG_DST, output}};
     if (bias.address)
       arguments.emplace_back(DNNL_ARG_BIAS, bias);
@@ -103,15 +102,18 @@ private:
     dnnl::convolution_backward_data::primitive_desc description(
         primitives.engine(), direct, input.layout, anyFilter, output.layout, strides, gaps, padBegin, padEnd,
         describeForward(), Primitives::attributes());
-    primitives.add(description, {{DNNL_ARG_DIFF_SRC, input},
-                                 {DNNL_ARG_WEIGHTS, repackFilter(description.weights_desc())},
-                                 {DNNL_ARG_DIFF_DST, output}});
+    requireFast(description, type);
+    primitives.add(description,
+                   {{DNNL_ARG_DIFF_SRC, input},
+                    {DNNL_ARG_WEIGHTS, primitives.repack(filter, description.weights_desc(), kept)},
+                    {DNNL_ARG_DIFF_DST, output}});
   }
 
   void addBackwardFilter() {
     dnnl::convolution_backward_weights::primitive_desc description(
         primitives.engine(), direct, input.layout, anyFilter, output.layout, strides, gaps, padBegin, padEnd,
         describeForward(), Primitives::attributes());
+    requireFast(description, type);
     Layout layout = description.diff_weights_desc();
     Tensor packed = layout == filter.layout ? filter : primitives.temporary(layout);
     primitives.add(description,
@@ -121,28 +123,55 @@ private:
   }
 
   const Team &team;
+  KeptWeights *kept;
+  ElementType type;
   Tensor input, filter, output;
   Layout anyFilter;
   /// oneDNN counts a dilation as the gap between taps.
   Dims strides, gaps, padBegin, padEnd;
-  int64_t outputCount;
-  Epilogue epilogue;
+  int64_t clampedCount;
   Primitives primitives{scratchLayout};
 };
 
 } // namespace
 
+std::unique_ptr<CpuLaunch> preparePointwise(const plan::Convolution &call, const Site &site) {
+  Tensor filter = {{dimsOf(plan::valuesOf(call.filter.extents)), dataTypeOf(site.typeOf(call.filter)),
+                    dimsOf(plan::valuesOf(call.filter.strides))},
+                   site.addressOf(call.filter)};
+  return std::make_unique<LibraryConvolution>(call, filter, site);
+}
+
 std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, const Site &site) {
+  auto byLibrary = [&] {
+    return std::make_unique<LibraryConvolution>(call, channelsLast(call.filter, site, groupCountOf(call)),
+                                                site);
+  };
+  auto isOnePoint = [](const plan::View &view) {
+    return plan::elementCount(llvm::ArrayRef(view.extents).drop_front(2)) == 1;
+  };
+  constexpr int64_t vectorChannels = 16;
+  int64_t filters = call.filter.extents[0].value(), channels = call.filter.extents[1].value();
+  bool isDense = groupCountOf(call) == 1, givesFilter = call.direction == plan::Convolution::BackwardFilter;
+  if (site.typeOf(call.output) == ElementType::BF16) {
+    // oneDNN 3.13 gets the filter's gradient wrong for a strided 1x1 filter on fewer channels than a vector
+    // holds. So BF16 is also kept from the other geometries that few programs give it.
+    bool isSuspect = (givesFilter && isOnePoint(call.filter) && channels < vectorChannels) || !isCommon(call);
+    return isSuspect ? nullptr : byLibrary();
+  }
   if (std::unique_ptr<CpuLaunch> launch = prepareWinograd(call, site))
     return launch;
-  // With fewer filters, gathering the windows would cost more than multiplying by them.
-  constexpr int64_t fewestFilters = 16;
-  // oneDNN 3.13 gets this gradient wrong for a strided 1x1 filter on fewer channels than a vector holds.
-  bool isPointwise = plan::elementCount(llvm::ArrayRef(call.filter.extents).drop_front(2)) == 1;
-  if (call.direction == plan::Convolution::BackwardFilter && groupCountOf(call) == 1 &&
-      (isPointwise || call.filter.extents[0].value() >= fewestFilters))
+  // With fewer filters, moving the windows would cost more than multiplying by them.
+  bool repaysWindows = isDense && filters >= vectorChannels;
+  if (givesFilter && (repaysWindows || (isDense && isOnePoint(call.filter))))
     return prepareFilterGradient(call, site);
-  return std::make_unique<LibraryConvolution>(call, site);
+  // oneDNN's vectors lie along the input's channels, and its rows along the output's width. Where those are
+  // short it runs at a quarter of its speed, but it can give threads less than an image each.
+  bool isNarrow = channels < vectorChannels / 2 || isOnePoint(call.output);
+  if (call.direction == plan::Convolution::BackwardData && repaysWindows && isNarrow &&
+      4 * call.input.extents[0].value() > site.team.size())
+    return prepareInputGradient(call, site);
+  return byLibrary();
 }
 
 } // namespace allot::cpu

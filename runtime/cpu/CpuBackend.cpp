@@ -2,10 +2,10 @@
 #include "ir/plan/Transfer.h"
 #include "runtime/CacheFolder.h"
 #include "runtime/Cores.h"
-#include "runtime/cpu/Calls.h"
 #include "runtime/cpu/Collective.h"
 #include "runtime/cpu/Courier.h"
 #include "runtime/cpu/HostMemory.h"
+#include "runtime/cpu/LibraryCalls.h"
 #include "runtime/cpu/Primitives.h"
 
 namespace allot::cpu {
@@ -77,6 +77,8 @@ public:
     return {};
   }
 
+  void forgetKeptWeights() override { calls.forgetKeptWeights(); }
+
   Status submit(runtime::Queue queue, runtime::Launch &launch) override {
     if (shared.courier && queue == runtime::Queue::Communication) {
       if (const auto *errand = dynamic_cast<const Errand *>(&launch))
@@ -107,19 +109,16 @@ public:
 
 private:
   Status createLaunch(const plan::Step &step, const Site &site, std::unique_ptr<CpuLaunch> &launch) {
-    if (const auto *matmul = std::get_if<plan::Matmul>(&step.work)) {
-      launch = prepareMatmul(*matmul, site);
-    } else if (const auto *convolution = std::get_if<plan::Convolution>(&step.work)) {
-      launch = prepareConvolution(*convolution, site);
-    } else if (const auto *collective = std::get_if<plan::Collective>(&step.work)) {
+    if (const auto *collective = std::get_if<plan::Collective>(&step.work)) {
       launch = prepareCollective(*collective, site,
                                  plan::staysLocal(*collective) ? nullptr : &shared.barriers.of(step.devices));
-    } else {
-      const auto &kernel = std::get<plan::Kernel>(step.work);
-      llvm::Expected<CompiledKernel> code = shared.compiler->compile(kernel, team.size());
+    } else if (const auto *kernel = std::get_if<plan::Kernel>(&step.work)) {
+      llvm::Expected<CompiledKernel> code = shared.compiler->compile(*kernel, team.size());
       if (!code)
         return statusOf(code.takeError());
-      launch = std::make_unique<KernelLaunch>(kernel, *code, site);
+      launch = std::make_unique<KernelLaunch>(*kernel, *code, site);
+    } else {
+      launch = calls.prepare(step, site);
     }
     return {};
   }
@@ -135,6 +134,7 @@ private:
   int index;
   Team team;
   Shared &shared;
+  LibraryCalls calls;
   std::unique_ptr<runtime::Memory> scratch;
   int64_t scratchBytes = 0;
 };
@@ -192,9 +192,9 @@ private:
 
 } // namespace
 
-extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend3;
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend4;
 
-void allotCreateBackend3(const plan::Plan &plan, const runtime::BackendSetup &setup,
+void allotCreateBackend4(const plan::Plan &plan, const runtime::BackendSetup &setup,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
   auto created = std::make_unique<CpuBackend>();
   status = created->start(plan, setup);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/Backend.h"
+#include "runtime/cpu/KeptWeights.h"
 #include "runtime/cpu/Team.h"
 
 #include <llvm/Support/MathExtras.h>
@@ -38,10 +39,19 @@ struct Site {
   int device;
   const Team &team;
   const runtime::Addresses &addresses;
+  /// Null unless the step may keep its repacked weights.
+  KeptWeights *kept = nullptr;
+  /// If set, the step's views are of F32 copies in this memory, and their buffers mean nothing.
+  uint8_t *widened = nullptr;
 
-  float *floatsOf(const plan::View &view) const {
-    return reinterpret_cast<float *>(addresses.of(view.buffer, device)) + view.offset.value();
+  ElementType typeOf(const plan::View &view) const {
+    return widened ? ElementType::F32 : addresses.buffer(view.buffer).type;
   }
+  void *addressOf(const plan::View &view) const {
+    return (widened ? widened : addresses.of(view.buffer, device)) +
+           view.offset.value() * sizeInBytes(typeOf(view));
+  }
+  float *floatsOf(const plan::View &view) const { return static_cast<float *>(addressOf(view)); }
 };
 
 inline float *floatsAt(uint8_t *scratch, int64_t offsetBytes) {

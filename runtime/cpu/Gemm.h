@@ -24,12 +24,28 @@ struct GemmShape {
   int64_t rows = 0, columns = 0, depth = 0;
 };
 
+/// sgemm walks down the columns of some operands in place. Rows that are far apart then miss the cache, and
+/// rows a power of two apart all fall in a few of its sets, which halves its speed. Such an operand is better
+/// copied, block by block, to a `paddedStride`.
+struct Staging {
+  Staging(GemmShape shape, Matrix lhs, Matrix rhs);
+
+  bool isNeeded() const { return copiesLhs || copiesRhs; }
+  int64_t workspaceFloats() const;
+
+  bool copiesLhs, copiesRhs;
+  GemmShape block;
+};
+
 /// Multiplies on any number of threads, and keeps a failure until it is asked for.
 class Gemm {
 public:
   /// Sets the row-major `result` to the product, or adds the product to it.
   void multiply(GemmShape shape, Matrix lhs, Matrix rhs, float *result, int64_t resultStride,
                 bool accumulate);
+  /// The same on one thread, through copies in `workspace`. `staging` may be that of a larger product.
+  void multiplyStaged(GemmShape shape, Matrix lhs, Matrix rhs, float *result, int64_t resultStride,
+                      bool accumulate, const Staging &staging, float *workspace);
   Status status() const;
 
 private:
@@ -51,6 +67,10 @@ struct Epilogue {
 
   /// Updates a dense, row-major result in place.
   void apply(const Team &team, float *result, int64_t rows, int64_t columns) const;
+  void applyToRow(float *row, int64_t columns) const;
 };
+
+/// The ReLU of an epilogue. oneDNN's own turns NaN into 0, which would hide a run that has diverged.
+void clampAtZero(const Team &team, void *values, int64_t count, ElementType type);
 
 } // namespace allot::cpu

@@ -3,8 +3,8 @@
 #include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/Primitives.h"
 
-// sgemm is as fast as oneDNN's matmul primitive on AVX2, and up to twice as fast with a transposed left side.
-// The other routes are for a few rows against large weights, where reading the weights well is all that
+// In F32, sgemm is as fast as oneDNN's matmul primitive on AVX2, or faster. The other routes are for weights
+// that can stay packed, and for a few rows against large weights, where reading those well is all that
 // counts.
 namespace allot::cpu {
 namespace {
@@ -29,6 +29,16 @@ struct Product {
     plan::MatrixLayout layout = *plan::matrixLayoutOf(view);
     return {site.floatsOf(view), layout.leadingStride, layout.transposed};
   }
+  Matrix lhsAt(int64_t index) const {
+    return {lhs.data + index * lhsBatchStride, lhs.leadingStride, lhs.transposed};
+  }
+  Matrix rhsAt(int64_t index) const {
+    return {rhs.data + index * rhsBatchStride, rhs.leadingStride, rhs.transposed};
+  }
+  float *resultAt(int64_t index) const { return result + index * shape.rows * shape.columns; }
+  int threadsOf(const Team &team) const {
+    return team.threadsFor(batch * shape.rows * shape.columns, std::max<int64_t>(grain / shape.depth, 1));
+  }
   void applyEpilogue(const Team &team) const {
     epilogue.apply(team, result, batch * shape.rows, shape.columns);
   }
@@ -45,23 +55,16 @@ class PlainMatmul final : public CpuLaunch {
 public:
   PlainMatmul(const Product &product, const Team &team) : product(product), team(team) {
     // With too few matrices to go round, each is spread over the team by sgemm.
-    const GemmShape &shape = product.shape;
     if (product.batch >= team.size())
-      jobCount = team.threadsFor(product.batch * shape.rows * shape.columns,
-                                 std::max<int64_t>(grain / shape.depth, 1));
+      jobCount = product.threadsOf(team);
   }
 
   Status run(uint8_t * /*scratch*/) override {
     team.run(jobCount, [&](int job) {
       ShardBounds share = shareOf(product.batch, job, jobCount);
-      for (int64_t index = share.begin; index < share.end(); ++index) {
-        Matrix lhs = product.lhs, rhs = product.rhs;
-        lhs.data += index * product.lhsBatchStride;
-        rhs.data += index * product.rhsBatchStride;
-        gemm.multiply(product.shape, lhs, rhs,
-                      product.result + index * product.shape.rows * product.shape.columns,
+      for (int64_t index = share.begin; index < share.end(); ++index)
+        gemm.multiply(product.shape, product.lhsAt(index), product.rhsAt(index), product.resultAt(index),
                       product.shape.columns, /*accumulate=*/false);
-      }
     });
     product.applyEpilogue(team);
     return gemm.status();
@@ -110,56 +113,135 @@ private:
   Primitives primitives{scratchLayout};
 };
 
-/// sgemm walks down the columns of row-major weights in place, which misses the cache on every row of a wide
-/// matrix. This copies them in panels that stay cached.
-class PanelMatmul final : public CpuLaunch {
+/// Threads take whole matrices if there are enough, and otherwise share out the longer side of each.
+class StagedMatmul final : public CpuLaunch {
 public:
-  PanelMatmul(const Product &product, const Team &team)
-      : product(product), team(team), jobCount(team.threadsFor(product.shape.columns, 4 * lineFloats)) {
-    scratchLayout.reserveFloats(jobCount * panelFloats);
+  StagedMatmul(const Product &product, const Staging &staging, const Team &team)
+      : product(product), staging(staging), team(team),
+        splitsRows(product.shape.rows > product.shape.columns), jobCount(product.threadsOf(team)),
+        partCount(product.batch >= jobCount ? 1 : jobCount) {
+    scratchLayout.reserveFloats(jobCount * staging.workspaceFloats());
   }
 
   Status run(uint8_t *scratch) override {
     team.run(jobCount, [&](int job) {
-      ShardBounds share = shareOf(product.shape.columns, job, jobCount, lineFloats);
-      for (int64_t row = 0; row < product.shape.depth; row += panelDepth)
-        for (int64_t column = share.begin; column < share.end(); column += panelWidth)
-          multiplyPanel(row, column, std::min(panelWidth, share.end() - column),
-                        floatsAt(scratch, 0) + job * panelFloats);
+      ShardBounds share = shareOf(product.batch * partCount, job, jobCount);
+      for (int64_t item = share.begin; item < share.end(); ++item)
+        multiplyPart(item / partCount, static_cast<int>(item % partCount),
+                     floatsAt(scratch, 0) + job * staging.workspaceFloats());
     });
     product.applyEpilogue(team);
     return gemm.status();
   }
 
 private:
-  static constexpr int64_t panelDepth = 64, panelWidth = 1008, panelFloats = panelDepth * panelWidth;
-
-  void multiplyPanel(int64_t row, int64_t column, int64_t width, float *panel) {
-    int64_t depth = std::min(panelDepth, product.shape.depth - row);
-    for (int64_t i = 0; i < depth; ++i)
-      std::copy_n(product.rhs.from(row + i, column).data, width, panel + i * panelWidth);
-    gemm.multiply({product.shape.rows, width, depth}, product.lhs.from(0, row), {panel, panelWidth},
-                  product.result + column, product.shape.columns, /*accumulate=*/row > 0);
+  void multiplyPart(int64_t index, int part, float *workspace) {
+    ShardBounds rows{.size = product.shape.rows}, columns{.size = product.shape.columns};
+    ShardBounds &split = splitsRows ? rows : columns;
+    split = shareOf(split.size, part, partCount, lineFloats);
+    gemm.multiplyStaged({rows.size, columns.size, product.shape.depth},
+                        product.lhsAt(index).from(rows.begin, 0), product.rhsAt(index).from(0, columns.begin),
+                        product.resultAt(index) + rows.begin * product.shape.columns + columns.begin,
+                        product.shape.columns, /*accumulate=*/false, staging, workspace);
   }
 
   Product product;
+  Staging staging;
   const Team &team;
-  int jobCount;
+  bool splitsRows;
+  int jobCount, partCount;
   Gemm gemm;
 };
+
+/// oneDNN's primitive, which is what takes BF16.
+class LibraryMatmul final : public CpuLaunch {
+public:
+  LibraryMatmul(const plan::Matmul &call, const Site &site)
+      : team(site.team), type(site.typeOf(call.result)), result(site.addressOf(call.result)),
+        clampedCount(call.epilogue.relu ? plan::elementCount(call.result.extents) : 0) {
+    Primitives::Tensor lhs = tensorOf(call.lhs, site), rhs = tensorOf(call.rhs, site), bias;
+    Primitives::Tensor dense = {
+        {dimsOf(plan::valuesOf(call.result.extents)), dataTypeOf(type), dnnl::memory::format_tag::abc},
+        result};
+    if (call.epilogue.bias)
+      bias = {{{1, 1, call.result.extents[2].value()}, dataTypeOf(type), dnnl::memory::format_tag::abc},
+              site.addressOf(*call.epilogue.bias)};
+    dnnl::memory::desc anyRhs(rhs.layout.get_dims(), dataTypeOf(type), dnnl::memory::format_tag::any);
+    dnnl::matmul::primitive_desc description(primitives.engine(), lhs.layout, site.kept ? anyRhs : rhs.layout,
+                                             bias.layout, dense.layout, Primitives::attributes());
+    requireFast(description, type);
+    std::vector<Primitives::Argument> arguments = {
+        {DNNL_ARG_SRC, lhs},
+        {DNNL_ARG_WEIGHTS, primitives.repack(rhs, description.weights_desc(), site.kept)},
+        {DNNL_ARG_DST, dense}};
+    if (bias.address)
+      arguments.emplace_back(DNNL_ARG_BIAS, bias);
+    primitives.add(description, arguments);
+  }
+
+  Status run(uint8_t *scratch) override {
+    ALLOT_CHECK(primitives.run(scratch));
+    clampAtZero(team, result, clampedCount, type);
+    return {};
+  }
+
+private:
+  Primitives::Tensor tensorOf(const plan::View &view, const Site &site) const {
+    plan::MatrixLayout layout = *plan::matrixLayoutOf(view);
+    dnnl::memory::dims dims = dimsOf(plan::valuesOf(view.extents)),
+                       strides = {view.strides[0].value(), layout.leadingStride, 1};
+    if (dims[0] == 1 || strides[0] == 0) {
+      dims[0] = 1;
+      strides[0] = layout.leadingStride * dims[layout.transposed ? 2 : 1];
+    }
+    if (layout.transposed)
+      std::swap(strides[1], strides[2]);
+    return {{dims, dataTypeOf(type), strides}, site.addressOf(view)};
+  }
+
+  const Team &team;
+  ElementType type;
+  void *result;
+  int64_t clampedCount;
+  Primitives primitives{scratchLayout};
+};
+
+/// On packed weights, oneDNN's 1x1 convolution is faster than its matmul.
+plan::Convolution asConvolution(const plan::Matmul &call, const GemmShape &shape, const Matrix &rhs) {
+  auto pixels = [&](const plan::View &view, int64_t channels) {
+    return plan::View{view.buffer, view.offset, {1, channels, shape.rows}, {0, 1, channels}};
+  };
+  plan::View filter{
+      call.rhs.buffer, call.rhs.offset, {shape.columns, shape.depth, 1}, {rhs.leadingStride, 1, 1}};
+  if (!rhs.transposed)
+    std::swap(filter.strides[0], filter.strides[1]);
+  return {plan::Convolution::Forward,
+          pixels(call.lhs, shape.depth),
+          filter,
+          pixels(call.result, shape.columns),
+          {1},
+          {1},
+          {0},
+          {0},
+          call.epilogue};
+}
 
 } // namespace
 
 std::unique_ptr<CpuLaunch> prepareMatmul(const plan::Matmul &call, const Site &site) {
+  if (site.typeOf(call.result) == ElementType::BF16)
+    return std::make_unique<LibraryMatmul>(call, site);
   Product product(call, site);
   auto [rows, columns, depth] = product.shape;
-  constexpr int64_t cachedFloats = 1 << 19, fewestRows = 4, mostSwappedRows = 64, mostPanelRows = 256;
-  bool largeWeights = product.batch == 1 && !product.lhs.transposed && rows >= fewestRows &&
-                      columns >= 4 * rows && columns * depth >= cachedFloats;
-  if (largeWeights && product.rhs.transposed && rows <= mostSwappedRows)
+  bool isOneByRows = product.batch == 1 && !product.lhs.transposed;
+  if (site.kept && isOneByRows && (rows == 1 || product.lhs.leadingStride == depth))
+    return preparePointwise(asConvolution(call, product.shape, product.rhs), site);
+  constexpr int64_t cachedFloats = 1 << 19, fewestRows = 4, mostRows = 64;
+  if (isOneByRows && product.rhs.transposed && rows >= fewestRows && rows <= mostRows &&
+      columns >= 4 * rows && columns * depth >= cachedFloats)
     return std::make_unique<SwappedMatmul>(product, site.team);
-  if (largeWeights && !product.rhs.transposed && rows <= mostPanelRows)
-    return std::make_unique<PanelMatmul>(product, site.team);
+  if (Staging staging(product.shape, product.lhs, product.rhs); staging.isNeeded())
+    return std::make_unique<StagedMatmul>(product, staging, site.team);
   return std::make_unique<PlainMatmul>(product, site.team);
 }
 

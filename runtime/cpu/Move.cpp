@@ -1,5 +1,7 @@
 #include "runtime/cpu/Move.h"
 
+#include "runtime/cpu/Bfloats.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 #include <cmath>
@@ -30,6 +32,7 @@ template <class T, class Added = T> Move::Combine combinerOf(ReduceKind kind) {
 Move::Combine combinerOf(ElementType type, ReduceKind kind) {
   switch (type) {
   case ElementType::F32:
+  case ElementType::BF16:
     return combinerOf<float>(kind);
   case ElementType::F64:
     return combinerOf<double>(kind);
@@ -42,6 +45,23 @@ Move::Combine combinerOf(ElementType type, ReduceKind kind) {
     return combinerOf<uint8_t>(kind);
   }
   llvm_unreachable("the plan is verified");
+}
+
+/// A block that is passed over more than once stays in the first-level cache.
+constexpr int64_t blockBytes = 8 << 10;
+
+/// Reduces a block in F32, and so rounds once however many sources there are.
+void reduceBfloats(uint8_t *result, size_t sourceCount, llvm::function_ref<const uint8_t *(size_t)> sourceAt,
+                   int64_t count, Move::Combine combineFloats) {
+  std::array<float, blockBytes / sizeof(Bfloat)> sums, terms;
+  auto *sumBytes = reinterpret_cast<uint8_t *>(sums.data());
+  for (size_t source = 0; source < sourceCount; ++source) {
+    widen(reinterpret_cast<const Bfloat *>(sourceAt(source)), source == 0 ? sums.data() : terms.data(),
+          count);
+    if (source > 0)
+      combineFloats(sumBytes, sumBytes, reinterpret_cast<uint8_t *>(terms.data()), count);
+  }
+  narrow(sums.data(), reinterpret_cast<Bfloat *>(result), count);
 }
 
 } // namespace
@@ -60,8 +80,6 @@ Move::Move(llvm::ArrayRef<int64_t> extents, ElementType type, ReduceKind reducti
 int64_t Move::elementCount() const { return llvm::product_of(extents); }
 
 void Move::run(ShardBounds range, uint8_t *scratch) const {
-  // A block that is passed over more than once stays in the first-level cache.
-  constexpr int64_t blockBytes = 8 << 10;
   int64_t length = extents.back();
   int64_t blockLength = sources.size() > 1 || destinations.size() > 1 ? blockBytes / elementBytes : length;
   for (int64_t position = range.begin, count = 0; position < range.end(); position += count) {
@@ -84,8 +102,11 @@ void Move::runBlock(int64_t row, int64_t column, int64_t count, uint8_t *scratch
     std::memset(result, 0, bytes);
   else if (sources.size() == 1)
     std::memcpy(result, addressIn(sources.front()), bytes);
-  for (size_t i = 1; i < sources.size(); ++i)
-    combiner(result, i == 1 ? addressIn(sources.front()) : result, addressIn(sources[i]), count);
+  else if (elementBytes == sizeof(Bfloat))
+    reduceBfloats(result, sources.size(), [&](size_t i) { return addressIn(sources[i]); }, count, combiner);
+  else
+    for (size_t i = 1; i < sources.size(); ++i)
+      combiner(result, i == 1 ? addressIn(sources.front()) : result, addressIn(sources[i]), count);
   for (const Place &replica : llvm::drop_begin(destinations))
     std::memcpy(addressIn(replica), result, bytes);
 }

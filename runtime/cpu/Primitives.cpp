@@ -1,5 +1,6 @@
 #include "runtime/cpu/Primitives.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
 namespace allot::cpu {
@@ -11,6 +12,11 @@ Status statusOf(dnnl_status_t result) {
     return {.problem = "oneDNN is out of memory", .remedy = "use a smaller --batch, or free some memory"};
   return {.problem = std::string("oneDNN failed: ") + dnnl_status2str(result),
           .remedy = "run again with ONEDNN_VERBOSE=all to see why"};
+}
+
+void requireFast(const dnnl::primitive_desc_base &description, ElementType type) {
+  if (type == ElementType::BF16 && llvm::StringRef(description.impl_info_str()).starts_with("ref"))
+    throw dnnl::error(dnnl_unimplemented, "only reference code takes this in bf16");
 }
 
 dnnl::primitive_attr Primitives::attributes() {
@@ -44,14 +50,33 @@ void Primitives::addReorder(const Tensor &from, const Tensor &to) {
       {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
 }
 
+Primitives::Tensor Primitives::repack(const Tensor &weights, const dnnl::memory::desc &layout,
+                                      KeptWeights *kept) {
+  if (layout == weights.layout)
+    return weights;
+  KeptWeights::Copy *copy = nullptr;
+  if (kept) {
+    std::string packing;
+    for (dnnl::memory::desc side : {weights.layout, layout})
+      llvm::append_range(packing, side.get_blob());
+    copy = &kept->copyOf(weights.address, packing, static_cast<int64_t>(layout.get_size()));
+  }
+  Tensor packed = copy ? Tensor{layout, copy->memory->address()} : temporary(layout);
+  addReorder(weights, packed);
+  calls.back().fills = copy;
+  return packed;
+}
+
 Status Primitives::run(uint8_t *scratch) {
   if (std::exchange(boundScratch, scratch) != scratch)
     for (auto [memory, offset] : inScratch)
       ALLOT_CHECK(statusOf(dnnl_memory_set_data_handle(memory, scratch + offset)));
   // The C interface, since the C++ one builds its list of arguments on each call.
   for (const Call &call : calls)
-    ALLOT_CHECK(statusOf(dnnl_primitive_execute(
-        call.primitive.get(), stream.get(), static_cast<int>(call.arguments.size()), call.arguments.data())));
+    if (!call.fills || std::exchange(call.fills->isStale, false))
+      ALLOT_CHECK(
+          statusOf(dnnl_primitive_execute(call.primitive.get(), stream.get(),
+                                          static_cast<int>(call.arguments.size()), call.arguments.data())));
   return statusOf(dnnl_stream_wait(stream.get()));
 }
 

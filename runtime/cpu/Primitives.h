@@ -21,12 +21,14 @@ public:
   explicit Primitives(ScratchLayout &scratchLayout) : scratchLayout(scratchLayout) {}
 
   const dnnl::engine &engine() const { return cpuEngine; }
-  /// Strict fp32, the same bits on every run, and no memory of the primitive's own.
+  /// No rounding of operands, the same bits on every run, and no memory of the primitive's own.
   static dnnl::primitive_attr attributes();
 
   Tensor temporary(const dnnl::memory::desc &layout);
   void add(const dnnl::primitive_desc_base &description, llvm::ArrayRef<Argument> arguments);
   void addReorder(const Tensor &from, const Tensor &to);
+  /// `weights` in `layout`. They are repacked on every run, unless they can be `kept`.
+  Tensor repack(const Tensor &weights, const dnnl::memory::desc &layout, KeptWeights *kept);
 
   Status run(uint8_t *scratch);
 
@@ -35,6 +37,8 @@ private:
     dnnl::primitive primitive;
     std::vector<dnnl::memory> memories;
     std::vector<dnnl_exec_arg_t> arguments;
+    /// If set, the call fills this, and runs only while it is stale.
+    KeptWeights::Copy *fills = nullptr;
   };
 
   ScratchLayout &scratchLayout;
@@ -46,5 +50,14 @@ private:
 };
 
 Status statusOf(dnnl_status_t result);
+
+inline dnnl::memory::dims dimsOf(llvm::ArrayRef<int64_t> values) { return values.vec(); }
+inline dnnl::memory::data_type dataTypeOf(ElementType type) {
+  return type == ElementType::BF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+/// Throws dnnl::error where a BF16 primitive would fall to oneDNN's reference code, which is far slower than
+/// widening.
+void requireFast(const dnnl::primitive_desc_base &description, ElementType type);
 
 } // namespace allot::cpu

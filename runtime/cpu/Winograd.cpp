@@ -1,9 +1,8 @@
-// Convolutions with 3x3 and 5x5 filters in a half to a quarter of the multiplications. oneDNN has no such
-// algorithm for x86, and its direct one is at the processor's peak already.
+// Convolutions in a half to a quarter of the multiplications. oneDNN has no such algorithm for x86, and its
+// direct one is at the processor's peak already.
 //
 // Tiles of the images and the filters are transformed, and then each point of a tile is one matrix product
-// over the channels. The forward pass uses only the small tile, whose rounding is that of a plain sum,
-// because its results decide ReLUs and maxima. A gradient decides nothing, and takes the larger, faster tile.
+// over the channels. The parts of a filter (see WinogradTiling.h) lie side by side, as further channels.
 #include "ir/plan/WinogradTiling.h"
 #include "runtime/cpu/Calls.h"
 #include "runtime/cpu/Gemm.h"
@@ -17,18 +16,38 @@ namespace {
 using Direction = plan::Convolution::Direction;
 using Grid = std::array<float *, size_t{WinogradScheme::largestTile} * WinogradScheme::largestTile>;
 
-/// Channels-last images, and where their tiles start relative to the tiles of the result.
+/// Channels-last images, seen as every `step`th pixel from (`top`, `left`) on. Filters are such images too.
 struct Images {
   float *data = nullptr;
-  int64_t count = 0, channels = 0, height = 0, width = 0;
-  int64_t top = 0, left = 0;
+  int64_t channels = 0, height = 0, width = 0;
+  int64_t top = 0, left = 0, step = 1;
 
   Images(const plan::View &view, const Site &site)
-      : data(site.floatsOf(view)), count(view.extents[0].value()), channels(view.extents[1].value()),
-        height(view.extents[2].value()), width(view.extents[3].value()) {}
+      : data(site.floatsOf(view)), channels(view.extents[1].value()), height(view.extents[2].value()),
+        width(view.extents[3].value()) {}
+
+  Images from(int64_t y, int64_t x, int64_t newStep) const {
+    Images seen = *this;
+    seen.top = y;
+    seen.left = x;
+    seen.step = newStep;
+    return seen;
+  }
+
+  /// A square of the pixels seen, with `beyond` for those outside the image.
+  Grid square(int64_t image, int64_t row, int64_t column, int side, float *beyond) const {
+    Grid grid{};
+    float **next = grid.data();
+    for (int64_t y = top + row * step; y < top + (row + side) * step; y += step)
+      for (int64_t x = left + column * step; x < left + (column + side) * step; x += step) {
+        bool isInside = y >= 0 && y < height && x >= 0 && x < width;
+        *next++ = isInside ? data + ((image * height + y) * width + x) * channels : beyond;
+      }
+    return grid;
+  }
 };
 
-/// One matrix for each point of a tile, in scratch memory.
+/// One matrix for each point of a tile.
 struct Planes {
   int64_t offsetBytes = 0, rowStride = 0, planeStride = 0;
 
@@ -37,10 +56,43 @@ struct Planes {
       : rowStride(paddedStride(columns)), planeStride(paddedStride(rows * rowStride)) {
     offsetBytes = layout.reserveFloats(planeCount * planeStride);
   }
-  float *at(uint8_t *scratch, int64_t plane, int64_t row = 0) const {
-    return floatsAt(scratch, offsetBytes) + plane * planeStride + row * rowStride;
+  float *at(uint8_t *memory, int64_t plane, int64_t row = 0) const {
+    return floatsAt(memory, offsetBytes) + plane * planeStride + row * rowStride;
   }
 };
+
+/// What one part of the filter works on.
+struct Part {
+  Images taps, input, output;
+};
+
+/// For the input's gradient, the first pixel that the taps from `firstTap` on reach, and the first output in
+/// the window of that pixel.
+std::pair<int64_t, int64_t> firstReached(int64_t firstTap, int64_t pad, int64_t stride, int64_t window) {
+  int64_t pixel = ((firstTap - pad) % stride + stride) % stride;
+  return {pixel, (pixel + pad - firstTap) / stride - (window - 1)};
+}
+
+std::vector<Part> partsOf(const plan::Convolution &call, const Site &site,
+                          const plan::WinogradTiling &tiling) {
+  Images taps(call.filter, site), input(call.input, site), output(call.output, site);
+  int64_t stride = call.strides[0];
+  std::vector<Part> parts;
+  for (int64_t part = 0; part < tiling.partCount(); ++part) {
+    int64_t y = part / tiling.partsAcross * tiling.partSpacing,
+            x = part % tiling.partsAcross * tiling.partSpacing;
+    if (call.direction != Direction::BackwardData) {
+      parts.push_back(
+          {taps.from(y, x, stride), input.from(y - call.padBegin[0], x - call.padBegin[1], stride), output});
+      continue;
+    }
+    auto [inputY, outputY] = firstReached(y, call.padBegin[0], stride, tiling.window);
+    auto [inputX, outputX] = firstReached(x, call.padBegin[1], stride, tiling.window);
+    parts.push_back(
+        {taps.from(y, x, stride), input.from(inputY, inputX, stride), output.from(outputY, outputX, 1)});
+  }
+  return parts;
+}
 
 /// The gradient of the input is a convolution too: of the output's gradient, with the filter turned half
 /// round.
@@ -49,52 +101,54 @@ public:
   Winograd(const plan::Convolution &call, const Site &site, const WinogradScheme &scheme,
            const plan::WinogradTiling &tiling)
       : team(site.team), scheme(scheme), direction(call.direction), pointCount(scheme.tile * scheme.tile),
-        source(direction == Direction::BackwardData ? call.output : call.input, site),
-        target(direction == Direction::BackwardData ? call.input : call.output, site),
-        filter(site.floatsOf(call.filter)), filterCount(call.filter.extents[0].value()),
-        filterChannels(call.filter.extents[1].value()),
-        tilesDown(llvm::divideCeilSigned(target.height, scheme.outputs)),
-        tilesAcross(llvm::divideCeilSigned(target.width, scheme.outputs)), tileCount(tiling.tileCount),
-        roundCount(static_cast<int>(tiling.roundCount)),
+        parts(partsOf(call, site, tiling)), filterCount(call.filter.extents[0].value()),
+        channelCount(call.filter.extents[1].value()), depth(channelCount * tiling.partCount()),
+        tileCount(tiling.tileCount), roundCount(static_cast<int>(tiling.roundCount)),
         epilogue{call.epilogue.bias ? site.floatsOf(*call.epilogue.bias) : nullptr, call.epilogue.relu} {
-    auto startOf = [&](int64_t pad) {
-      return direction == Direction::BackwardData ? pad - (scheme.window - 1) : -pad;
-    };
-    source.top = startOf(call.padBegin[0]);
-    source.left = startOf(call.padBegin[1]);
-    int64_t widest = std::max(source.channels, target.channels);
+    bool givesInput = direction == Direction::BackwardData;
+    const Images &tiled = givesInput ? parts[0].input : parts[0].output;
+    tilesDown = llvm::divideCeilSigned(tiled.height, tiled.step * scheme.outputs);
+    tilesAcross = llvm::divideCeilSigned(tiled.width, tiled.step * scheme.outputs);
     int64_t roundTiles = llvm::divideCeilSigned(tileCount, roundCount);
-    sources = Planes(scratchLayout, pointCount, roundTiles, source.channels);
-    targets = Planes(scratchLayout, pointCount, roundTiles, target.channels);
-    filters = Planes(scratchLayout, pointCount, filterCount, filterChannels);
+    inputs = Planes(scratchLayout, pointCount, roundTiles, givesInput ? channelCount : depth);
+    outputs = Planes(scratchLayout, pointCount, roundTiles, filterCount);
     // A row of zeros to read outside the images, and then one for each thread to write there.
-    outside = Planes(scratchLayout, 1, 1 + team.size(), widest);
+    outside = Planes(scratchLayout, 1, 1 + team.size(), std::max(channelCount, filterCount));
+    ScratchLayout keptLayout;
+    filters = Planes(site.kept ? keptLayout : scratchLayout, pointCount, filterCount, depth);
+    if (site.kept) {
+      std::string packing = "winograd";
+      for (int64_t value : {int64_t{direction}, tiling.tile, filterCount, channelCount, parts[0].taps.height,
+                            call.strides[0]})
+        packing += " " + std::to_string(value);
+      kept = &site.kept->copyOf(parts[0].taps.data, packing, keptLayout.sizeBytes());
+    }
   }
 
   Status run(uint8_t *memory) override {
     scratch = memory;
-    std::fill_n(outside.at(scratch, 0), outside.rowStride, 0.0F);
-    if (direction != Direction::BackwardFilter)
-      forEachFilter([&](const Grid &taps, const Grid &points) {
-        scheme.fromFilter(taps.data(), points.data(), filterChannels);
-      });
+    filterMemory = kept ? kept->memory->address() : scratch;
+    std::fill_n(zeros(), outside.rowStride, 0.0F);
+    if (direction != Direction::BackwardFilter && (!kept || std::exchange(kept->isStale, false)))
+      transformFilters();
     for (int round = 0; round < roundCount; ++round) {
       ShardBounds tiles = shareOf(tileCount, round, roundCount);
-      gather(tiles, source, scheme.tile, scheme.fromInput, sources);
-      if (direction == Direction::BackwardFilter)
-        addToFilterGradient(tiles, /*isFirst=*/round == 0);
+      if (direction == Direction::Forward)
+        computeOutput(tiles);
+      else if (direction == Direction::BackwardData)
+        computeInput(tiles);
       else
-        filterTiles(tiles);
+        addToFilters(tiles, /*isFirst=*/round == 0);
     }
     if (direction == Direction::BackwardFilter)
-      forEachFilter([&](const Grid &taps, const Grid &points) {
-        scheme.toFilter(points.data(), taps.data(), filterChannels);
-      });
-    epilogue.apply(team, target.data, target.count * target.height * target.width, target.channels);
+      transformFilters();
     return gemm.status();
   }
 
 private:
+  float *zeros() const { return outside.at(scratch, 0); }
+  float *sinkOf(int job) const { return outside.at(scratch, 0, 1 + job); }
+
   void forEach(int64_t count, llvm::function_ref<void(int64_t item, int job)> visit) const {
     team.run(team.size(), [&](int job) {
       ShardBounds share = shareOf(count, job, team.size());
@@ -103,66 +157,90 @@ private:
     });
   }
 
-  Grid pointsOf(const Planes &planes, int64_t row) const {
+  Grid pointsOf(const Planes &planes, uint8_t *memory, int64_t row, int64_t column = 0) const {
     Grid grid{};
     for (int point = 0; point < pointCount; ++point)
-      grid[point] = planes.at(scratch, point, row);
+      grid[point] = planes.at(memory, point, row) + column;
     return grid;
   }
 
   Grid pixelsOf(const Images &images, int64_t tile, int side, float *beyond) const {
-    int64_t image = tile / (tilesDown * tilesAcross),
-            top = tile / tilesAcross % tilesDown * scheme.outputs + images.top;
-    int64_t left = tile % tilesAcross * scheme.outputs + images.left;
-    Grid grid{};
-    float **next = grid.data();
-    for (int64_t y = top; y < top + side; ++y)
-      for (int64_t x = left; x < left + side; ++x) {
-        bool isInside = y >= 0 && y < images.height && x >= 0 && x < images.width;
-        *next++ = isInside ? images.data + ((image * images.height + y) * images.width + x) * images.channels
-                           : beyond;
+    return images.square(tile / (tilesDown * tilesAcross), tile / tilesAcross % tilesDown * scheme.outputs,
+                         tile % tilesAcross * scheme.outputs, side, beyond);
+  }
+
+  /// Into the planes, or for their own gradient, out of them.
+  void transformFilters() const {
+    bool givesFilter = direction == Direction::BackwardFilter;
+    forEach(filterCount, [&](int64_t filter, int job) {
+      for (int64_t part = 0; part < std::ssize(parts); ++part) {
+        Grid taps = parts[part].taps.square(filter, 0, 0, scheme.window, givesFilter ? sinkOf(job) : zeros());
+        if (direction == Direction::BackwardData)
+          std::reverse(taps.begin(), taps.begin() + static_cast<ptrdiff_t>(scheme.window) * scheme.window);
+        Grid points = pointsOf(filters, filterMemory, filter, part * channelCount);
+        if (givesFilter)
+          scheme.toFilter(points.data(), taps.data(), channelCount);
+        else
+          scheme.fromFilter(taps.data(), points.data(), channelCount);
       }
-    return grid;
-  }
-
-  void forEachFilter(llvm::function_ref<void(const Grid &taps, const Grid &points)> visit) const {
-    int tapCount = scheme.window * scheme.window;
-    forEach(filterCount, [&](int64_t index, int) {
-      Grid taps{};
-      for (int tap = 0; tap < tapCount; ++tap)
-        taps[direction == Direction::BackwardData ? tapCount - 1 - tap : tap] =
-            filter + (index * tapCount + tap) * filterChannels;
-      visit(taps, pointsOf(filters, index));
     });
   }
 
-  void gather(ShardBounds tiles, const Images &images, int side, TileTransform transform,
-              const Planes &planes) const {
+  void gatherInputs(ShardBounds tiles) const {
     forEach(tiles.size, [&](int64_t row, int) {
-      transform(pixelsOf(images, tiles.begin + row, side, outside.at(scratch, 0)).data(),
-                pointsOf(planes, row).data(), images.channels);
+      for (int64_t part = 0; part < std::ssize(parts); ++part)
+        scheme.fromInput(pixelsOf(parts[part].input, tiles.begin + row, scheme.tile, zeros()).data(),
+                         pointsOf(inputs, scratch, row, part * channelCount).data(), channelCount);
     });
   }
 
-  void filterTiles(ShardBounds tiles) {
-    forEach(pointCount, [&](int64_t point, int) {
-      gemm.multiply(
-          {tiles.size, target.channels, source.channels}, {sources.at(scratch, point), sources.rowStride},
-          {filters.at(scratch, point), filters.rowStride, /*transposed=*/direction == Direction::Forward},
-          targets.at(scratch, point), targets.rowStride, /*accumulate=*/false);
+  void gatherOutputs(ShardBounds tiles, const Images &images, int side, TileTransform transform) const {
+    forEach(tiles.size, [&](int64_t row, int) {
+      transform(pixelsOf(images, tiles.begin + row, side, zeros()).data(),
+                pointsOf(outputs, scratch, row).data(), filterCount);
     });
+  }
+
+  void scatter(ShardBounds tiles, const Planes &planes, const Images &images) const {
     forEach(tiles.size, [&](int64_t row, int job) {
-      Grid pixels = pixelsOf(target, tiles.begin + row, scheme.outputs, outside.at(scratch, 0, 1 + job));
-      scheme.toOutput(pointsOf(targets, row).data(), pixels.data(), target.channels);
+      Grid pixels = pixelsOf(images, tiles.begin + row, scheme.outputs, sinkOf(job));
+      scheme.toOutput(pointsOf(planes, scratch, row).data(), pixels.data(), images.channels);
+      for (int pixel = 0; (epilogue.bias || epilogue.relu) && pixel < scheme.outputs * scheme.outputs;
+           ++pixel)
+        epilogue.applyToRow(pixels[pixel], images.channels);
     });
   }
 
-  void addToFilterGradient(ShardBounds tiles, bool isFirst) {
-    gather(tiles, target, scheme.outputs, scheme.fromOutput, targets);
+  void computeOutput(ShardBounds tiles) {
+    gatherInputs(tiles);
     forEach(pointCount, [&](int64_t point, int) {
-      gemm.multiply({filterCount, filterChannels, tiles.size},
-                    {targets.at(scratch, point), targets.rowStride, /*transposed=*/true},
-                    {sources.at(scratch, point), sources.rowStride}, filters.at(scratch, point),
+      gemm.multiply({tiles.size, filterCount, depth}, {inputs.at(scratch, point), inputs.rowStride},
+                    {filters.at(filterMemory, point), filters.rowStride, /*transposed=*/true},
+                    outputs.at(scratch, point), outputs.rowStride, /*accumulate=*/false);
+    });
+    scatter(tiles, outputs, parts[0].output);
+  }
+
+  void computeInput(ShardBounds tiles) {
+    for (int64_t part = 0; part < std::ssize(parts); ++part) {
+      gatherOutputs(tiles, parts[part].output, scheme.tile, scheme.fromInput);
+      forEach(pointCount, [&](int64_t point, int) {
+        gemm.multiply({tiles.size, channelCount, filterCount},
+                      {outputs.at(scratch, point), outputs.rowStride},
+                      {filters.at(filterMemory, point) + part * channelCount, filters.rowStride},
+                      inputs.at(scratch, point), inputs.rowStride, /*accumulate=*/false);
+      });
+      scatter(tiles, inputs, parts[part].input);
+    }
+  }
+
+  void addToFilters(ShardBounds tiles, bool isFirst) {
+    gatherInputs(tiles);
+    gatherOutputs(tiles, parts[0].output, scheme.outputs, scheme.fromOutput);
+    forEach(pointCount, [&](int64_t point, int) {
+      gemm.multiply({filterCount, depth, tiles.size},
+                    {outputs.at(scratch, point), outputs.rowStride, /*transposed=*/true},
+                    {inputs.at(scratch, point), inputs.rowStride}, filters.at(filterMemory, point),
                     filters.rowStride, /*accumulate=*/!isFirst);
     });
   }
@@ -171,14 +249,16 @@ private:
   const WinogradScheme &scheme;
   Direction direction;
   int pointCount;
-  /// The images that are filtered, and those that this gives. For the filter's gradient, both are read.
-  Images source, target;
-  float *filter;
-  int64_t filterCount, filterChannels, tilesDown, tilesAcross, tileCount;
+  std::vector<Part> parts;
+  /// `depth` counts the channels of all parts.
+  int64_t filterCount, channelCount, depth;
+  int64_t tilesDown = 0, tilesAcross = 0, tileCount;
   int roundCount;
   Epilogue epilogue;
-  Planes sources, targets, filters, outside;
-  uint8_t *scratch = nullptr;
+  Planes inputs, outputs, filters, outside;
+  /// Null if the filters' planes are in scratch too.
+  KeptWeights::Copy *kept = nullptr;
+  uint8_t *scratch = nullptr, *filterMemory = nullptr;
   Gemm gemm;
 };
 
@@ -187,7 +267,7 @@ private:
 std::unique_ptr<CpuLaunch> prepareWinograd(const plan::Convolution &call, const Site &site) {
   std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(call, {}, site.team.size());
   const WinogradScheme *scheme =
-      tiling ? findWinogradScheme(static_cast<int>(tiling->tile), call.filter.extents[2].value()) : nullptr;
+      tiling ? findWinogradScheme(static_cast<int>(tiling->tile), tiling->window) : nullptr;
   return scheme ? std::make_unique<Winograd>(call, site, *scheme, *tiling) : nullptr;
 }
 

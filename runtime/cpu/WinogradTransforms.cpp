@@ -12,6 +12,8 @@ template <size_t Rows, size_t Columns> using Table = std::array<std::array<float
 template <size_t Tile> constexpr std::array<double, Tile - 1> points() {
   if constexpr (Tile == 4)
     return {0, 1, -1};
+  else if constexpr (Tile == 5)
+    return {0.375, -0.375, 1.25, -1.25};
   else
     return {0, 0.625, -0.625, 1.5, -1.5};
 }
@@ -125,7 +127,7 @@ template <size_t Tile, size_t Window> constexpr WinogradScheme scheme() {
 } // namespace
 
 const WinogradScheme *findWinogradScheme(int tile, int64_t window) {
-  static constexpr std::array schemes{scheme<4, 3>(), scheme<6, 3>(), scheme<6, 5>()};
+  static constexpr std::array schemes{scheme<4, 3>(), scheme<5, 2>(), scheme<6, 3>(), scheme<6, 5>()};
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     for (const WinogradScheme &known : schemes)
       if (known.tile == tile && known.window == window)

@@ -22,7 +22,7 @@ struct WinogradScheme {
 };
 
 /// Null unless there is one. Tiles of 4 round about as a plain sum does, and tiles of 6 about ten times as
-/// much.
+/// much. Those of 5 lie between.
 const WinogradScheme *findWinogradScheme(int tile, int64_t window);
 
 } // namespace allot::cpu

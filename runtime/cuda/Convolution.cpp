@@ -20,20 +20,22 @@ std::string describeProblem(const plan::Convolution &call, const Site &site) {
                     static_cast<int>(site.addresses.plan.precision), site.step.scratchBytes,
                     static_cast<int>(call.direction));
   for (const plan::View *view : {&call.input, &call.filter, &call.output})
-    text += llvm::formatv(", {0} aligned to {1}", plan::shapeStr(view->extents), plan::alignmentOf(*view));
+    text += llvm::formatv(", {0} aligned to {1}", plan::shapeStr(view->extents),
+                          plan::alignmentOf(*view, site.typeOf(*view)));
   for (const auto *values : {&call.strides, &call.dilations, &call.padBegin, &call.padEnd})
     text += llvm::formatv(", ({0})", llvm::make_range(values->begin(), values->end()));
   if (call.epilogue.bias)
-    text += llvm::formatv(", bias aligned to {0}", plan::alignmentOf(*call.epilogue.bias));
+    text += llvm::formatv(", bias aligned to {0}",
+                          plan::alignmentOf(*call.epilogue.bias, site.typeOf(call.output)));
   return text + (call.epilogue.relu ? ", relu" : "");
 }
 
-ConvolutionGraph::Pointers pointersOf(const plan::Convolution &call, const Site &site, float *result) {
+ConvolutionGraph::Pointers pointersOf(const plan::Convolution &call, const Site &site, uint8_t *result) {
   auto addressOf = [&](const plan::View &view) {
-    return &view == &call.result() ? result : site.floatsOf(view);
+    return &view == &call.result() ? result : site.addressOf(view);
   };
   return {addressOf(call.input), addressOf(call.filter), addressOf(call.output),
-          call.epilogue.bias ? site.floatsOf(*call.epilogue.bias) : nullptr};
+          call.epilogue.bias ? site.addressOf(*call.epilogue.bias) : nullptr};
 }
 
 /// An engine with its addresses.
@@ -65,7 +67,7 @@ public:
       : call(call), site(site), handle(handle), trials(trials) {}
 
   Status select(EngineChoices::Claim claim, ChosenEngine &chosen) {
-    float *target = nullptr;
+    uint8_t *target = nullptr;
     ALLOT_CHECK(trials.targetFor(call.result(), site, target));
     pointers = pointersOf(call, site, target);
     if (std::optional<EngineChoice> known = claim.choice(); known && (!known->fused || call.epilogue.bias)) {
@@ -85,8 +87,8 @@ public:
 
 private:
   Status addCandidates(bool fused, int64_t workspaceBytes, size_t limit, int firstRank = 0) {
-    auto graph =
-        std::make_shared<ConvolutionGraph>(CudnnTarget{.handle = handle}, site.addresses.plan.precision);
+    auto graph = std::make_shared<ConvolutionGraph>(CudnnTarget{.handle = handle},
+                                                    site.addresses.plan.precision, site.typeOf(call.output));
     // cuDNN may refuse a fused graph outright.
     if (Status status = graph->build(call, fused); !status.ok())
       return fused ? Status{} : status;
@@ -118,10 +120,10 @@ private:
     usable = true;
     if (!candidate.graph->isFused() || !call.epilogue.relu)
       return runOnce(candidate, pointers);
-    float *bias = nullptr;
+    uint8_t *bias = nullptr;
     ALLOT_CHECK(trials.makeNans(call.output.extents[1].value(), bias));
     ALLOT_CHECK(runOnce(candidate, {pointers.input, pointers.filter, pointers.output, bias}));
-    return trials.isNan(static_cast<float *>(pointers.output), usable);
+    return trials.isNan(pointers.output, site.typeOf(call.output), usable);
   }
 
   /// Our epilogue kernel is not compiled yet, but all that it does is read and write the output.
@@ -129,7 +131,7 @@ private:
     constexpr double launchSeconds = 2e-6;
     if (candidate.graph->isFused() || (!call.epilogue.bias && !call.epilogue.relu))
       return 0;
-    double sizeBytes = plan::elementCount(call.output.extents) * sizeInBytes(ElementType::F32);
+    double sizeBytes = plan::elementCount(call.output.extents) * sizeInBytes(site.typeOf(call.output));
     return launchSeconds + 2 * sizeBytes / std::max(site.gpu.info.memoryBytesPerSecond, 1e11);
   }
 
@@ -154,9 +156,8 @@ private:
   Status pickFastest(bool isTimed, ChosenEngine &chosen) {
     Status failure{
         .problem = llvm::formatv("cuDNN has no deterministic {0} engine on {1} for input {2} and filter {3}",
-                                 site.addresses.plan.precision == plan::Precision::Fp32 ? "fp32" : "tf32",
-                                 site.gpu.name(), plan::shapeStr(call.input.extents),
-                                 plan::shapeStr(call.filter.extents)),
+                                 plan::nameOf(site.addresses.plan.precision), site.gpu.name(),
+                                 plan::shapeStr(call.input.extents), plan::shapeStr(call.filter.extents)),
         .remedy = "check that cuDNN supports this GPU, or run the plan with --backend cpu"};
     double bestSeconds = HUGE_VAL;
     ChosenEngine *best = nullptr;
@@ -200,7 +201,7 @@ Status Convolutions::add(const plan::Convolution &call, const Site &site) {
     ALLOT_CHECK(Selection(call, site, handle.get(), trials).select({choices, problem}, chosen));
 
   Execution execution(handle.get(), chosen);
-  ALLOT_CHECK(execution.bind(pointersOf(call, site, site.floatsOf(call.result())), site.scratch));
+  ALLOT_CHECK(execution.bind(pointersOf(call, site, site.addressOf(call.result())), site.scratch));
   site.launch.actions.emplace_back(
       [execution = std::move(execution)](cudaStream_t) { return execution.run(); });
   return chosen.graph->isFused()

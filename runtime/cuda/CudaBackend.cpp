@@ -89,10 +89,10 @@ private:
 
 } // namespace
 
-extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend3;
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend4;
 extern "C" [[gnu::visibility("default")]] runtime::DevicesEntry allotListDevices2;
 
-void allotCreateBackend3(const plan::Plan &plan, const runtime::BackendSetup &setup,
+void allotCreateBackend4(const plan::Plan &plan, const runtime::BackendSetup &setup,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
   auto created = std::make_unique<CudaBackend>(plan, setup);
   status = created->findGpus();

@@ -55,10 +55,10 @@ constexpr OperationNames operationNames[] = {
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
 };
 
-bool isAllowed(cudnnBackendNumericalNote_t note, plan::Precision precision) {
+bool isAllowed(cudnnBackendNumericalNote_t note, bool mayUseTensorCores) {
   switch (note) {
   case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
-    return precision != plan::Precision::Fp32;
+    return mayUseTensorCores;
   case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
   case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
   case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
@@ -108,7 +108,8 @@ Status ConvolutionGraph::addTensor(int64_t id, llvm::ArrayRef<int64_t> extents, 
                                    bool isVirtual, const Descriptor *&tensor) {
   tensor = &parts.emplace_back(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   return parts.back()
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+           type == ElementType::BF16 && !isVirtual ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT)
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
       .set(CUDNN_ATTR_TENSOR_STRIDES, channelsLastStrides(extents))
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
@@ -161,9 +162,10 @@ Status ConvolutionGraph::build(const plan::Convolution &call, bool fuseEpilogue)
   fused = fuseEpilogue;
   Numbers shape = extentsOf(call.output);
   const Descriptor *input = nullptr, *filter = nullptr, *output = nullptr;
-  ALLOT_CHECK(addTensor(InputId, extentsOf(call.input), plan::alignmentOf(call.input), false, input));
-  ALLOT_CHECK(addTensor(FilterId, extentsOf(call.filter), plan::alignmentOf(call.filter), false, filter));
-  ALLOT_CHECK(addTensor(OutputId, shape, plan::alignmentOf(call.output), false, output));
+  ALLOT_CHECK(addTensor(InputId, extentsOf(call.input), plan::alignmentOf(call.input, type), false, input));
+  ALLOT_CHECK(
+      addTensor(FilterId, extentsOf(call.filter), plan::alignmentOf(call.filter, type), false, filter));
+  ALLOT_CHECK(addTensor(OutputId, shape, plan::alignmentOf(call.output, type), false, output));
   const Descriptor *sum = output, *biased = output, *bias = nullptr;
   if (fused)
     ALLOT_CHECK(addTensor(SumId, shape, fullAlignment, true, sum));
@@ -171,7 +173,7 @@ Status ConvolutionGraph::build(const plan::Convolution &call, bool fuseEpilogue)
   if (fused) {
     Numbers biasShape(shape.size(), 1);
     biasShape[1] = shape[1];
-    ALLOT_CHECK(addTensor(BiasId, biasShape, plan::alignmentOf(*call.epilogue.bias), false, bias));
+    ALLOT_CHECK(addTensor(BiasId, biasShape, plan::alignmentOf(*call.epilogue.bias, type), false, bias));
     if (call.epilogue.relu)
       ALLOT_CHECK(addTensor(BiasedId, shape, fullAlignment, true, biased));
     ALLOT_CHECK(addPointwise(CUDNN_POINTWISE_ADD, *sum, bias, *biased));
@@ -221,8 +223,9 @@ Status ConvolutionGraph::checkNotes(const Descriptor &configuration, bool &allow
   std::array<cudnnBackendNumericalNote_t, 2 * size_t{CUDNN_NUMERICAL_NOTE_TYPE_COUNT}> notes{};
   ALLOT_CHECK(engine.read<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                        CUDNN_TYPE_NUMERICAL_NOTE, notes, count));
-  allowed = llvm::all_of(llvm::ArrayRef(notes).take_front(count),
-                         [&](cudnnBackendNumericalNote_t note) { return isAllowed(note, precision); });
+  allowed = llvm::all_of(llvm::ArrayRef(notes).take_front(count), [&](cudnnBackendNumericalNote_t note) {
+    return isAllowed(note, precision == plan::Precision::Tf32 || type == ElementType::BF16);
+  });
   return {};
 }
 

@@ -68,7 +68,9 @@ public:
     void *input, *filter, *output, *bias;
   };
 
-  ConvolutionGraph(CudnnTarget target, plan::Precision precision) : target(target), precision(precision) {}
+  /// `type` is that of the call's tensors.
+  ConvolutionGraph(CudnnTarget target, plan::Precision precision, ElementType type)
+      : target(target), precision(precision), type(type) {}
 
   /// To be fused, a convolution must have a bias.
   Status build(const plan::Convolution &call, bool fuseEpilogue);
@@ -94,6 +96,7 @@ private:
 
   CudnnTarget target;
   plan::Precision precision;
+  ElementType type;
   bool fused = false;
   /// They refer to each other, so they neither move nor die before the graph.
   std::deque<Descriptor> parts;

@@ -28,15 +28,16 @@ struct Operand {
   cublasOperation_t operation = CUBLAS_OP_N;
   /// Of every matrix of the batch.
   uint32_t alignmentBytes = 0;
-  float *address = nullptr;
+  uint8_t *address = nullptr;
 
   Status describe(const plan::View &view, plan::MatrixLayout order, const Site &site) {
     auto count = static_cast<int32_t>(view.extents[0].value());
     int64_t batchStride = count > 1 ? view.strides[0].value() : 0;
     operation = order.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    alignmentBytes = std::gcd(plan::alignmentOf(view), batchStride * sizeInBytes(ElementType::F32));
-    address = site.floatsOf(view);
-    ALLOT_CALL(cublasLtMatrixLayoutCreate, Out(layout), CUDA_R_32F,
+    ElementType type = site.typeOf(view);
+    alignmentBytes = std::gcd(plan::alignmentOf(view, type), batchStride * sizeInBytes(type));
+    address = site.addressOf(view);
+    ALLOT_CALL(cublasLtMatrixLayoutCreate, Out(layout), type == ElementType::BF16 ? CUDA_R_16BF : CUDA_R_32F,
                view.extents[order.transposed ? 1 : 2].value(), view.extents[order.transposed ? 2 : 1].value(),
                order.leadingStride);
     ALLOT_CALL(cublasLtMatrixLayoutSetAttribute, layout.get(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
@@ -68,13 +69,19 @@ public:
     };
     // The bias has no alignment of its own to give, and is read as the result is written.
     uint32_t resultAlignment =
-        fused.bias ? std::min<uint32_t>(d.alignmentBytes, plan::alignmentOf(*fused.bias)) : d.alignmentBytes;
+        fused.bias
+            ? std::min<uint32_t>(d.alignmentBytes, plan::alignmentOf(*fused.bias, site.typeOf(*fused.bias)))
+            : d.alignmentBytes;
     ALLOT_CHECK(
         prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(site.step.scratchBytes)));
     ALLOT_CHECK(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a.alignmentBytes));
     ALLOT_CHECK(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b.alignmentBytes));
     ALLOT_CHECK(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, resultAlignment));
     ALLOT_CHECK(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, resultAlignment));
+    // Any other scheme would round partial sums to the result's type.
+    if (site.addresses.plan.precision == plan::Precision::Bf16)
+      ALLOT_CHECK(prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                         static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)));
     int count = 0;
     cublasStatus_t code =
         cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), a.layout.get(), b.layout.get(),
@@ -85,7 +92,7 @@ public:
     return code == CUBLAS_STATUS_NOT_SUPPORTED ? Status{} : statusOf(code, "cublasLtMatmulAlgoGetHeuristic");
   }
 
-  Status run(float scale, float *result, cudaStream_t stream) const {
+  Status run(float scale, void *result, cudaStream_t stream) const {
     const float zero = 0;
     ALLOT_CALL(cublasLtMatmul, handle, operation.get(), &scale, a.address, a.layout.get(), b.address,
                b.layout.get(), &zero, result, d.layout.get(), result, d.layout.get(), &choice.algo, workspace,
@@ -96,7 +103,7 @@ public:
 
 private:
   Status describeOperation(const plan::Epilogue &fused, const Site &site) {
-    bool isStrict = site.addresses.plan.precision == plan::Precision::Fp32;
+    bool isStrict = site.addresses.plan.precision != plan::Precision::Tf32;
     ALLOT_CALL(cublasLtMatmulDescCreate, Out(operation),
                isStrict ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F);
     auto set = [&](cublasLtMatmulDescAttributes_t name, const auto &value) -> Status {
@@ -108,7 +115,7 @@ private:
     ALLOT_CHECK(set(CUBLASLT_MATMUL_DESC_TRANSB, b.operation));
     if (!fused.bias)
       return fused.relu ? set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU) : Status{};
-    ALLOT_CHECK(set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, site.floatsOf(*fused.bias)));
+    ALLOT_CHECK(set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, site.addressOf(*fused.bias)));
     return set(CUBLASLT_MATMUL_DESC_EPILOGUE,
                fused.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
   }
@@ -153,7 +160,7 @@ Status Matmuls::add(const plan::Matmul &call, const Site &site) {
 
 Status Matmuls::addPart(const plan::Matmul &call, const Site &site) {
   Product product(handle.get());
-  float *target = nullptr;
+  uint8_t *target = nullptr;
   ALLOT_CHECK(product.describe(call, site));
   ALLOT_CHECK(trials.targetFor(call.result, site, target));
   // What cuBLASLt cannot do moves to our own kernel: first the ReLU, and then the bias.
@@ -167,7 +174,7 @@ Status Matmuls::addPart(const plan::Matmul &call, const Site &site) {
       return status;
     usable &= status.ok();
     if (usable && fused.relu)
-      ALLOT_CHECK(trials.isNan(target, usable));
+      ALLOT_CHECK(trials.isNan(target, site.typeOf(call.result), usable));
     if (usable) {
       site.launch.actions.emplace_back(std::move(product));
       return site.addEpilogue(ours, call.result, call.result.extents[2].value());

@@ -20,6 +20,8 @@ ncclDataType_t ncclTypeOf(ElementType type) {
     return ncclFloat32;
   case ElementType::F64:
     return ncclFloat64;
+  case ElementType::BF16:
+    return ncclBfloat16;
   case ElementType::I32:
     return ncclInt32;
   case ElementType::I64:

@@ -51,26 +51,28 @@ Status Site::addEpilogue(const plan::Epilogue &epilogue, const plan::View &resul
   if (!epilogue.bias && !epilogue.relu)
     return {};
   using plan::Instruction;
-  plan::Access element{.affine = {.offset = result.offset, .strides = {width, 1}}};
-  plan::Kernel kernel{.operands = {{.buffer = result.buffer}},
-                      .loops = {plan::elementCount(result.extents) / width, width},
-                      .parallelCount = 2,
-                      .instructions = {{.kind = Instruction::Load, .access = element}}};
-  auto apply = [&](ScalarOp op, Instruction second) {
-    int last = static_cast<int>(kernel.instructions.size()) - 1;
-    kernel.instructions.push_back(std::move(second));
-    kernel.instructions.push_back({.kind = Instruction::Apply, .op = op, .arguments = {last, last + 1}});
+  ElementType type = typeOf(result);
+  plan::Kernel kernel{.loops = {plan::elementCount(result.extents) / width, width}, .parallelCount = 2};
+  auto append = [&](Instruction instruction) {
+    kernel.instructions.push_back(std::move(instruction));
+    return static_cast<int>(kernel.instructions.size()) - 1;
   };
-  if (epilogue.bias) {
-    kernel.operands.push_back({.buffer = epilogue.bias->buffer});
-    apply(ScalarOp::Add,
-          {.kind = Instruction::Load,
-           .access = {.operand = 1, .affine = {.offset = epilogue.bias->offset, .strides = {0, 1}}}});
-  }
+  auto apply = [&](ScalarOp op, ElementType gives, llvm::SmallVector<int, 3> arguments) {
+    return append({.kind = Instruction::Apply, .type = gives, .op = op, .arguments = std::move(arguments)});
+  };
+  auto load = [&](const plan::View &view, int64_t rowStride) {
+    plan::Access access{static_cast<int>(kernel.operands.size()), {view.offset, {rowStride, 1}}};
+    kernel.operands.push_back({view.buffer, type});
+    return apply(ScalarOp::Cast, ElementType::F32,
+                 {append({.kind = Instruction::Load, .type = type, .access = access})});
+  };
+  int value = load(result, width);
+  if (epilogue.bias)
+    value = apply(ScalarOp::Add, ElementType::F32, {value, load(*epilogue.bias, 0)});
   if (epilogue.relu)
-    apply(ScalarOp::Max, {.kind = Instruction::Constant});
-  kernel.stages = {
-      {.stores = {{.access = element, .value = static_cast<int>(kernel.instructions.size()) - 1}}}};
+    value = apply(ScalarOp::Max, ElementType::F32, {value, append({.kind = Instruction::Constant})});
+  value = apply(ScalarOp::Cast, type, {value});
+  kernel.stages = {{.stores = {{.access = kernel.instructions.front().access, .value = value}}}};
   return addKernel(kernel);
 }
 

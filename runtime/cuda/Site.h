@@ -47,8 +47,9 @@ struct Site {
   CudaLaunch &launch;
 
   uint8_t *addressOf(plan::BufferId buffer) const { return addresses.of(buffer, gpu.index); }
-  float *floatsOf(const plan::View &view) const {
-    return reinterpret_cast<float *>(addressOf(view.buffer)) + view.offset.value();
+  ElementType typeOf(const plan::View &view) const { return addresses.buffer(view.buffer).type; }
+  uint8_t *addressOf(const plan::View &view) const {
+    return addressOf(view.buffer) + view.offset.value() * sizeInBytes(typeOf(view));
   }
 
   /// With the operands that it names.

@@ -12,29 +12,25 @@ Status Trials::open() {
   return Gpu::allocatePinned(sizeof(float), staged);
 }
 
-Status Trials::targetFor(const plan::View &result, const Site &site, float *&target) {
-  target = site.floatsOf(result);
+Status Trials::targetFor(const plan::View &result, const Site &site, uint8_t *&target) {
+  target = site.addressOf(result);
   if (result.buffer.space == plan::Space::Arena)
     return {};
-  uint8_t *address = nullptr;
-  ALLOT_CHECK(spare.reserve(plan::elementCount(result.extents) * sizeInBytes(ElementType::F32), address));
-  target = reinterpret_cast<float *>(address);
-  return {};
+  return spare.reserve(plan::elementCount(result.extents) * sizeInBytes(site.typeOf(result)), target);
 }
 
-Status Trials::makeNans(int64_t count, float *&address) {
+Status Trials::makeNans(int64_t count, uint8_t *&address) {
   int64_t sizeBytes = count * sizeInBytes(ElementType::F32);
-  uint8_t *bytes = nullptr;
-  ALLOT_CHECK(nans.reserve(sizeBytes, bytes));
-  ALLOT_CALL(cudaMemsetAsync, bytes, 0xFF, sizeBytes, gpu.compute());
-  address = reinterpret_cast<float *>(bytes);
+  ALLOT_CHECK(nans.reserve(sizeBytes, address));
+  ALLOT_CALL(cudaMemsetAsync, address, 0xFF, sizeBytes, gpu.compute());
   return {};
 }
 
-Status Trials::isNan(const float *element, bool &result) {
-  ALLOT_CALL(cudaMemcpyAsync, staged.get(), element, sizeof(float), cudaMemcpyDeviceToHost, gpu.compute());
+Status Trials::isNan(const void *element, ElementType type, bool &result) {
+  ALLOT_CALL(cudaMemcpyAsync, staged.get(), element, sizeInBytes(type), cudaMemcpyDeviceToHost,
+             gpu.compute());
   ALLOT_CHECK(gpu.drain(gpu.compute()));
-  result = std::isnan(*static_cast<float *>(staged.get()));
+  result = std::isnan(Scalar::load(type, staged.get()).real);
   return {};
 }
 

@@ -14,11 +14,11 @@ public:
   Status open();
 
   /// Where a trial may write `result`: an arena holds nothing between runs, but the store does.
-  Status targetFor(const plan::View &result, const Site &site, float *&target);
-  /// Aligned as a buffer is.
-  Status makeNans(int64_t count, float *&address);
+  Status targetFor(const plan::View &result, const Site &site, uint8_t *&target);
+  /// Of either type of a library call, and aligned as a buffer is.
+  Status makeNans(int64_t count, uint8_t *&address);
   /// Waits for the stream, and reads one element.
-  Status isNan(const float *element, bool &result);
+  Status isNan(const void *element, ElementType type, bool &result);
   /// Runs `work` once.
   Status time(llvm::function_ref<Status()> work, double &seconds);
 

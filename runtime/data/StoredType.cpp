@@ -80,8 +80,10 @@ template <class Visitor> auto withNativeType(ElementType type, Visitor visit) {
     return visit(uint8_t());
   case ElementType::Bool:
     return visit(bool());
+  case ElementType::BF16:
+    break;
   }
-  llvm_unreachable("every type is native");
+  llvm_unreachable("no input, output or variable is BF16");
 }
 
 template <class Reader> auto load(const uint8_t *address) {
@@ -99,8 +101,9 @@ template <class Integer> bool holds(long double value) {
 } // namespace
 
 StoredType storedTypeOf(ElementType type) {
-  static_assert(static_cast<int>(StoredType::Bool) == elementTypeCount - 1, "the lists start alike");
-  return static_cast<StoredType>(type);
+  static_assert(static_cast<int>(StoredType::Bool) == static_cast<int>(ElementType::Bool),
+                "the lists start alike");
+  return type == ElementType::BF16 ? StoredType::BF16 : static_cast<StoredType>(type);
 }
 
 int64_t sizeInBytes(StoredType type) {

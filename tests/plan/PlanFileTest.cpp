@@ -66,6 +66,7 @@ TEST_F(PlanFileTest, ReadsBackWhatWasWritten) {
   plan.precision = Precision::Tf32;
   plan.variables[1].initial = {};
   plan.programs[0].steps[0].scratchBytes = 512;
+  plan.programs[1].steps[0].keptBytes = 64;
   std::get<Kernel>(plan.programs[0].steps[1].work).instructions.push_back({.constant = {.real = -0.0}});
   std::string bytes = bytesOf(plan);
   EXPECT_TRUE(isPlanFile(path));
@@ -120,9 +121,9 @@ TEST_F(PlanFileTest, SaysWhatIsWrong) {
     return std::string(bytes).replace(position, 1, 1, value);
   };
   EXPECT_THAT(
-      messageOf(read(resealed(changed(versionAt, 3)))),
-      HasSubstr("the plan has format version 3, and this Allot reads up to version 2\n  fix: upgrade"));
-  EXPECT_THAT(messageOf(read(changed(versionAt, 3))), HasSubstr("its header fails its checksum"));
+      messageOf(read(resealed(changed(versionAt, 4)))),
+      HasSubstr("the plan has format version 4, and this Allot reads up to version 3\n  fix: upgrade"));
+  EXPECT_THAT(messageOf(read(changed(versionAt, 4))), HasSubstr("its header fails its checksum"));
   EXPECT_THAT(messageOf(read(changed(headerBytes + 3, 1))), HasSubstr("its description fails its checksum"));
   EXPECT_THAT(messageOf(read(resealed(changed(headerBytes + 3, 1)))),
               HasSubstr("its description is malformed"));

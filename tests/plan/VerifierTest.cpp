@@ -47,6 +47,26 @@ TEST_F(VerifierTest, AcceptsTheSampleAtEveryBatch) {
   }
 }
 
+TEST_F(VerifierTest, ChecksWhatIsKeptFromRunToRun) {
+  EXPECT_REFUSED(train().setupStepCount = 99, "program 'train' has no 99 setup steps");
+  EXPECT_REFUSED(train().setupStepCount = -1, "program 'train' has no -1 setup steps");
+  EXPECT_REFUSED(infer().setupStepCount = 1, "a setup step reads what may change from run to run");
+  EXPECT_REFUSED(train().steps[0].keptBytes = 16,
+                 "step 0 (matmul 'predict'): it keeps weights that may change");
+  EXPECT_REFUSED(train().steps[1].keptBytes = 16, "it keeps weights that may change");
+  EXPECT_REFUSED(infer().steps[0].keptBytes = -1, "the size of its kept weights is out of range");
+}
+
+TEST_F(VerifierTest, KeepsBf16ToWhatBackendsDo) {
+  using enum ElementType;
+  auto castTo = [](ElementType type, int value) {
+    return Instruction{.kind = Instruction::Apply, .type = type, .op = ScalarOp::Cast, .arguments = {value}};
+  };
+  EXPECT_REFUSED(plan.variables[0].signature.type = BF16, "only a temporary can be bf16");
+  EXPECT_REFUSED(pick().instructions[2] = castTo(BF16, 0), "bf16 is cast only to and from f32");
+  EXPECT_REFUSED(loss().instructions[1] = castTo(BF16, 0), "bf16 cannot be reduced");
+}
+
 TEST_F(VerifierTest, ChecksThePlanAndItsMemory) {
   EXPECT_REFUSED(plan.backend = "../x", "unknown backend '../x'");
   EXPECT_REFUSED(plan.deviceOrdinals.clear(), "a plan needs devices");
@@ -66,7 +86,7 @@ TEST_F(VerifierTest, ChecksThePlanAndItsMemory) {
   EXPECT_REFUSED(plan.store.buffers[2].onDevice[0].sizeBytes = INT64_MAX,
                  "do not fit in the 768 of device 0");
   EXPECT_REFUSED(plan.store.buffers[1].onDevice[0].offsetBytes = 0, "buffers s0 and s1 overlap on device 0");
-  EXPECT_REFUSED(train().arena.buffers[0].type = ElementType{7}, "buffer a0: unknown element type 7");
+  EXPECT_REFUSED(train().arena.buffers[0].type = ElementType{9}, "buffer a0: unknown element type 9");
   EXPECT_REFUSED(infer().name = "train", "two programs are named 'train'");
 }
 

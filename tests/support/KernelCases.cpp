@@ -24,6 +24,26 @@ std::vector<Scalar> awkwardValues(ElementType type) {
   return scalars(type, {0, 1, -1, 2, -7, 33, 64, 200, 5e9, infinity, -infinity});
 }
 
+bool canCast(ElementType from, ElementType to) {
+  using enum ElementType;
+  return (from != BF16 && to != BF16) || from == F32 || to == F32;
+}
+
+/// Ties of both kinds, the largest float, which rounds to infinity, and a transpose between the two widths.
+KernelCase roundingCase(int64_t rows, int64_t columns) {
+  using enum ElementType;
+  KernelBuilder b({rows, columns}, {});
+  b.stage();
+  int wide = b.operand(
+      F32, scalars(F32, {1 + 0x1p-8, 1 + 0x3p-8, -1 - 0x1p-8 - 0x1p-20, 0.1, 0x1.fffffep127, notANumber}));
+  int half = b.cast(b.load(b.at(wide, {columns, 1})), BF16);
+  b.output({columns, 1}, half);
+  b.output({1, rows}, b.apply(ScalarOp::Select,
+                              {b.input({1, rows}, Bool), b.input({1, rows}, BF16), b.real(-2.5, BF16)}));
+  b.output({columns, 1}, b.apply(ScalarOp::Sub, {b.cast(half, F32), b.cast(b.input({1, rows}, BF16), F32)}));
+  return b.finish("rounding_" + std::to_string(rows));
+}
+
 void addImageCases(std::vector<KernelCase> &cases, Images images) {
   for (auto *make : {biasReluCase, transposeCase, padCase, batchNormStatisticsCase, batchNormApplyCase,
                      biasGradientCase, instanceNormCase, resizeCase})
@@ -76,6 +96,8 @@ std::vector<KernelCase> patternCases() {
     for (auto *make : {gatherCase, scatterAddCase})
       cases.push_back(make(sizes[0], sizes[1], sizes[2]));
   addReductionCases(cases);
+  cases.push_back(roundingCase(3, 5));
+  cases.push_back(roundingCase(72, 68));
   // Large enough for an emitter to unroll further and to prefetch.
   cases.push_back(geluCase(270001));
   cases.push_back(softmaxCase(3, 90001, 1));
@@ -100,7 +122,8 @@ std::vector<KernelCase> scalarOpCases(int64_t count) {
           b.output({1}, b.apply(op, {x, b.real(right, type)}));
     b.output({1}, b.apply(ScalarOp::Select, {b.input({1}, ElementType::Bool), x, y}));
     for (int target = 0; target < elementTypeCount; ++target)
-      b.output({1}, b.cast(x, static_cast<ElementType>(target)));
+      if (auto to = static_cast<ElementType>(target); canCast(type, to))
+        b.output({1}, b.cast(x, to));
     cases.push_back(b.finish("scalarOps_" + nameOf(type).str() + "_" + std::to_string(count),
                              type == ElementType::F32 ? 4e-7 : 1e-15));
   }

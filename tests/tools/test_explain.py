@@ -105,7 +105,11 @@ class Report(ExplainTest):
         self.assertEqual(times["ddp-per-device"], self.explain(f"{flags} --batch-norm per-device")["step_ms"])
         self.assertLess(times["tf32"], report["step_ms"])
         self.assertLess(times["bf16"], times["tf32"])
-        self.assertRegex(self.prose(flags), "per-device BatchNorm .* in tf32 .* in bf16 .*cannot run yet")
+        self.assertRegex(self.prose(flags), "per-device BatchNorm .* in tf32 .* in bf16 .* --precision bf16")
+        compiled = self.explain(f"{flags} --precision bf16")
+        self.assertLess(compiled["step_ms"], times["tf32"])
+        self.assertLess(compiled["devices"][0]["peak_bytes"], report["devices"][0]["peak_bytes"])
+        self.assertNotIn("bf16", compiled["variants"])
         self.assertNotIn("tf32", self.explain(f"{DIGITS} --cluster 1xp100")["variants"])
 
     def test_labels_what_no_measurement_backs(self):

@@ -171,7 +171,7 @@ Alternative asVariant(const Baseline &variant) {
   word(Report::merged, "merged", "without --no-merge");
   word(Report::ddpPerDevice, "ddp, per-device BatchNorm", "as PyTorch's DDP; changes the result");
   word(Report::tf32, "this plan in tf32", "--precision tf32");
-  word(Report::bf16, "this plan in bf16", "");
+  word(Report::bf16, "this plan in bf16", "--precision bf16");
   return row;
 }
 
@@ -221,10 +221,8 @@ std::vector<Alternative> alternativesOf(const Report &report) {
       rows.push_back({baseline, baseline.name});
   llvm::transform(report.variants, std::back_inserter(rows), asVariant);
   for (Alternative &row : rows) {
-    if (row.name == Report::bf16)
-      row.caution = "extrapolated; cannot run yet";
     // Where the verdict has the label, it stands for every row.
-    else if (!isExtrapolated(report) && row.extrapolated && !row.extrapolated->empty())
+    if (!isExtrapolated(report) && row.extrapolated && !row.extrapolated->empty())
       row.caution = "extrapolated";
   }
   return rows;

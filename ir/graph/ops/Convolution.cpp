@@ -36,7 +36,7 @@ llvm::Expected<TensorType> outputType(const Node &node, const TensorType &input,
                      "the input has " + channels.str() + " channels, but the filter takes " + perGroup.str(),
                      "make the input's channels equal the filter's times the number of groups");
   shape.insert(shape.begin(), {input.dim(0), filter.dim(0)});
-  return TensorType{ElementType::F32, shape};
+  return TensorType{node.inputType(0).element, shape};
 }
 
 template <ConvRole Result> struct Convolution : OpDefaults {
@@ -50,14 +50,14 @@ template <ConvRole Result> struct Convolution : OpDefaults {
       AttributeSpec{"pad_begin", AttributeKind::Ints}, AttributeSpec{"pad_end", AttributeKind::Ints}};
 
   static llvm::Expected<TensorType> inferType(const Node &node) {
-    ALLOT_TRY(checkF32(node));
+    ALLOT_TRY(checkLibraryTypes(node));
     ALLOT_ASSIGN(TensorType output,
                  outputType(node, convTensor(node, Input)->type, convTensor(node, Filter)->type));
     if (Result == Output)
       return output;
     if (output != convTensor(node, Output)->type)
       return typeError(node, "a result of " + node.type.str() + " needs an operand of " + output.str());
-    return node.type.withElement(ElementType::F32);
+    return node.type.withElement(output.element);
   }
 
   /// The batch, and then either the groups or the two kinds of channel. Windows are never split.

@@ -35,6 +35,11 @@ llvm::Error checkF32(const Node &node) {
   return llvm::Error::success();
 }
 
+llvm::Error checkLibraryTypes(const Node &node) {
+  auto isHalf = [](Value input) { return input->type.element == ElementType::BF16; };
+  return llvm::all_of(node.inputs, isHalf) ? llvm::Error::success() : checkF32(node);
+}
+
 Shape dropAxes(llvm::ArrayRef<Dim> shape, llvm::ArrayRef<int64_t> axes) {
   Shape kept;
   for (int64_t axis : axesOf(static_cast<int>(shape.size()), axes))

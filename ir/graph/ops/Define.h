@@ -78,6 +78,8 @@ llvm::Error checkAxes(const Node &node, llvm::ArrayRef<int64_t> axes, int rank);
 /// That the attribute `axis` is an axis of the first operand, and is not split.
 llvm::Error checkWholeAxis(const Node &node);
 llvm::Error checkF32(const Node &node);
+/// That the operands of a library call are all F32, or all BF16.
+llvm::Error checkLibraryTypes(const Node &node);
 
 Shape dropAxes(llvm::ArrayRef<Dim> shape, llvm::ArrayRef<int64_t> axes);
 /// `index`, with `count` entries from `axis` replaced by `middle`.

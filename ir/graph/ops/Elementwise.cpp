@@ -92,7 +92,8 @@ llvm::Expected<TensorType> scalarType(ScalarOp op, const Node &node) {
     if (input->type.element != (op == Select && position == 0 ? ElementType::Bool : last.element))
       return typeError(node, "the element types do not match", "cast the operands to one type");
   }
-  if (!accepts(op, last.element))
+  // Kernels do the arithmetic of BF16 in F32.
+  if (!accepts(op, last.element == ElementType::BF16 ? ElementType::F32 : last.element))
     return typeError(node, "it is not defined for " + nameOf(last.element), "cast the operands first");
   if (op == Cast)
     return last.withElement(node.type.element);

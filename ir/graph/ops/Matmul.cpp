@@ -9,7 +9,7 @@ struct Matmul : OpDefaults {
   static constexpr int minInputs = 2;
 
   static llvm::Expected<TensorType> inferType(const Node &node) {
-    ALLOT_TRY(checkF32(node));
+    ALLOT_TRY(checkLibraryTypes(node));
     const TensorType &lhs = node.inputType(0), &rhs = node.inputType(1);
     if (lhs.rank() < 2 || lhs.rank() != rhs.rank() ||
         llvm::ArrayRef(lhs.shape).drop_back(2) != llvm::ArrayRef(rhs.shape).drop_back(2))

@@ -1,4 +1,4 @@
-// cuBLASLt's matmul, for column-major fp32.
+// cuBLASLt's matmul, for column-major fp32 and bf16.
 #include "tests/cuda_double/core/Arithmetic.h"
 #include "tests/cuda_double/core/Streams.h"
 
@@ -33,13 +33,14 @@ struct Layout {
   static constexpr const char *kind = "matrix layout";
 
   int64_t rows, columns, ld;
+  bool isHalf;
   int32_t batchCount = 1;
   int64_t batchStride = 0;
 
   /// Of batch, column and row, after any transposition.
   View view(bool isTransposed = false) const {
-    return isTransposed ? View{{batchCount, rows, columns}, {batchStride, 1, ld}}
-                        : View{{batchCount, columns, rows}, {batchStride, ld, 1}};
+    return isTransposed ? View{{batchCount, rows, columns}, {batchStride, 1, ld}, isHalf}
+                        : View{{batchCount, columns, rows}, {batchStride, ld, 1}, isHalf};
   }
 };
 
@@ -57,7 +58,7 @@ struct Algorithm {
   static constexpr uint64_t validMagic = 0xD0B1EA160;
 
   uint64_t magic = validMagic, workspaceBytes = 0;
-  std::array<uint32_t, 4> alignments = {4, 4, 4, 4};
+  std::array<uint32_t, 4> alignments = {1, 1, 1, 1};
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -107,6 +108,7 @@ Problem checkProblem(cublasLtMatmulDesc_t descriptor, const std::array<Layout, 4
             layout.rows, " rows");
     require(std::max(layout.ld, layout.columns) <= INT32_MAX, name, " has a size beyond the range of int");
     require(layout.batchCount == d.batchCount, "the batch counts of ", name, " and D differ");
+    require(layout.isHalf == d.isHalf, "the double models only matrices of one type");
     require(layout.batchStride >= 0, "the batch stride of ", name, " is negative");
   }
   Problem problem{operation,
@@ -125,14 +127,22 @@ Problem checkProblem(cublasLtMatmulDesc_t descriptor, const std::array<Layout, 4
 
 struct Operands {
   float alpha, beta;
-  const float *a, *b, *c, *bias;
-  float *d;
+  const void *a, *b, *c, *bias;
+  void *d;
 };
+
+/// The bias has the type of D.
+View biasViewOf(const Problem &problem) {
+  const View &d = problem.views[3];
+  return {{d.dims[0], d.dims[2]}, {problem.operation.biasBatchStride, 1}, d.isHalf};
+}
 
 void multiply(const Problem &problem, const Operands &operands) {
   const Operation &operation = problem.operation;
   const auto &[aView, bView, cView, dView] = problem.views;
-  std::vector<float> a = aView.gather(operands.a), b = bView.gather(operands.b), d(dView.count()), c;
+  std::vector<float> a = aView.gather(operands.a), b = bView.gather(operands.b), d(dView.count()), c, bias;
+  if (operands.bias)
+    bias = biasViewOf(problem).gather(operands.bias);
   if (operands.c)
     c = cView.gather(operands.c);
   if (operation.usesTf32) {
@@ -150,7 +160,7 @@ void multiply(const Problem &problem, const Operands &operands) {
         if (operands.c)
           value += operands.beta * c[start + row];
         if (operands.bias)
-          value += operands.bias[batch * operation.biasBatchStride + row];
+          value += bias[batch * rows + row];
         d[start + row] = operation.epilogue & CUBLASLT_EPILOGUE_RELU ? relu(value, dropsNan) : value;
       }
   }
@@ -158,7 +168,7 @@ void multiply(const Problem &problem, const Operands &operands) {
 }
 
 /// Views with gaps may interleave, so only the dense ones can be said to overlap.
-bool isDense(const View &view) { return view.spanBytes() <= view.count() * sizeof(float); }
+bool isDense(const View &view) { return view.spanBytes() <= view.count() * view.elementBytes(); }
 
 } // namespace
 
@@ -225,8 +235,6 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
       return assign(operation.bias, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE:
       return assign(operation.biasBatchStride, buf, sizeInBytes);
-    case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE:
-      return assignOnly<int32_t>(CUDA_R_32F, buf, sizeInBytes);
     default:
       breach("the double does not model attribute ", attr);
     }
@@ -236,9 +244,10 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cudaDataType type, uint64_t rows,
                                           uint64_t cols, int64_t ld) {
   return call([&] {
-    require(type == CUDA_R_32F, "the double models only fp32 matrices");
+    require(type == CUDA_R_32F || type == CUDA_R_16BF, "the double models only fp32 and bf16 matrices");
     machine().publish(matLayout,
-                      std::make_shared<Layout>(static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld));
+                      std::make_shared<Layout>(static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld,
+                                               type == CUDA_R_16BF));
   });
 }
 
@@ -342,12 +351,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     auto use = [&](const char *role, const void *address, size_t sizeBytes, size_t alignment, bool isWrite) {
       if (sizeBytes)
         requireAligned(address, alignment, role);
-      return static_cast<float *>(
-          resolve(work.accesses.emplace_back(role, address, sizeBytes, queue.device, isWrite)));
+      return resolve(work.accesses.emplace_back(role, address, sizeBytes, queue.device, isWrite));
     };
     auto useMatrix = [&](size_t i, const void *address) {
       return use(operandNames[i], address, problem.views[i].spanBytes(),
-                 std::max<size_t>(algorithm.alignments[i], sizeof(float)), i == 3);
+                 std::max<size_t>(algorithm.alignments[i], problem.views[i].elementBytes()), i == 3);
     };
     Operands operands{out(static_cast<const float *>(alpha)), out(static_cast<const float *>(beta))};
     operands.d = useMatrix(3, d);
@@ -362,12 +370,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                      : !isDense(problem.views[3]) || !work.accesses[0].overlaps(work.accesses[3]),
               "C overlaps D without being the same matrix");
     }
-    if (const Operation &operation = problem.operation; operation.hasBias()) {
-      View bias{{layouts[3].batchCount, layouts[3].rows}, {operation.biasBatchStride, 1}};
-      operands.bias = use("the bias", operation.bias, bias.spanBytes(), sizeof(float), false);
-    }
+    if (View bias = biasViewOf(problem); problem.operation.hasBias())
+      operands.bias = use("the bias", problem.operation.bias, bias.spanBytes(), bias.elementBytes(), false);
     // All of the workspace is the library's to use.
-    float *scratch = use("the workspace", workspace, workspaceSizeInBytes, 256, true);
+    void *scratch = use("the workspace", workspace, workspaceSizeInBytes, 256, true);
     work.run = [=] {
       poison(scratch, algorithm.workspaceBytes);
       multiply(problem, operands);

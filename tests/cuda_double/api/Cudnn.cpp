@@ -183,7 +183,7 @@ void finalize(Descriptor &descriptor) {
 Work bindPlan(const Descriptor &plan, const Descriptor &pack) {
   std::shared_ptr<const CudnnGraph> graph = plan.graph;
   std::map<int64_t, void *> pointers = readPack(pack);
-  std::map<int64_t, float *> memory;
+  std::map<int64_t, void *> memory;
   Work work{"a convolution"};
   for (const CudnnGraph::Tensor &tensor : graph->realTensors()) {
     require(pointers.contains(tensor.id), "the variant pack lacks tensor ", tensor.id);
@@ -192,7 +192,7 @@ Work bindPlan(const Descriptor &plan, const Descriptor &pack) {
                   graph->device, isResult};
     requireAligned(access.address, tensor.alignmentBytes, access.role);
     require(isResult || !access.overlaps(work.accesses[0]), "the result overlaps tensor ", tensor.id);
-    memory[tensor.id] = static_cast<float *>(resolve(work.accesses.emplace_back(access)));
+    memory[tensor.id] = resolve(work.accesses.emplace_back(access));
   }
   require(pointers.size() == memory.size(), "the variant pack names a tensor that is virtual or unknown");
   Access scratch{"the workspace", pack.value<void *>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE),

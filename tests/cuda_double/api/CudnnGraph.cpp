@@ -38,7 +38,8 @@ Tensor readTensor(const Descriptor &tensor) {
   return {tensor.value<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID),
           tensor.value<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT),
           tensor.value<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0,
-          {channelsLast(CUDNN_ATTR_TENSOR_DIMENSIONS), channelsLast(CUDNN_ATTR_TENSOR_STRIDES)}};
+          {channelsLast(CUDNN_ATTR_TENSOR_DIMENSIONS), channelsLast(CUDNN_ATTR_TENSOR_STRIDES),
+           tensor.value<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16}};
 }
 
 const ConvolutionAttributes *findConvolution(const Descriptor &operation) {
@@ -111,14 +112,15 @@ CudnnGraph::Pointwise readPointwise(const Descriptor &operation) {
 void checkTensor(const Descriptor &tensor) {
   Sizes dims = tensor.values<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS);
   Sizes strides = tensor.values<int64_t>(CUDNN_ATTR_TENSOR_STRIDES);
-  require(tensor.value<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_FLOAT,
-          "the double models only fp32 tensors");
+  auto type = tensor.value<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
+  require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16,
+          "the double models only fp32 and bf16 tensors");
   require((dims.size() == 4 || dims.size() == 5) && strides.size() == dims.size(),
           "a tensor needs 4 or 5 dimensions, and as many strides");
   require(areAtLeast(dims, 1) && areAtLeast(strides, 1), "a tensor has a dimension or stride below 1");
   auto alignment = tensor.value<uint64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT);
-  require(std::has_single_bit(alignment) && alignment >= sizeof(float), "a tensor's alignment is ",
-          alignment);
+  require(std::has_single_bit(alignment) && alignment >= readTensor(tensor).view.elementBytes(),
+          "a tensor's alignment is ", alignment);
 }
 
 void checkGeometry(const Descriptor &geometry) {
@@ -170,6 +172,8 @@ CudnnGraph readGraph(const Descriptor &operationGraph) {
   require(graph.epilogue.empty() || graph.beta == 0, "a fused convolution needs a beta of 0");
   for (const Tensor &tensor : graph.realTensors()) {
     require(!tensor.isVirtual, "tensor ", tensor.id, " is an input or the output, but is virtual");
+    require(tensor.view.isHalf == graph.result.view.isHalf,
+            "the double models only real tensors of one type");
     ids.push_back(tensor.id);
   }
   require(std::set(ids.begin(), ids.end()).size() == ids.size(), "two tensors have one unique id");
@@ -187,7 +191,7 @@ std::vector<Tensor> CudnnGraph::realTensors() const {
   return real;
 }
 
-void CudnnGraph::run(const std::map<int64_t, float *> &memory, bool usesTf32, uint64_t firstTerm) const {
+void CudnnGraph::run(const std::map<int64_t, void *> &memory, bool usesTf32, uint64_t firstTerm) const {
   auto read = [&](const Tensor &tensor) { return tensor.view.gather(memory.at(tensor.id)); };
   std::array<std::vector<float>, 3> dense;
   std::vector<float> &values = dense[resultIndex(convolution.direction)];

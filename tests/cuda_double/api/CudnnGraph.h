@@ -16,7 +16,7 @@ struct ConvolutionAttributes {
 };
 extern const std::array<ConvolutionAttributes, 3> convolutionAttributes;
 
-/// A convolution in fp32, and a chain of pointwise operations on its result.
+/// A convolution that sums in fp32, and a chain of pointwise operations on its result.
 struct CudnnGraph {
   struct Tensor {
     int64_t id, alignmentBytes;
@@ -40,7 +40,7 @@ struct CudnnGraph {
 
   /// Those that a variant pack must give, the result first.
   std::vector<Tensor> realTensors() const;
-  void run(const std::map<int64_t, float *> &memory, bool usesTf32, uint64_t firstTerm) const;
+  void run(const std::map<int64_t, void *> &memory, bool usesTf32, uint64_t firstTerm) const;
 };
 
 /// Each requires that the descriptor's attributes make sense together.

@@ -1,5 +1,7 @@
 #include "tests/cuda_double/api/NcclExchange.h"
 
+#include "ir/support/Bfloat.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
@@ -109,11 +111,21 @@ void reduceAs(ncclRedOp_t reduction, std::byte *into, const std::byte *from, siz
     combine([&](T a, T b) { return (reduction == ncclMax ? a < b : b < a) ? b : a; });
 }
 
-/// Null for the 16-bit types.
+/// Rounds after each term, as a ring does.
+void reduceBfloats(ncclRedOp_t reduction, std::byte *into, const std::byte *from, size_t count) {
+  auto *sums = reinterpret_cast<Bfloat *>(into);
+  std::transform(sums, sums + count, reinterpret_cast<const Bfloat *>(from), sums, [&](Bfloat a, Bfloat b) {
+    auto sum = static_cast<float>(a), term = static_cast<float>(b);
+    reduceAs<float>(reduction, reinterpret_cast<std::byte *>(&sum), reinterpret_cast<std::byte *>(&term), 1);
+    return Bfloat(sum);
+  });
+}
+
+/// Null for fp16.
 auto reducerFor(ncclDataType_t type) {
   constexpr decltype(&reduceAs<float>) reducers[] = {
       reduceAs<int8_t>,   reduceAs<uint8_t>, reduceAs<int32_t>, reduceAs<uint32_t>, reduceAs<int64_t>,
-      reduceAs<uint64_t>, nullptr,           reduceAs<float>,   reduceAs<double>,   nullptr};
+      reduceAs<uint64_t>, nullptr,           reduceAs<float>,   reduceAs<double>,   reduceBfloats};
   return reducers[type];
 }
 

@@ -1,5 +1,7 @@
 #include "tests/cuda_double/core/Arithmetic.h"
 
+#include "ir/support/Bfloat.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -42,17 +44,25 @@ size_t View::spanBytes() const {
   int64_t last = 0;
   for (size_t axis = 0; axis < dims.size(); ++axis)
     last += (dims[axis] - 1) * strides[axis];
-  return (last + 1) * sizeof(float);
+  return (last + 1) * elementBytes();
 }
 
-std::vector<float> View::gather(const float *memory) const {
+std::vector<float> View::gather(const void *memory) const {
   std::vector<float> dense(count());
-  forEachElement(*this, [&](int64_t i, int64_t offset) { dense[i] = memory[offset]; });
+  forEachElement(*this, [&](int64_t i, int64_t offset) {
+    dense[i] = isHalf ? static_cast<float>(static_cast<const Bfloat *>(memory)[offset])
+                      : static_cast<const float *>(memory)[offset];
+  });
   return dense;
 }
 
-void View::scatter(const std::vector<float> &dense, float *memory) const {
-  forEachElement(*this, [&](int64_t i, int64_t offset) { memory[offset] = dense[i]; });
+void View::scatter(const std::vector<float> &dense, void *memory) const {
+  forEachElement(*this, [&](int64_t i, int64_t offset) {
+    if (isHalf)
+      static_cast<Bfloat *>(memory)[offset] = Bfloat(dense[i]);
+    else
+      static_cast<float *>(memory)[offset] = dense[i];
+  });
 }
 
 void roundToTf32(std::vector<float> &values) {

@@ -10,12 +10,15 @@ using Sizes = std::vector<int64_t>;
 /// Elements in memory. The dense form of a view has its last axis innermost.
 struct View {
   Sizes dims, strides;
+  /// Whether they are bf16, and not floats.
+  bool isHalf = false;
 
   int64_t count() const;
+  size_t elementBytes() const { return isHalf ? 2 : 4; }
   /// From the first element to just past the last.
   size_t spanBytes() const;
-  std::vector<float> gather(const float *memory) const;
-  void scatter(const std::vector<float> &dense, float *memory) const;
+  std::vector<float> gather(const void *memory) const;
+  void scatter(const std::vector<float> &dense, void *memory) const;
 };
 
 /// Keeps 10 bits of each fraction, as tensor cores do.

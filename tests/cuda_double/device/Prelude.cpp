@@ -55,10 +55,13 @@ typedef HostPair<double> double2;
 typedef HostPair<int> int2;
 typedef HostQuad<int> int4;
 typedef HostPair<long long> longlong2;
+typedef HostPair<unsigned short> ushort2;
+typedef HostQuad<unsigned short> ushort4;
 typedef HostPair<unsigned char> uchar2;
 typedef HostQuad<unsigned char> uchar4;
 
 #define __int_as_float(bits) hostBits<float, int>(bits)
+#define __float_as_int(value) hostBits<int, float>(value)
 #define __longlong_as_double(bits) hostBits<double, long long>(bits)
 #define __fmul_rn(a, b) ((a) * (b))
 #define __dmul_rn(a, b) ((a) * (b))

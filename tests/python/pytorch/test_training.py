@@ -29,6 +29,16 @@ class Optimizers(Test):
         pair.check()
         self.assertEqual(self.compiles.call_count, 1)
 
+    def test_bf16_trains_float32_weights_as_autocast_does(self):
+        pair = Pair(mlp(), precision="bf16")
+        for _ in range(3):
+            x, y = rows()
+            with torch.autocast("cpu", torch.bfloat16):
+                expected = fn.cross_entropy(pair.twin(x), y)
+            torch_step(pair.twin_optimizer, expected)
+            torch.testing.assert_close(pair.trainer.step(x, y), expected.detach(), rtol=2**-7, atol=0)
+        torch.testing.assert_close(pair.model.state_dict(), pair.twin.state_dict(), rtol=0, atol=2**-9)
+
     def test_state_passes_between_pytorch_and_allot(self):
         pair = Pair(mlp(), optimizer=lambda model: optim.AdamW(model.parameters(), 0.05, amsgrad=True))
         saved = []

@@ -15,15 +15,69 @@ using namespace plan;
 
 const DeviceGroup first = DeviceGroup::single(0);
 
-/// Runs the one program with the whole machine as its device, and with a single thread.
+/// Gives the one call of a program BF16 tensors, with kernels around it that convert them.
+void roundToBf16(PlanBuilder &builder) {
+  builder.plan.precision = Precision::Bf16;
+  Step call = std::exchange(builder.program().steps, {}).front();
+  auto convert = [&](View &view, bool isResult) {
+    Size count = builder.program().arena.buffers[view.buffer.index].onDevice[0].sizeBytes / 4;
+    KernelOperand from{view.buffer},
+        to{builder.allocate({.extents = {count}, .group = first}, ElementType::BF16).buffer,
+           ElementType::BF16};
+    view.buffer = to.buffer;
+    if (isResult)
+      std::swap(from, to);
+    builder.add(
+        "convert", first,
+        Kernel{{from, to},
+               {count},
+               1,
+               {{.kind = Instruction::Load, .type = from.type, .access = {0, {0, {1}}}},
+                {.kind = Instruction::Apply, .type = to.type, .op = ScalarOp::Cast, .arguments = {0}}},
+               {{.stores = {{{1, {0, {1}}}, 1}}}}});
+  };
+  auto *matmul = std::get_if<Matmul>(&call.work);
+  auto *conv = std::get_if<Convolution>(&call.work);
+  if (std::optional<View> &bias = (matmul ? matmul->epilogue : conv->epilogue).bias)
+    convert(*bias, false);
+  std::array views = matmul ? std::array{&matmul->lhs, &matmul->rhs, &matmul->result}
+                            : std::array{&conv->input, &conv->filter, &conv->output};
+  std::swap(*llvm::find(views, matmul ? &matmul->result : &conv->result()), views.back());
+  for (View *view : views)
+    convert(*view, view == views.back());
+  builder.program().steps.insert(builder.program().steps.end() - 1, call);
+}
+
+/// Moves the weights of the one call from an input to a variable of the same name, and lets the call keep
+/// them.
+void keepWeights(PlanBuilder &builder) {
+  Step &call = builder.program().steps.front();
+  auto *matmul = std::get_if<Matmul>(&call.work);
+  View &weights = matmul ? matmul->rhs : std::get<Convolution>(call.work).filter;
+  auto input = llvm::find_if(builder.program().inputs,
+                             [&](const Input &each) { return each.copies[0].buffer == weights.buffer; });
+  weights.buffer = builder.variable(input->signature.name, input->copies[0], {}).buffer;
+  call.keptBytes = 1;
+}
+
+enum class Form : uint8_t { Plain, Bf16, Kept };
+
+/// Runs the one program with the whole machine as its device, and with a single thread. Kept weights are
+/// zeros for a first run, which must leave no trace.
 std::vector<std::vector<double>> resultsOf(const std::function<void(PlanBuilder &)> &build,
-                                           const TensorMap &inputs) {
+                                           const TensorMap &inputs, Form form) {
   std::vector<std::vector<double>> results;
   for (int deviceCount : {1, 1024}) {
     PlanBuilder builder(deviceCount, 1);
     builder.beginProgram("call");
     build(builder);
+    if (form != Form::Plain)
+      (form == Form::Bf16 ? roundToBf16 : keepWeights)(builder);
     auto session = open(builder.plan);
+    for (const Variable &weights : builder.plan.variables) {
+      must(session->run("call", inputs));
+      must(session->writeVariable(weights.signature.name, inputs.at(weights.signature.name)));
+    }
     for (int run = 0; run < 2; ++run)
       results.push_back(valuesOf(must(session->run("call", inputs))["result"]));
   }
@@ -31,8 +85,11 @@ std::vector<std::vector<double>> resultsOf(const std::function<void(PlanBuilder 
 }
 
 void expectResults(const std::function<void(PlanBuilder &)> &build, const TensorMap &inputs,
-                   const std::vector<double> &expected, double tolerance = 0) {
-  for (const std::vector<double> &result : resultsOf(build, inputs)) {
+                   std::vector<double> expected, Form form, double tolerance = 0) {
+  if (form == Form::Bf16)
+    for (double &value : expected)
+      value = Scalar::fromReal(ElementType::BF16, value).real;
+  for (const std::vector<double> &result : resultsOf(build, inputs, form)) {
     ASSERT_EQ(result.size(), expected.size());
     for (size_t i = 0; i < result.size(); ++i)
       ASSERT_TRUE(std::abs(result[i] - expected[i]) <= tolerance ||
@@ -61,7 +118,7 @@ struct MatmulCase {
   int64_t gap = 0;
 };
 
-void expectMatmul(const MatmulCase &test) {
+void expectMatmul(const MatmulCase &test, Form form = Form::Plain) {
   SCOPED_TRACE(testing::PrintToString(
       std::tuple(test.batch, test.m, test.n, test.k, test.lhsTransposed, test.rhsTransposed, test.gap)));
   auto viewOf = [&](int64_t rows, int64_t columns, bool transposed) {
@@ -101,18 +158,40 @@ void expectMatmul(const MatmulCase &test) {
         Matmul{lhs, rhs, builder.viewOf(result), test.epilogue ? addEpilogue(builder, test.n) : Epilogue{}});
     builder.output("result", result);
   };
-  expectResults(build, inputs, expected);
+  expectResults(build, inputs, expected, form);
 }
 
-TEST(Matmul, TakesEveryLayout) {
+void expectEveryLayout(Form form) {
   for (bool lhs : {false, true})
     for (bool rhs : {false, true}) {
-      expectMatmul({1, 7, 19, 5, lhs, rhs});
-      expectMatmul({3, 7, 19, 5, lhs, rhs, /*sharedRhs=*/true, /*epilogue=*/true, /*gap=*/3});
-      expectMatmul({5, 40, 50, 60, lhs, rhs, /*sharedRhs=*/false, /*epilogue=*/true});
+      expectMatmul({1, 7, 19, 5, lhs, rhs}, form);
+      expectMatmul({3, 7, 19, 5, lhs, rhs, /*sharedRhs=*/true, /*epilogue=*/true, /*gap=*/3}, form);
+      expectMatmul({5, 40, 50, 60, lhs, rhs, /*sharedRhs=*/false, /*epilogue=*/true}, form);
       for (auto [m, n, k] : {std::array{1, 9, 4}, {9, 1, 4}, {9, 4, 1}, {1, 1, 1}, {3, 4, 0}, {0, 4, 3}})
-        expectMatmul({2, m, n, k, lhs, rhs, /*sharedRhs=*/false, /*epilogue=*/false, /*gap=*/2});
+        expectMatmul({2, m, n, k, lhs, rhs, /*sharedRhs=*/false, /*epilogue=*/false, /*gap=*/2}, form);
     }
+}
+
+TEST(Matmul, TakesEveryLayout) { expectEveryLayout(Form::Plain); }
+TEST(Matmul, TakesEveryLayoutInBf16) { expectEveryLayout(Form::Bf16); }
+
+TEST(Matmul, KeepsWeightsUntilTheyAreWritten) {
+  for (bool transposed : {false, true})
+    for (auto [batch, m, n, k, gap] : {std::array{1, 7, 19, 35, 0},
+                                       {3, 7, 40, 5, 0},
+                                       {1, 1, 19, 35, 2},
+                                       {1, 7, 1, 35, 0},
+                                       {1, 7, 19, 1, 0},
+                                       {1, 7, 19, 35, 2}})
+      expectMatmul({batch, m, n, k, false, transposed, /*sharedRhs=*/true, /*epilogue=*/true, gap},
+                   Form::Kept);
+}
+
+// Rows that are a multiple of 128 elements apart are copied, in several blocks here.
+TEST(Matmul, TakesStridesThatCrowdTheCache) {
+  expectMatmul({1, 509, 125, 263, true, false, /*sharedRhs=*/false, /*epilogue=*/true, /*gap=*/3});
+  expectMatmul({1, 35, 1024, 70, false, false});
+  expectMatmul({3, 128, 33, 9, true, true});
 }
 
 TEST(Matmul, TakesFewRowsAgainstLargeWeights) {
@@ -165,7 +244,7 @@ void convolve(const ConvolutionCase &test, const Shape &outputSize,
 }
 
 void expectConvolution(const ConvolutionCase &test, Convolution::Direction direction, bool epilogue,
-                       double shareOfLargest = 0) {
+                       double shareOfLargest = 0, Form form = Form::Plain) {
   SCOPED_TRACE(testing::PrintToString(std::tuple(test.batch, test.channels, test.filters, test.groups,
                                                  test.size, test.window, test.strides, test.dilations,
                                                  test.padBegin, test.padEnd, int{direction})));
@@ -211,7 +290,7 @@ void expectConvolution(const ConvolutionCase &test, Convolution::Direction direc
   };
   double largest = std::accumulate(tensors[result].begin(), tensors[result].end(), 0.0,
                                    [](double a, double b) { return std::fmax(a, std::abs(b)); });
-  expectResults(build, inputs, tensors[result], shareOfLargest * largest);
+  expectResults(build, inputs, tensors[result], form, shareOfLargest * largest);
 }
 
 TEST(Convolution, RunsInEveryDirection) {
@@ -229,12 +308,20 @@ TEST(Convolution, RunsInEveryDirection) {
       {3, 16, 1, 1, {4, 4}, {4, 4}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
       {2, 6, 18, 1, {17}, {4}, {3}, {1}, {2}, {1}},
       {2, 2, 16, 1, {5, 6, 7}, {3, 2, 3}, {2, 1, 2}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
+      {3, 3, 17, 1, {14, 16}, {4, 4}, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
+      {5, 24, 19, 1, {4, 4}, {4, 4}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
+      {1, 5, 128, 1, {20, 20}, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
       {0, 4, 16, 1, {5, 5}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
   };
   for (const ConvolutionCase &test : cases) {
     expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
-    for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
+    for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter}) {
       expectConvolution(test, direction, /*epilogue=*/false);
+      // A library may round a sum before it adds the bias, and then again.
+      expectConvolution(test, direction, /*epilogue=*/direction == Convolution::Forward, 0x1p-7, Form::Bf16);
+    }
+    for (auto direction : {Convolution::Forward, Convolution::BackwardData})
+      expectConvolution(test, direction, /*epilogue=*/false, 0, Form::Kept);
   }
 }
 
@@ -244,12 +331,28 @@ TEST(Convolution, RunsWideLayersInTiles) {
       {4, 99, 104, 1, {12, 13}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
       {4, 40, 33, 1, {23, 26}, {3, 3}, {1, 1}, {1, 1}, {0, 4}, {3, 0}},
       {2, 48, 51, 1, {13, 18}, {5, 5}, {1, 1}, {1, 1}, {2, 0}, {2, 1}},
+      {2, 41, 136, 1, {20, 23}, {5, 5}, {1, 1}, {1, 1}, {2, 0}, {2, 1}},
   };
   for (const ConvolutionCase &test : cases) {
     expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
+    expectConvolution(test, Convolution::Forward, /*epilogue=*/true, 0, Form::Kept);
     for (auto direction : {Convolution::BackwardData, Convolution::BackwardFilter})
       expectConvolution(test, direction, /*epilogue=*/false, /*shareOfLargest=*/5e-6);
   }
+}
+
+// Each phase of the stride has its own part of the filter, and with a window of 5 some parts lack taps.
+TEST(Convolution, RunsWideStridedLayersInTiles) {
+  const std::vector<ConvolutionCase> cases = {
+      {6, 59, 64, 1, {24, 24}, {4, 4}, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
+      {6, 64, 67, 1, {23, 24}, {4, 4}, {2, 2}, {1, 1}, {0, 3}, {3, 0}},
+      {4, 56, 72, 1, {23, 24}, {5, 5}, {2, 2}, {1, 1}, {2, 1}, {2, 2}},
+  };
+  for (const ConvolutionCase &test : cases)
+    for (auto direction : {Convolution::Forward, Convolution::BackwardData, Convolution::BackwardFilter})
+      expectConvolution(test, direction, /*epilogue=*/direction == Convolution::Forward,
+                        /*shareOfLargest=*/5e-6,
+                        direction == Convolution::BackwardData ? Form::Kept : Form::Plain);
 }
 
 // Sharding leaves a device with few channels, or one, where libraries take special routes.

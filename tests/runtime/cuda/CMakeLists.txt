@@ -22,6 +22,7 @@ run_on_double(cuda_runtime runtime_tests "Conversions.*:Matmul.*:Convolution.*:$
 run_on_double(cuda_runtime_on_one_gpu runtime_tests "Conversions.*:${sessions}" ALLOT_TEST_GPUS=1)
 run_on_double(cuda_op_table endtoend_tests "OpTable.*")
 run_on_double(cuda_any_placement endtoend_tests "AnyPlacement.*")
+run_on_double(cuda_precision_and_inference training_tests "Bf16.*:Inference.*-*.TakesRandomNetworks")
 run_on_double(cuda_any_placement_on_two_gpus endtoend_tests "AnyPlacement.*" ALLOT_TEST_GPUS=2)
 
 add_test(NAME cuda_commands COMMAND Python::Interpreter -B -m unittest test_cuda_commands

@@ -86,7 +86,9 @@ std::optional<int> rankOf(const plan::Step &step, const Search &search) {
   cuda::Descriptor gpu(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
   gpu.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json.size(), json.data());
   EXPECT_EQ(gpu.finalize().problem, "");
-  cuda::ConvolutionGraph graph({.deviceProperties = &gpu}, search.precision);
+  cuda::ConvolutionGraph graph({.deviceProperties = &gpu}, search.precision,
+                               search.precision == plan::Precision::Bf16 ? ElementType::BF16
+                                                                         : ElementType::F32);
   EXPECT_EQ(graph.build(std::get<plan::Convolution>(step.work), search.fused).problem, "");
   std::vector<cuda::Engine> engines = graph.findEngines(search.workspaceBytes, 1);
   return engines.empty() ? std::nullopt : std::optional(engines.front().rank);
@@ -101,14 +103,19 @@ void expectRoomForKernels(const plan::Plan &plan) {
   }
 }
 
+plan::Plan planOf(const std::string &model, plan::Precision precision) {
+  return must(
+      compile(must(importModels({.models = {model}})), {.cluster = must(parseCluster("2xh100-sxm:nvswitch")),
+                                                        .batch = 128,
+                                                        .loss = LossOptions{LossOptions::MeanSquared},
+                                                        .strategy = {Strategy::Ddp},
+                                                        .precision = precision}));
+}
+
 class RealCudnn : public testing::TestWithParam<std::string> {};
 
 TEST_P(RealCudnn, HasAStrictEngineWithinTheScratchOfEachConvolution) {
-  Module module = must(importModels({.models = {GetParam()}}));
-  plan::Plan plan = must(compile(module, {.cluster = must(parseCluster("2xh100-sxm:nvswitch")),
-                                          .batch = 128,
-                                          .loss = LossOptions{LossOptions::MeanSquared},
-                                          .strategy = {Strategy::Ddp}}));
+  plan::Plan plan = planOf(GetParam(), plan::Precision::Fp32);
   expectRoomForKernels(plan);
   std::vector<plan::Step> steps = convolutionsOf(plan);
   EXPECT_FALSE(steps.empty());
@@ -126,6 +133,15 @@ TEST_P(RealCudnn, HasAStrictEngineWithinTheScratchOfEachConvolution) {
         gainsFromTf32 || rankOf(step, {.precision = plan::Precision::Tf32}).value_or(*rank) < *rank;
   }
   EXPECT_TRUE(gainsFromTf32) << "strict fp32 has passed over no engine";
+}
+
+TEST_P(RealCudnn, HasABf16EngineWithinTheScratchOfEachConvolution) {
+  plan::Plan plan = planOf(GetParam(), plan::Precision::Bf16);
+  expectRoomForKernels(plan);
+  for (const plan::Step &step : convolutionsOf(plan))
+    for (int architecture : {80, 90})
+      EXPECT_TRUE(rankOf(step, {architecture, /*fused=*/false, plan.precision, step.scratchBytes}))
+          << step.label;
 }
 
 std::set<std::string> exampleModels() {

@@ -32,6 +32,12 @@ class Results(RanksTest):
             self.assert_same_tensors("w.st", self.load("one.st"))
         self.assertEqual(list(self.folder.glob("allot-double-nccl-*")), [])
 
+    def test_ranks_send_bf16_as_the_devices_of_one_process_do(self):
+        train = f"{TRAIN} --epochs 2 --cluster cpu:3 --strategy ddp --precision bf16"
+        self.succeed(f"allot {train} -o one.st")
+        self.together(3, f"{train} -o w.st")
+        self.assert_same_tensors("w.st", self.load("one.st"))
+
     def test_ranks_print_and_log_once(self):
         train = f"{TRAIN} --epochs 2 --validate d.st --log log -o w.st"
         alone = self.succeed(f"allot {train}")

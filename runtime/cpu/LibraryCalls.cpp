@@ -1,0 +1,150 @@
+#include "runtime/cpu/LibraryCalls.h"
+
+#include "ir/plan/Views.h"
+#include "runtime/cpu/Bfloats.h"
+#include "runtime/cpu/Calls.h"
+#include "runtime/cpu/HostMemory.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+namespace allot::cpu {
+namespace {
+
+/// Without these, oneDNN emulates BF16 or refuses it.
+bool hasBf16Instructions() {
+  auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+std::unique_ptr<CpuLaunch> prepareAsItIs(const plan::Step &step, const Site &site) {
+  const auto *matmul = std::get_if<plan::Matmul>(&step.work);
+  return matmul ? prepareMatmul(*matmul, site)
+                : prepareConvolution(std::get<plan::Convolution>(step.work), site);
+}
+
+/// A BF16 tensor as matrices of contiguous lines, and where they lie end to end as F32.
+struct WideCopy {
+  Bfloat *tensor = nullptr;
+  int64_t offset = 0, length = 0, lineCount = 1, lineStride = 0, matrixCount = 1, matrixStride = 0;
+
+  int64_t count() const { return matrixCount * lineCount * length; }
+
+  void forEachRun(const Team &team, float *area,
+                  llvm::function_ref<void(Bfloat *, float *, int64_t count)> visit) const {
+    constexpr int64_t grain = 1 << 15;
+    int jobCount = team.threadsFor(count(), grain);
+    team.run(jobCount, [&](int job) {
+      ShardBounds share = shareOf(count(), job, jobCount);
+      for (int64_t next = share.begin, run = 0; next < share.end(); next += run) {
+        int64_t line = next / length, within = next % length;
+        run = std::min(length - within, share.end() - next);
+        visit(tensor + line / lineCount * matrixStride + line % lineCount * lineStride + within,
+              area + offset + next, run);
+      }
+    });
+  }
+};
+
+/// Points the views of a call at copies. The result is added last.
+class WideLayout {
+public:
+  explicit WideLayout(const Site &site) : site(site) {}
+
+  void addDense(plan::View &view) { add(view, {.length = plan::elementCount(view.extents)}); }
+
+  void addMatrices(plan::View &view) {
+    plan::MatrixLayout layout = *plan::matrixLayoutOf(view);
+    int along = layout.transposed ? 1 : 2, across = 3 - along;
+    int64_t batchStride = view.strides[0].value();
+    WideCopy copy{.length = view.extents[along].value(),
+                  .lineCount = view.extents[across].value(),
+                  .lineStride = layout.leadingStride,
+                  .matrixCount = batchStride == 0 ? 1 : view.extents[0].value(),
+                  .matrixStride = batchStride};
+    view.strides[0] = batchStride == 0 ? 0 : copy.lineCount * copy.length;
+    view.strides[across] = copy.length;
+    view.strides[along] = 1;
+    add(view, copy);
+  }
+
+  std::vector<WideCopy> copies;
+  ScratchLayout area;
+
+private:
+  void add(plan::View &view, WideCopy copy) {
+    copy.tensor = static_cast<Bfloat *>(site.addressOf(view));
+    view.offset = copy.offset = area.reserveFloats(copy.count()) / sizeInBytes(ElementType::F32);
+    copies.push_back(copy);
+  }
+
+  const Site &site;
+};
+
+class WidenedCall final : public CpuLaunch {
+public:
+  WidenedCall(std::unique_ptr<CpuLaunch> call, std::vector<WideCopy> copies, const Site &site)
+      : call(std::move(call)), copies(std::move(copies)), team(site.team), area(floatsAt(site.widened, 0)) {
+    scratchLayout = this->call->scratchLayout;
+  }
+
+  Status run(uint8_t *scratch) override {
+    for (const WideCopy &operand : llvm::drop_end(copies))
+      operand.forEachRun(team, area, widen);
+    ALLOT_CHECK(call->run(scratch));
+    copies.back().forEachRun(team, area,
+                             [](Bfloat *to, float *from, int64_t count) { narrow(from, to, count); });
+    return {};
+  }
+
+private:
+  std::unique_ptr<CpuLaunch> call;
+  std::vector<WideCopy> copies;
+  const Team &team;
+  float *area;
+};
+
+} // namespace
+
+std::unique_ptr<CpuLaunch> LibraryCalls::prepare(const plan::Step &step, Site site) {
+  site.kept = step.keptBytes > 0 ? &kept : nullptr;
+  const auto *matmul = std::get_if<plan::Matmul>(&step.work);
+  if (site.typeOf(matmul ? matmul->result : std::get<plan::Convolution>(step.work).output) ==
+      ElementType::F32)
+    return prepareAsItIs(step, site);
+  std::unique_ptr<CpuLaunch> launch;
+  try {
+    launch = hasBf16Instructions() ? prepareAsItIs(step, site) : nullptr;
+  } catch (const dnnl::error &error) {
+    if (error.status == dnnl_out_of_memory)
+      throw;
+  }
+  return launch ? std::move(launch) : prepareWidened(step, site);
+}
+
+std::unique_ptr<CpuLaunch> LibraryCalls::prepareWidened(plan::Step step, const Site &site) {
+  WideLayout layout(site);
+  auto *matmul = std::get_if<plan::Matmul>(&step.work);
+  auto *conv = std::get_if<plan::Convolution>(&step.work);
+  if (std::optional<plan::View> &bias = (matmul ? matmul->epilogue : conv->epilogue).bias)
+    layout.addDense(*bias);
+  if (matmul) {
+    layout.addMatrices(matmul->lhs);
+    layout.addMatrices(matmul->rhs);
+    layout.addDense(matmul->result);
+  } else {
+    std::array views{&conv->input, &conv->filter, &conv->output};
+    std::swap(*llvm::find(views, &conv->result()), views.back());
+    for (plan::View *view : views)
+      layout.addDense(*view);
+  }
+  if (layout.area.sizeBytes() > lastAreaBytes) {
+    // Doubling bounds the sum of the areas.
+    lastAreaBytes = std::max(layout.area.sizeBytes(), 2 * lastAreaBytes);
+    if (!allocateHostMemory(lastAreaBytes, areas.emplace_back()).ok())
+      throw std::bad_alloc();
+  }
+  Site wide{site.device, site.team, site.addresses, nullptr, areas.back()->address()};
+  return std::make_unique<WidenedCall>(prepareAsItIs(step, wide), std::move(layout.copies), wide);
+}
+
+} // namespace allot::cpu

@@ -1,0 +1,157 @@
+// --precision bf16: what is rounded, and what is not.
+#include "codegen/Compile.h"
+#include "tests/endtoend/Trainer.h"
+
+#include <cmath>
+
+namespace allot::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+CompileOptions inBf16(CompileOptions options) {
+  options.precision = plan::Precision::Bf16;
+  // The tests' GPUs are older than bf16.
+  for (DeviceModel &device : options.cluster.devices)
+    device.bf16Flops = device.fp32Flops;
+  return options;
+}
+
+/// The loss is the sum of x · w, where x has `width` columns and w starts as ones.
+Trainer sumOfProducts(int width, const CompileOptions &options) {
+  std::string size = std::to_string(width);
+  Trainer trainer(compilePlan(modelFromIr("parameter @w: f32[" + size +
+                                          ",1]\n"
+                                          "graph @train(%x: f32[B," +
+                                          size +
+                                          "]) {\n"
+                                          "  %w = read {name = \"w\"}\n"
+                                          "  %y = matmul %x, %w\n"
+                                          "  %loss = reduce %y {axes = [0,1], kind = \"sum\"}\n"
+                                          "  return %loss as \"loss\", %y as \"y\"\n}"),
+                              inBf16(options)));
+  must(trainer.session->writeVariable("w", tensorOf({width, 1}, Values(width, 1))));
+  return trainer;
+}
+
+TEST(Bf16, RoundsOperandsToEven) {
+  Trainer trainer = sumOfProducts(2, trainingOptions(1, "single", 3, "output:loss"));
+  EXPECT_THAT(trainer.infer({{"x", tensorOf({2, 2}, {1 + 0x1p-8, 0, 0, 1 + 0x3p-8})}}, "y"),
+              ElementsAre(1, 1 + 0x1p-6));
+  EXPECT_THAT(trainer.infer({{"x", tensorOf({1, 2}, {NAN, 0})}}, "y"), ElementsAre(testing::IsNan()));
+}
+
+// In bf16, 256 + 1 is 256.
+TEST(Bf16, SumsProductsAndLossesInF32) {
+  Trainer wide = sumOfProducts(1024, trainingOptions(1, "single", 1, "output:loss"));
+  EXPECT_EQ(wide.step({{"x", tensorOf({1, 1024}, Values(1024, 1))}}), 1024);
+  Trainer tall = sumOfProducts(2, trainingOptions(2, "ddp", 1001, "output:loss"));
+  EXPECT_EQ(tall.step({{"x", tensorOf({1001, 2}, Values(2002, 1))}}), 2002);
+}
+
+TEST(Bf16, KeepsUpdatesTooSmallForBf16) {
+  CompileOptions options = trainingOptions(2, "ddp", 2, "output:loss");
+  options.optimizer.learningRate = 0x1p-20;
+  Trainer trainer = sumOfProducts(3, options);
+  for (int step = 0; step < 4; ++step)
+    trainer.step({{"x", tensorOf({2, 3}, Values(6, 1))}});
+  EXPECT_THAT(trainer.variable("w"), Each(1 - 0x1p-17));
+}
+
+const char *const network = R"(
+  input { name: "image" shape: [3, 8, 8] }
+  layer { name: "conv" conv { out: 12 kernel: 3 padding: 1 } }
+  layer { batch_norm {} }
+  layer { tanh {} }
+  layer { conv { out: 8 kernel: 3 stride: 2 } }
+  layer { tanh {} }
+  layer { flatten {} }
+  layer { linear { out: 24 } }
+  layer { tanh {} }
+  layer { linear { out: 5 } }
+  output { name: "y" })";
+
+TEST(Bf16, MultipliesAndSendsGradientsInBf16) {
+  plan::Plan plan = compilePlan(modelFromLayers(network), inBf16(trainingOptions(3, "ddp", 6, "mse")));
+  const plan::Program &program = plan.programs.front();
+  int callCount = 0, biasCount = 0;
+  int64_t sentCount = 0, parameterCount = 0;
+  for (const plan::Step &step : program.steps) {
+    const auto *matmul = std::get_if<plan::Matmul>(&step.work);
+    const auto *conv = std::get_if<plan::Convolution>(&step.work);
+    if (matmul || conv) {
+      ++callCount;
+      biasCount += (matmul ? matmul->epilogue : conv->epilogue).bias.has_value();
+      EXPECT_EQ(plan.buffer(program, (matmul ? matmul->result : conv->output).buffer).type,
+                ElementType::BF16);
+    } else if (const auto *collective = std::get_if<plan::Collective>(&step.work)) {
+      for (const plan::Conversion &conversion : collective->conversions)
+        sentCount += plan.buffer(program, conversion.to.buffer).type == ElementType::BF16;
+    }
+  }
+  for (const plan::Variable &variable : plan.variables)
+    parameterCount += variable.role == VariableRole::Parameter;
+  EXPECT_EQ(callCount, 4 * 3 - 1);
+  EXPECT_EQ(biasCount, 4);
+  EXPECT_EQ(sentCount, parameterCount);
+}
+
+/// The distance between the changes that two runs made to all weights, as a share of the expected change.
+double errorOfChanges(const selftest::Outcome &actual, const selftest::Outcome &expected,
+                      const selftest::Outcome &start) {
+  double error = 0, change = 0;
+  for (const auto &[name, before] : start)
+    for (auto [old, wanted, got] : llvm::zip_equal(before, expected.at(name), actual.at(name))) {
+      error += (got - wanted) * (got - wanted);
+      change += (wanted - old) * (wanted - old);
+    }
+  return std::sqrt(error / change);
+}
+
+// One rounding is up to 2⁻⁸, and a gradient passes through about a dozen.
+TEST(Bf16, TrainsAsF32DoesUnderAnyPlacement) {
+  Module module = modelFromLayers(network);
+  std::vector<TensorMap> batches;
+  for (int64_t rows : {7, 2})
+    batches.push_back(
+        {{"image", randomTensor({rows, 3, 8, 8}, rows)}, {"target", randomTensor({rows, 5}, 1)}});
+  Trainer reference(compilePlan(module, trainingOptions(1, "single", 7, "mse")));
+  selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
+  for (auto [devices, strategy] : {std::pair(1, "single"),
+                                   {3, "ddp"},
+                                   {2, "dataparallel"},
+                                   {2, "auto"},
+                                   {4, "random:1"},
+                                   {3, "random:2"},
+                                   {6, "random:3"},
+                                   {4, "random:4"}}) {
+    SCOPED_TRACE(strategy);
+    Trainer trainer(compilePlan(module, inBf16(trainingOptions(devices, strategy, 7, "mse"))));
+    selftest::Outcome actual = trainer.outcomeOf(batches);
+    EXPECT_THAT(errorOfChanges(actual, expected, start),
+                testing::AllOf(testing::Gt(0x1p-14), testing::Lt(0x1p-6)));
+    EXPECT_THAT(actual["losses"], isCloseTo(expected["losses"], 0x1p-7 * expected["losses"][0]));
+    EXPECT_THAT(trainer.infer(batches[0], "y"), isCloseTo(reference.infer(batches[0], "y"), 0x1p-6));
+  }
+}
+
+TEST(Bf16, TakesRandomNetworks) {
+  auto expectNearF32 = [](const selftest::Example &example, const std::string &strategy) {
+    TensorMap data = example.makeData(5, 0);
+    CompileOptions options = trainingOptions(3, strategy, 5, "output:loss");
+    Trainer mixed(compilePlan(example.module, inBf16(options))), strict(compilePlan(example.module, options));
+    Values expected = strict.infer(data, "result");
+    double largest = std::abs(std::ranges::max(expected, {}, [](double value) { return std::abs(value); }));
+    EXPECT_THAT(mixed.infer(data, "result"), isCloseTo(expected, 0x1p-4 * largest));
+    EXPECT_TRUE(std::isfinite(mixed.step(data)));
+    EXPECT_TRUE(std::isfinite(mixed.step(data)));
+  };
+  for (int seed = 0; seed < countFromEnvironment("ALLOT_RANDOM_GRAPHS", 6); ++seed) {
+    SCOPED_TRACE(seed);
+    expectNearF32(must(selftest::randomGraph(seed)), "random:" + std::to_string(seed));
+  }
+}
+
+} // namespace
+} // namespace allot::test
