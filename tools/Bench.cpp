@@ -9,6 +9,7 @@
 #include "tools/Text.h"
 #include "tools/report/Explanation.h"
 #include "tools/report/Findings.h"
+#include "tools/report/Profile.h"
 #include "tools/report/Trace.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -21,7 +22,7 @@ namespace {
 
 struct BenchFlags : Flags {
   std::optional<int64_t> steps;
-  bool json = false, compare = false;
+  bool json = false, compare = false, profile = false;
   std::string tracePath;
 };
 
@@ -121,8 +122,9 @@ llvm::Expected<Timing> measureBaseline(const Report::Baseline &baseline, BenchFl
   return measure(baseline.name, std::move(plan), report, flags);
 }
 
-/// The median of a few steps. Timing each launch slows them, so they have a session of their own.
-llvm::Expected<Timeline> traceStep(const plan::Plan &plan, llvm::StringRef program, const BenchFlags &flags) {
+/// A few steps, fastest first. Timing each launch slows them, so they have a session of their own.
+llvm::Expected<std::vector<Timeline>> traceSteps(const plan::Plan &plan, llvm::StringRef program,
+                                                 const BenchFlags &flags) {
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(plan, flags, {.traceSteps = true}));
   ALLOT_ASSIGN(TensorMap inputs, warmUp(*session, program, flags));
   std::vector<Timeline> runs(tracedSteps);
@@ -138,7 +140,7 @@ llvm::Expected<Timeline> traceStep(const plan::Plan &plan, llvm::StringRef progr
     }
   }
   llvm::sort(runs, [](const Timeline &a, const Timeline &b) { return a.seconds < b.seconds; });
-  return std::move(runs[tracedSteps / 2]);
+  return runs;
 }
 
 std::string predictionLabel(const Report &report) {
@@ -146,9 +148,8 @@ std::string predictionLabel(const Report &report) {
 }
 
 llvm::Error saveTrace(const plan::Plan &plan, const Report &report, llvm::StringRef hardware,
-                      const BenchFlags &flags) {
+                      Timeline measured, const BenchFlags &flags) {
   const plan::Program &program = *plan.findProgram(report.program);
-  ALLOT_ASSIGN(Timeline measured, traceStep(plan, program.name, flags));
   std::vector<NamedTimeline> timelines = {{("measured on " + hardware).str(), std::move(measured)}};
   std::optional<Cluster> cluster = clusterOf(plan, report);
   if (cluster && batchOf(flags, plan) == plan.maxBatch)
@@ -173,8 +174,8 @@ void writeFields(llvm::json::OStream &json, const Timing &timing) {
   json.attribute("predicted_ms", timing.predictedMs);
 }
 
-void printJson(const Report &report, int64_t batch, llvm::StringRef hardware,
-               llvm::ArrayRef<Timing> timings) {
+void printJson(const Report &report, int64_t batch, llvm::StringRef hardware, llvm::ArrayRef<Timing> timings,
+               const std::optional<Profile> &profile) {
   llvm::json::OStream json(llvm::outs(), 2);
   json.object([&] {
     writeFields(json, timings.front());
@@ -183,6 +184,11 @@ void printJson(const Report &report, int64_t batch, llvm::StringRef hardware,
     json.attribute("hardware", hardware);
     json.attribute("batch", batch);
     json.attribute("steps", timings.front().stepsMs.size());
+    if (profile) {
+      json.attributeBegin("profile");
+      profile->writeJson(json);
+      json.attributeEnd();
+    }
     if (timings.size() == 1)
       return;
     json.attributeObject("baselines", [&] {
@@ -243,12 +249,22 @@ llvm::Error bench(const BenchFlags &given) {
       ALLOT_ASSIGN(timings.emplace_back(), measureBaseline(baseline, flags));
     }
   ALLOT_ASSIGN(std::string hardware, describeHardware(backend, ordinals));
+  std::vector<Timeline> traced;
+  if (flags.profile || !flags.tracePath.empty()) {
+    ALLOT_ASSIGN(traced, traceSteps(plan, report.program, flags));
+  }
   if (!flags.tracePath.empty())
-    ALLOT_TRY(saveTrace(plan, report, hardware, flags));
-  if (flags.json)
-    printJson(report, batch, hardware, timings);
-  else
-    printTable(report, batch, backend, hardware, timings);
+    ALLOT_TRY(saveTrace(plan, report, hardware, traced[tracedSteps / 2], flags));
+  std::optional<Profile> profile;
+  if (flags.profile)
+    profile.emplace(plan, *plan.findProgram(report.program), batch, traced);
+  if (flags.json) {
+    printJson(report, batch, hardware, timings, profile);
+    return llvm::Error::success();
+  }
+  printTable(report, batch, backend, hardware, timings);
+  if (profile)
+    profile->print(llvm::outs());
   return llvm::Error::success();
 }
 
@@ -257,6 +273,7 @@ void declareFlags(FlagList &list, BenchFlags &flags) {
              readCount("--steps", flags.steps));
   list.toggle("--json", "Print JSON", flags.json);
   list.toggle("--compare", "Time the baselines too", flags.compare);
+  list.toggle("--profile", "List the time by kind of work, by module and by step", flags.profile);
   list.value("--trace", "FILE", "Write a measured and a predicted step, for Perfetto",
              readText(flags.tracePath));
   declareSessionFlags(list, flags);

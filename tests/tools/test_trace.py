@@ -1,4 +1,4 @@
-"""bench --trace."""
+"""bench --trace and --profile."""
 
 import json
 from collections import defaultdict
@@ -51,3 +51,25 @@ class Trace(CommandTest):
 
     def test_refuses_to_replace_the_model(self):
         self.refuse(f"allot bench {SOURCE} --trace m.onnx", "--trace", "would replace m.onnx", status=2)
+
+
+class Profile(CommandTest):
+    def test_groups_the_same_time_in_three_ways(self):
+        profile = json.loads(self.succeed(f"allot bench {SOURCE} --steps 1 --profile --json").stdout)[
+            "profile"
+        ]
+        totals = [sum(row["ms"] for row in profile[rows]) for rows in ("steps", "modules", "kinds")]
+        self.assert_close(totals, [totals[0]] * 3, 1e-9)
+        self.assertLessEqual({"matmul", "all_reduce"}, {row["kind"] for row in profile["kinds"]})
+        self.assertLessEqual({"body", "head", "(loss)"}, {row["module"] for row in profile["modules"]})
+        # Each of two devices multiplies [4,4] by [4,5].
+        first = next(row for row in profile["steps"] if row["kind"] == "matmul")
+        self.assertAlmostEqual(first["flops_per_second"] * first["ms"] / 1e3, 2 * 4 * 4 * 5)
+        self.assertAlmostEqual(first["bytes_per_second"] * first["ms"] / 1e3, 4 * (16 + 20 + 20))
+
+    def test_prints_tables_at_the_batch_that_ran(self):
+        self.succeed(f"allot compile {SOURCE} -o m.plan")
+        text = self.succeed("allot bench m.plan --batch 6 --steps 1 --profile").stdout
+        for heading in ("kind", "module", "step"):
+            self.assertRegex(text, rf"time +share +GFLOP/s +GB/s +{heading}\n")
+        self.assertIn("body: matmul [1,3,4] x [1,4,5]", text)
