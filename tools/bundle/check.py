@@ -181,7 +181,9 @@ def main() -> int:
     parser.add_argument(
         "--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all"
     )
-    parser.add_argument("--precision", choices=("fp32", "tf32"), default="fp32", help="for both sides")
+    parser.add_argument(
+        "--precision", choices=("fp32", "tf32", "bf16"), default="fp32", help="for both sides"
+    )
     parser.add_argument(
         "--seconds", type=int, default=DEFAULT_SECONDS, help="for the whole run (%(default)s)"
     )

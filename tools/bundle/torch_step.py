@@ -33,9 +33,10 @@ def alexnet() -> nn.Module:
     return classifier([*features, nn.MaxPool2d(3, 2)], 6, [*head, nn.Linear(4096, CLASSES)])
 
 
-def vgg16() -> nn.Module:
+def vgg(counts: tuple[int, ...] = (2, 2, 3, 3, 3)) -> nn.Module:
+    """With that many convolutions in each stage. The default is VGG-16."""
     features, channels = [], 3
-    for width, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+    for width, count in zip((64, 128, 256, 512, 512), counts, strict=True):
         for _ in range(count):
             features += [nn.Conv2d(channels, width, 3, padding=1), relu()]
             channels = width
@@ -83,15 +84,17 @@ class Block(nn.Module):
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        normal = self.norm1(x)
+    def attend(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Causal unless it has a mask."""
         parts = (
-            part(normal).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            part(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for part in (self.query, self.key, self.value)
         )
-        x = x + self.out(
-            functional.scaled_dot_product_attention(*parts, is_causal=True).transpose(1, 2).flatten(2)
-        )
+        mixed = functional.scaled_dot_product_attention(*parts, mask, is_causal=mask is None)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attend(self.norm1(x))
         return x + self.down(functional.gelu(self.up(self.norm2(x))))
 
 
@@ -110,14 +113,14 @@ class Gpt(nn.Module):
 
 
 def make_step(
-    name: str, workload: Workload, compiled: bool, layout: torch.memory_format
+    name: str, workload: Workload, compiled: bool, layout: torch.memory_format, autocasts: bool
 ) -> Callable[[], None]:
     if shape := workload.gpt:
         model = Gpt(shape)
         inputs = torch.randint(shape.vocabulary, (workload.batch, shape.length))
         target = torch.randint(shape.vocabulary, (inputs.numel(),))
     else:
-        model = {"alexnet": alexnet, "vgg16": vgg16, "resnet50": resnet50}[name]().to(memory_format=layout)
+        model = {"alexnet": alexnet, "vgg16": vgg, "resnet50": resnet50}[name]().to(memory_format=layout)
         inputs = torch.rand(workload.batch, 3, 224, 224).to(memory_format=layout)
         target = torch.randint(CLASSES, (workload.batch,))
     if workload.optimizer == "adamw":
@@ -126,7 +129,8 @@ def make_step(
         optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
 
     def eager_loss(x: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(model(x), labels)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=autocasts):
+            return functional.cross_entropy(model(x), labels)
 
     loss = torch.compile(eager_loss) if compiled else eager_loss
 
@@ -158,7 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=WORKLOADS)
     parser.add_argument("mode", choices=("eager", "compile"))
-    parser.add_argument("precision", choices=("fp32", "tf32"))
+    parser.add_argument("precision", choices=("fp32", "tf32", "bf16"))
     parser.add_argument("--rehearse", action="store_true")
     flags = parser.parse_args()
     workload, on_gpu, compiled = (
@@ -175,7 +179,7 @@ def main() -> None:
     times = []
     for layout in layouts:
         with torch.device("cuda" if on_gpu else "cpu"):
-            step = make_step(flags.model, workload, compiled, layout)
+            step = make_step(flags.model, workload, compiled, layout, flags.precision == "bf16")
         times.append(median_ms(step, workload.steps, on_gpu))
     hardware = torch.cuda.get_device_name() if on_gpu else "CPU"
     print(json.dumps({"step_ms": min(times), "hardware": hardware, "version": torch.__version__}))
