@@ -16,7 +16,7 @@ public:
   template <class Items, class Stored> Items list(const flatbuffers::Vector<Stored> *stored) {
     Items items;
     // FlatBuffers' verifier checks the alignment of a vector's length, and not that of its elements.
-    if (stored && stored->size() > 0 &&
+    if (stored && !stored->empty() &&
         reinterpret_cast<uintptr_t>(stored->Data()) % alignof(std::remove_pointer_t<Stored>) != 0)
       problem = "a list is misaligned";
     else if (stored)

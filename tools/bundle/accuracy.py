@@ -42,9 +42,13 @@ class Result:
     measured_bytes: int
 
 
+@dataclass(frozen=True)
 class Bench:
-    def __init__(self, allot: Path, folder: Path, cluster: str, steps: int) -> None:
-        self.allot, self.folder, self.cluster, self.steps = allot, folder, cluster, steps
+    allot: Path
+    folder: Path
+    cluster: str
+    steps: int
+    rounds: int
 
     def run(self, *words: object) -> tuple[str, int]:
         """The command's output, and the most anonymous memory that it was seen to hold."""
@@ -75,13 +79,26 @@ class Bench:
             gpt.write_weights(weights)
         return [path, "--weights", weights]
 
-    def measure(self, model: str, batch: int, flags: str, strategy: str, idle_bytes: int) -> Result:
-        plan = self.folder / "plan.allot"
-        placement = ["--cluster", self.cluster, "--batch", batch, "--strategy", strategy]
-        self.run("compile", *self.source_of(model), "-o", plan, *placement, *flags.split())
-        planned_bytes = sum(device["peak_bytes"] for device in self.report("explain", plan)[0]["devices"])
-        timing, peak_bytes = self.report("bench", plan, "--steps", self.steps)
-        return Result(timing["predicted_ms"], timing["step_ms"], planned_bytes, peak_bytes - idle_bytes)
+    def measure(
+        self, model: str, batch: int, flags: str, strategies: list[str], idle_bytes: int
+    ) -> dict[str, Result]:
+        """A shared machine's speed drifts, so the strategies take turns, and each figure is a median."""
+        plans = [self.folder / f"{index}.allot" for index in range(len(strategies))]
+        for plan, strategy in zip(plans, strategies, strict=True):
+            placement = ["--cluster", self.cluster, "--batch", batch, "--strategy", strategy]
+            self.run("compile", *self.source_of(model), "-o", plan, *placement, *flags.split())
+        rounds = [
+            [self.report("bench", plan, "--steps", self.steps) for plan in plans] for _ in range(self.rounds)
+        ]
+        results = {}
+        for plan, strategy, runs in zip(plans, strategies, zip(*rounds, strict=True), strict=True):
+            results[strategy] = Result(
+                runs[0][0]["predicted_ms"],
+                statistics.median(timing["step_ms"] for timing, _ in runs),
+                sum(device["peak_bytes"] for device in self.report("explain", plan)[0]["devices"]),
+                statistics.median_low(peak_bytes for _, peak_bytes in runs) - idle_bytes,
+            )
+        return results
 
 
 def print_row(model: str, strategy: str, result: Result) -> None:
@@ -114,7 +131,8 @@ def main() -> None:
     parser.add_argument("--cluster", default="cpu:2", help="cpu:N")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES)
-    parser.add_argument("--steps", type=int, default=3, help="timed steps of each plan")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps of each run")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each plan")
     flags = parser.parse_args()
     if not flags.cluster.startswith("cpu"):
         parser.error("memory is read from the process, so the cluster must be cpu:N")
@@ -122,19 +140,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         # The calibration is this run's own, and leaves any saved one alone.
         os.environ["ALLOT_CACHE_DIR"] = folder
-        bench = Bench(flags.allot, Path(folder), flags.cluster, flags.steps)
+        bench = Bench(flags.allot, Path(folder), flags.cluster, flags.steps, flags.rounds)
         print(bench.run("cluster", flags.cluster, "--measure")[0])
-        idle_bytes = bench.measure("digits", 4, "--loss cross-entropy", "ddp", 0).measured_bytes
+        idle_bytes = bench.measure("digits", 4, "--loss cross-entropy", ["ddp"], 0)["ddp"].measured_bytes
         print(f"The idle process holds {idle_bytes / MEBIBYTE:.0f} MiB.\n")
         print(
             "| Model | Strategy | Predicted ms | Measured ms | Error | Predicted MiB | Measured MiB | Error |"
         )
         print("|---|---|---|---|---|---|---|---|")
-        results: dict[str, dict[str, Result]] = {model: {} for model in flags.models}
-        for model, of_model in results.items():
-            for strategy in flags.strategies:
-                of_model[strategy] = bench.measure(model, *MODELS[model], strategy, idle_bytes)
-                print_row(model, strategy, of_model[strategy])
+        results = {}
+        for model in flags.models:
+            results[model] = bench.measure(model, *MODELS[model], flags.strategies, idle_bytes)
+            for strategy, result in results[model].items():
+                print_row(model, strategy, result)
         print()
         print_summary(results)
 
