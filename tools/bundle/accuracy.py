@@ -82,7 +82,7 @@ class Bench:
     def measure(
         self, model: str, batch: int, flags: str, strategies: list[str], idle_bytes: int
     ) -> dict[str, Result]:
-        """A shared machine's speed drifts, so the strategies take turns, and each figure is a median."""
+        """Other work slows a machine in spells, so the strategies take turns, and the fastest run counts."""
         plans = [self.folder / f"{index}.allot" for index in range(len(strategies))]
         for plan, strategy in zip(plans, strategies, strict=True):
             placement = ["--cluster", self.cluster, "--batch", batch, "--strategy", strategy]
@@ -94,7 +94,7 @@ class Bench:
         for plan, strategy, runs in zip(plans, strategies, zip(*rounds, strict=True), strict=True):
             results[strategy] = Result(
                 runs[0][0]["predicted_ms"],
-                statistics.median(timing["step_ms"] for timing, _ in runs),
+                min(timing["step_ms"] for timing, _ in runs),
                 sum(device["peak_bytes"] for device in self.report("explain", plan)[0]["devices"]),
                 statistics.median_low(peak_bytes for _, peak_bytes in runs) - idle_bytes,
             )

@@ -6,12 +6,17 @@
 #include "tools/machine/ProbeModels.h"
 #include "tools/machine/TimedRuns.h"
 
+#include <cmath>
+
 namespace allot {
 namespace {
 
 /// Batches grow by this factor, until a step takes long enough to keep the devices full.
 constexpr int64_t smallestBatch = 2, batchGrowth = 4, largestBatch = 512;
 constexpr double enoughSeconds = 0.1;
+/// Other work on a machine comes in spells of seconds, and only ever slows a step. So each probe is timed
+/// this often, with the others in between, and its fastest pass counts.
+constexpr int passCount = 3;
 
 /// Turns a plan for one device into one in which each of the cluster's does the same work by itself. They
 /// then compete for memory, cache and power as they do in training, and no link comes into it.
@@ -58,39 +63,72 @@ bool leavesRoom(const plan::Plan &plan, const Cluster &cluster) {
                       [&](const DeviceModel &device) { return neededBytes <= device.memoryBytes; });
 }
 
+/// One probe at one batch.
+struct TimedProbe {
+  std::shared_ptr<const plan::Plan> plan;
+  TensorMap inputs;
+  /// Of the fastest pass so far, and the sum on its slowest device.
+  StepTimes times;
+  double seconds = HUGE_VAL;
+
+  llvm::Error timeOnePass(bool isQuick) {
+    ALLOT_ASSIGN(std::unique_ptr<Session> session, Session::open(plan, {.traceSteps = true}));
+    ALLOT_ASSIGN(StepTimes measured, timeSteps(*session, inputs, isQuick ? 1 : 3));
+    std::vector<double> totals(plan->deviceCount());
+    for (const std::vector<double> &ofStep : measured)
+      std::ranges::transform(totals, ofStep, totals.begin(), std::plus());
+    if (double slowest = std::ranges::max(totals); slowest < seconds) {
+      seconds = slowest;
+      times = std::move(measured);
+    }
+    return llvm::Error::success();
+  }
+};
+
+/// Adds the probe at each batch that is worth timing, after its first pass.
+llvm::Error addProbe(selftest::Example &probe, const Cluster &cluster, bool isQuick,
+                     std::vector<TimedProbe> &timed) {
+  probe.module.graphs.resize(1);
+  for (int64_t batch = smallestBatch; batch <= (isQuick ? smallestBatch : largestBatch);
+       batch *= batchGrowth) {
+    // Two batches tell the cost of the weights from that of the rows.
+    if (batch > smallestBatch * batchGrowth && timed.back().seconds >= enoughSeconds)
+      break;
+    ALLOT_ASSIGN(plan::Plan compiled, compileProbe(probe.module, cluster, batch));
+    if (batch > smallestBatch && !leavesRoom(compiled, cluster))
+      break;
+    timed.push_back({std::make_shared<const plan::Plan>(std::move(compiled)), probe.makeData(batch, 0)});
+    ALLOT_TRY(timed.back().timeOnePass(isQuick));
+  }
+  return llvm::Error::success();
+}
+
 struct DeviceTimings {
   std::vector<TimedWork> steps;
   double seconds = 0;
 };
 
-llvm::Error timeProbe(selftest::Example &probe, const Cluster &cluster, bool isQuick,
-                      std::vector<DeviceTimings> &timings) {
-  probe.module.graphs.resize(1);
-  double slowestSeconds = 0;
-  for (int64_t batch = smallestBatch; batch <= (isQuick ? smallestBatch : largestBatch);
-       batch *= batchGrowth) {
-    // Two batches tell the cost of the weights from that of the rows.
-    if (slowestSeconds >= enoughSeconds && batch > smallestBatch * batchGrowth)
-      break;
-    ALLOT_ASSIGN(plan::Plan compiled, compileProbe(probe.module, cluster, batch));
-    if (batch > smallestBatch && !leavesRoom(compiled, cluster))
-      break;
-    auto plan = std::make_shared<const plan::Plan>(std::move(compiled));
-    ALLOT_ASSIGN(std::unique_ptr<Session> session, Session::open(plan, {.traceSteps = true}));
-    ALLOT_ASSIGN(StepTimes times, timeSteps(*session, probe.makeData(batch, 0), isQuick ? 1 : 3));
-    const plan::Program &program = plan->programs.front();
-    std::vector<double> totals(cluster.size());
-    for (auto [step, ofStep] : llvm::zip(program.steps, times)) {
-      Work work = StepWork(*plan, program, step).on(0);
-      for (auto [device, total, seconds] : llvm::zip(timings, totals, ofStep)) {
+llvm::Expected<std::vector<DeviceTimings>> timeDevices(const Cluster &cluster, bool isQuick) {
+  ALLOT_ASSIGN(std::deque<selftest::Example> probes, makeProbeModels(isQuick));
+  std::vector<TimedProbe> timed;
+  for (selftest::Example &probe : probes)
+    ALLOT_TRY(addProbe(probe, cluster, isQuick, timed));
+  for (int pass = 1; pass < passCount && !isQuick; ++pass)
+    for (TimedProbe &probe : timed)
+      ALLOT_TRY(probe.timeOnePass(isQuick));
+
+  std::vector<DeviceTimings> timings(cluster.size());
+  for (const TimedProbe &probe : timed) {
+    const plan::Program &program = probe.plan->programs.front();
+    for (auto [step, ofStep] : llvm::zip(program.steps, probe.times)) {
+      Work work = StepWork(*probe.plan, program, step).on(0);
+      for (auto [device, seconds] : llvm::zip(timings, ofStep)) {
         device.steps.push_back({work, seconds});
         device.seconds += seconds;
-        total += seconds;
       }
     }
-    slowestSeconds = std::ranges::max(totals);
   }
-  return llvm::Error::success();
+  return timings;
 }
 
 /// Devices of one kind get one set of rates, so that noise does not give them unequal shares of a model.
@@ -105,11 +143,7 @@ bool areAlike(const Cluster &cluster, llvm::ArrayRef<DeviceTimings> timings, int
 } // namespace
 
 llvm::Error measureDevices(Cluster &cluster, bool isQuick) {
-  ALLOT_ASSIGN(std::deque<selftest::Example> probes, makeProbeModels(isQuick));
-  std::vector<DeviceTimings> timings(cluster.size());
-  for (selftest::Example &probe : probes)
-    ALLOT_TRY(timeProbe(probe, cluster, isQuick, timings));
-
+  ALLOT_ASSIGN(std::vector<DeviceTimings> timings, timeDevices(cluster, isQuick));
   std::vector<bool> isFitted(cluster.size());
   for (int first = 0; first < cluster.size(); ++first) {
     std::vector<int> alike;
