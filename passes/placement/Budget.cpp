@@ -30,6 +30,9 @@ public:
       }
       tooLarge = std::move(next);
     }
+    constexpr double mostMendedFullness = 1.5;
+    if (!best.fits() && smallestSeen.fullness <= mostMendedFullness)
+      levelOut(smallestSeen);
     return result();
   }
 
@@ -157,6 +160,51 @@ private:
     mixed.answer.exact = exact;
     mixed.fullness = fullnessOf(mixed.answer);
     consider(mixed);
+  }
+
+  /// Squared, so that moving bytes from a fuller device to one that is less full counts as progress.
+  double excessOf(const Answer &answer) const {
+    double excess = 0;
+    for (auto [bytes, budget] : llvm::zip(answer.residentBytes, budgets))
+      excess += std::pow(std::max(bytes / budget - 1, 0.0), 2);
+    return excess;
+  }
+
+  /// A price moves all like tensors off a device at once, and so cannot share them out between devices. This
+  /// changes one decision at a time, for as long as that leaves less over the budgets.
+  void levelOut(BudgetedAnswer near) {
+    std::vector<int> values = near.answer.values;
+    std::vector<std::vector<const PlacementProblem::Term *>> termsOf(values.size());
+    for (const PlacementProblem::Term &term : problem.terms)
+      for (int decision : {term.first, term.second})
+        if (decision >= 0)
+          termsOf[decision].push_back(&term);
+    Answer held{.residentBytes = near.answer.residentBytes};
+    constexpr int sweepCount = 3;
+    for (int sweep = 0; sweep < sweepCount; ++sweep)
+      for (size_t decision = 0; decision < values.size() && excessOf(held) > 0; ++decision) {
+        auto charged = [&](Answer answer, int value, double times) {
+          values[decision] = value;
+          for (const PlacementProblem::Term *term : termsOf[decision])
+            problem.charge(answer, problem.priceOf(*term, values), exposed, times);
+          return answer;
+        };
+        int chosen = values[decision];
+        Answer without = charged(held, chosen, -1);
+        for (int value = 0; value < problem.valueCounts[decision]; ++value)
+          if (Answer with = charged(without, value, 1);
+              std::isfinite(with.seconds) && excessOf(with) < excessOf(held) * (1 - 1e-9)) {
+            held = std::move(with);
+            chosen = value;
+          }
+        values[decision] = chosen;
+      }
+    bool exact = near.answer.exact;
+    near.answer = problem.evaluate(std::move(values), exposed);
+    near.answer.exact = exact;
+    near.fullness = fullnessOf(near.answer);
+    if (near.fits())
+      consider(near);
   }
 
   const PlacementProblem &problem;

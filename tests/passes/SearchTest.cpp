@@ -98,7 +98,7 @@ TEST(Search, EqualsBruteForceOnGraphsWithDiamondsAndSharedWeights) {
 
 TEST(Search, UnderCapsEqualsBruteForceOrBoundsItsGap) {
   int possible = 0, equal = 0, missed = 0;
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
     SmallModel model(seed);
     double unlimited = std::ranges::max(model.problem.solve({}).residentBytes);
     std::vector<double> budgets(model.problem.deviceCount,
@@ -106,8 +106,6 @@ TEST(Search, UnderCapsEqualsBruteForceOrBoundsItsGap) {
     budgets.back() *= seed % 5 == 0 ? 0.8 : 1;
     BudgetedAnswer found = solveWithin(model.problem, 1, budgets);
     BruteForce all(model.problem, budgets);
-    // Prices cannot reach every answer, so a very tight budget may be missed. That is reported as not
-    // fitting.
     missed += !found.fits() && all.leastSeconds < HUGE_VAL;
     if (!found.fits())
       continue;
@@ -120,8 +118,8 @@ TEST(Search, UnderCapsEqualsBruteForceOrBoundsItsGap) {
   RecordProperty("possible", possible);
   RecordProperty("equal", equal);
   RecordProperty("missed", missed);
-  EXPECT_LE(missed, 2);
-  EXPECT_GT(possible, 20);
+  EXPECT_EQ(missed, 0);
+  EXPECT_GT(possible, 100);
   EXPECT_GT(2 * equal, possible);
 }
 
