@@ -16,9 +16,9 @@ static std::optional<WinogradTiling> cutIntoParts(int64_t window, int64_t stride
     tiling.partsAcross = 2;
     tiling.window = tiling.partSpacing = 3;
   }
-  if (tiling.window == 2 && stride > 1)
+  if (window == 4 && stride == 2)
     tiling.tile = 5;
-  else if (tiling.window != 3 && (tiling.window != 5 || isForward))
+  else if (tiling.window != 3 && (window != 5 || isForward))
     return std::nullopt;
   tiling.outputs = tiling.tile - tiling.window + 1;
   return tiling;
