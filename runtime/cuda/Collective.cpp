@@ -1,5 +1,7 @@
 #include "runtime/cuda/Collective.h"
 
+#include "runtime/cuda/Instructions.h"
+
 namespace allot::cuda {
 
 plan::Kernel kernelOf(const plan::LocalTransfer &transfer) {
@@ -11,27 +13,20 @@ plan::Kernel kernelOf(const plan::LocalTransfer &transfer) {
     return plan::Access{.operand = static_cast<int>(kernel.operands.size()) - 1,
                         .affine = {location.offset, {location.strides.begin(), location.strides.end()}}};
   };
-  auto append = [&](Instruction instruction) {
-    kernel.instructions.push_back(std::move(instruction));
-    return static_cast<int>(kernel.instructions.size()) - 1;
-  };
-  auto apply = [&](ScalarOp op, ElementType type, llvm::SmallVector<int, 3> arguments) {
-    return append({.kind = Instruction::Apply, .type = type, .op = op, .arguments = std::move(arguments)});
-  };
   ScalarOp op = transfer.reduction == ReduceKind::Sum ? ScalarOp::Add : ScalarOp::Max;
   bool widens = transfer.type == ElementType::BF16 && transfer.sources.size() > 1;
   ElementType arithmetic = widens ? ElementType::F32 : transfer.type;
   std::optional<int> result;
   for (const plan::Location &source : transfer.sources) {
-    int term = append({.kind = Instruction::Load, .type = transfer.type, .access = accessTo(source)});
-    term = widens ? apply(ScalarOp::Cast, arithmetic, {term}) : term;
-    result = result ? apply(op, arithmetic, {*result, term}) : term;
+    int term = append(kernel, {.kind = Instruction::Load, .type = transfer.type, .access = accessTo(source)});
+    term = widens ? apply(kernel, ScalarOp::Cast, arithmetic, {term}) : term;
+    result = result ? apply(kernel, op, arithmetic, {*result, term}) : term;
   }
   if (!result)
-    result =
-        append({.kind = Instruction::Constant, .type = transfer.type, .constant = {.type = transfer.type}});
+    result = append(
+        kernel, {.kind = Instruction::Constant, .type = transfer.type, .constant = {.type = transfer.type}});
   if (widens)
-    result = apply(ScalarOp::Cast, transfer.type, {*result});
+    result = apply(kernel, ScalarOp::Cast, transfer.type, {*result});
   kernel.stages = {{.stores = {{.access = accessTo(transfer.destination), .value = *result}}}};
   return kernel;
 }

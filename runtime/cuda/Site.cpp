@@ -1,6 +1,7 @@
 #include "runtime/cuda/Site.h"
 
 #include "ir/plan/Views.h"
+#include "runtime/cuda/Instructions.h"
 
 namespace allot::cuda {
 
@@ -53,25 +54,19 @@ Status Site::addEpilogue(const plan::Epilogue &epilogue, const plan::View &resul
   using plan::Instruction;
   ElementType type = typeOf(result);
   plan::Kernel kernel{.loops = {plan::elementCount(result.extents) / width, width}, .parallelCount = 2};
-  auto append = [&](Instruction instruction) {
-    kernel.instructions.push_back(std::move(instruction));
-    return static_cast<int>(kernel.instructions.size()) - 1;
-  };
-  auto apply = [&](ScalarOp op, ElementType gives, llvm::SmallVector<int, 3> arguments) {
-    return append({.kind = Instruction::Apply, .type = gives, .op = op, .arguments = std::move(arguments)});
-  };
   auto load = [&](const plan::View &view, int64_t rowStride) {
     plan::Access access{static_cast<int>(kernel.operands.size()), {view.offset, {rowStride, 1}}};
     kernel.operands.push_back({view.buffer, type});
-    return apply(ScalarOp::Cast, ElementType::F32,
-                 {append({.kind = Instruction::Load, .type = type, .access = access})});
+    return apply(kernel, ScalarOp::Cast, ElementType::F32,
+                 {append(kernel, {.kind = Instruction::Load, .type = type, .access = access})});
   };
   int value = load(result, width);
   if (epilogue.bias)
-    value = apply(ScalarOp::Add, ElementType::F32, {value, load(*epilogue.bias, 0)});
+    value = apply(kernel, ScalarOp::Add, ElementType::F32, {value, load(*epilogue.bias, 0)});
   if (epilogue.relu)
-    value = apply(ScalarOp::Max, ElementType::F32, {value, append({.kind = Instruction::Constant})});
-  value = apply(ScalarOp::Cast, type, {value});
+    value = apply(kernel, ScalarOp::Max, ElementType::F32,
+                  {value, append(kernel, {.kind = Instruction::Constant})});
+  value = apply(kernel, ScalarOp::Cast, type, {value});
   kernel.stages = {{.stores = {{.access = kernel.instructions.front().access, .value = value}}}};
   return addKernel(kernel);
 }
