@@ -27,7 +27,9 @@ std::string describeProblem(const plan::Convolution &call, const Site &site) {
   if (call.epilogue.bias)
     text += llvm::formatv(", bias aligned to {0}",
                           plan::alignmentOf(*call.epilogue.bias, site.typeOf(call.output)));
-  return text + (call.epilogue.relu ? ", relu" : "");
+  // A plan in bf16 may have calls of both types.
+  return text + (call.epilogue.relu ? ", relu" : "") +
+         (site.typeOf(call.output) == ElementType::BF16 ? ", bf16" : "");
 }
 
 ConvolutionGraph::Pointers pointersOf(const plan::Convolution &call, const Site &site, uint8_t *result) {

@@ -59,6 +59,24 @@ TEST(Bf16, KeepsUpdatesTooSmallForBf16) {
   EXPECT_THAT(trainer.variable("w"), Each(1 - 0x1p-17));
 }
 
+// A fixed filter on the input sees no parameter, and so stays in F32 beside a trained one of its shape.
+TEST(Bf16, KeepsApartCallsOfOneShapeInBothTypes) {
+  Module module = modelFromIr(R"(
+    buffer @fixed: f32[1,1,2] = f32[1.0,1.0]
+    parameter @trained: f32[1,1,2] = f32[1.0,1.0]
+    graph @train(%x: f32[B,1,2]) {
+      %fixed = read {name = "fixed"}
+      %trained = read {name = "trained"}
+      %a = conv %x, %fixed {strides = [1], dilations = [1], pad_begin = [0], pad_end = [0]}
+      %b = conv %x, %trained {strides = [1], dilations = [1], pad_begin = [0], pad_end = [0]}
+      return %b as "rounded", %a as "exact"
+    })");
+  Trainer trainer(compilePlan(module, inBf16(trainingOptions(1, "single", 1, "mse"))));
+  TensorMap data = {{"x", tensorOf({1, 1, 2}, {1 + 0x1p-10, 2})}};
+  EXPECT_THAT(trainer.infer(data, "exact"), ElementsAre(3 + 0x1p-10));
+  EXPECT_THAT(trainer.infer(data, "rounded"), ElementsAre(3));
+}
+
 const char *const network = R"(
   input { name: "image" shape: [3, 8, 8] }
   layer { name: "conv" conv { out: 12 kernel: 3 padding: 1 } }
