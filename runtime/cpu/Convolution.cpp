@@ -153,17 +153,18 @@ std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, con
   constexpr int64_t vectorChannels = 16;
   int64_t filters = call.filter.extents[0].value(), channels = call.filter.extents[1].value();
   bool isDense = groupCountOf(call) == 1, givesFilter = call.direction == plan::Convolution::BackwardFilter;
+  // oneDNN 3.13 gets this gradient wrong for a strided 1x1 filter on fewer channels than a vector holds.
+  bool givesPointwiseFilter = givesFilter && isOnePoint(call.filter);
   if (site.typeOf(call.output) == ElementType::BF16) {
-    // oneDNN 3.13 gets the filter's gradient wrong for a strided 1x1 filter on fewer channels than a vector
-    // holds. So BF16 is also kept from the other geometries that few programs give it.
-    bool isSuspect = (givesFilter && isOnePoint(call.filter) && channels < vectorChannels) || !isCommon(call);
+    // So BF16 is also kept from the other geometries that few programs give it.
+    bool isSuspect = (givesPointwiseFilter && channels < vectorChannels) || !isCommon(call);
     return isSuspect ? nullptr : byLibrary();
   }
   if (std::unique_ptr<CpuLaunch> launch = prepareWinograd(call, site))
     return launch;
   // With fewer filters, moving the windows would cost more than multiplying by them.
   bool repaysWindows = isDense && filters >= vectorChannels;
-  if (givesFilter && (repaysWindows || (isDense && isOnePoint(call.filter))))
+  if ((givesFilter && repaysWindows) || (givesPointwiseFilter && isDense))
     return prepareFilterGradient(call, site);
   // oneDNN's vectors lie along the input's channels, and its rows along the output's width. Where those are
   // short it runs at a quarter of its speed, but it can give threads less than an image each.
