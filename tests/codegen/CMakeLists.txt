@@ -1,5 +1,5 @@
 add_subdirectory(cpu)
 
-allot_test(compile_tests driver/CompileTest.cpp driver/DecisionsTest.cpp lower/BarrierTest.cpp simulate/SimulateTest.cpp
+allot_test(compile_tests GLOB driver/*.cpp lower/*.cpp memory/*.cpp report/*.cpp simulate/*.cpp
            LINK allot_codegen allot_frontend)
 add_subdirectory(cuda)

@@ -1,4 +1,6 @@
-allot_test(endtoend_tests GraphInterpreter.cpp OpTableTest.cpp PropertyTest.cpp LINK allot_selftest allot_kernel_simplify)
-allot_test(training_tests CheckpointTest.cpp ForwardBackwardTest.cpp InferenceTest.cpp PitfallsTest.cpp
-  PrecisionTest.cpp RecipeTest.cpp SortTest.cpp Trainer.cpp UpdateTest.cpp
-  LINK allot_selftest allot_weights allot_frontend)
+set(property_sources GraphInterpreter.cpp OpTableTest.cpp PropertyTest.cpp)
+allot_test(endtoend_tests ${property_sources} LINK allot_selftest allot_kernel_simplify)
+
+file(GLOB training_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM training_sources ${property_sources})
+allot_test(training_tests ${training_sources} LINK allot_selftest allot_weights allot_frontend)

@@ -1,2 +1,1 @@
-allot_test(passes_tests placement/EliminateTest.cpp placement/RegionsTest.cpp placement/SearchTest.cpp
-           training/VjpTest.cpp LINK allot_selftest)
+allot_test(passes_tests GLOB */*.cpp LINK allot_selftest)
