@@ -13,7 +13,7 @@ namespace {
 /// Longer lists are printed as base64.
 constexpr int64_t longestList = 64;
 
-std::string quoted(llvm::StringRef text) {
+std::string inQuotes(llvm::StringRef text) {
   std::string result = "\"";
   for (char c : text) {
     auto byte = static_cast<unsigned char>(c);
@@ -26,7 +26,7 @@ std::string quoted(llvm::StringRef text) {
 }
 
 std::string symbol(llvm::StringRef name) {
-  return !name.empty() && llvm::all_of(name, syntax::isNameCharacter) ? name.str() : quoted(name);
+  return !name.empty() && llvm::all_of(name, syntax::isNameCharacter) ? name.str() : inQuotes(name);
 }
 
 /// The shortest text that reads back as the same number, and never as an integer.
@@ -65,7 +65,7 @@ void printAttribute(const Attribute &value, llvm::raw_ostream &stream) {
     llvm::interleave(*list, stream, ",");
     stream << ']';
   } else if (const auto *text = std::get_if<std::string>(&value)) {
-    stream << quoted(*text);
+    stream << inQuotes(*text);
   } else {
     printLiteral(std::get<Literal>(value), stream);
   }
@@ -113,16 +113,16 @@ private:
     if (!node.group.empty())
       stream << " on " << node.group.str();
     if (!node.region.empty())
-      stream << " region " << quoted(node.region);
+      stream << " region " << inQuotes(node.region);
     printOrigin(*node.origin);
     stream << '\n';
   }
 
   void printOrigin(const Origin &origin) {
     if (options.origins && !origin.module.empty())
-      stream << " in " << quoted(origin.module);
+      stream << " in " << inQuotes(origin.module);
     if (options.origins)
-      stream << " at " << quoted(origin.file) << ' ' << quoted(origin.place);
+      stream << " at " << inQuotes(origin.file) << ' ' << inQuotes(origin.place);
   }
 
   void printReturn(const Graph &graph) {
@@ -130,7 +130,7 @@ private:
     for (auto [position, output] : llvm::enumerate(graph.outputs)) {
       stream << (position == 0 ? " " : ", ") << names[output.value->id];
       if (output.name != "output" + std::to_string(position))
-        stream << " as " << quoted(output.name);
+        stream << " as " << inQuotes(output.name);
     }
     stream << "\n}\n";
   }

@@ -1,0 +1,26 @@
+#include "codegen/lower/CallSteps.h"
+
+#include "ir/graph/Op.h"
+
+namespace allot {
+
+plan::Call lowerCall(const Node &node, ValueBuffers &buffers) {
+  SizeTable &sizes = buffers.store.sizes;
+  plan::Call call{.function = node.op->name.str(), .results = {buffers.viewOf(&node)}};
+  for (Value input : node.inputs)
+    call.operands.push_back(buffers.viewOf(input));
+  if (node.op->laterTypes)
+    for (const TensorType &type : node.op->laterTypes(node)) {
+      // A result that no node reads is written all the same.
+      Node later{.type = type, .group = node.group};
+      call.results.push_back({buffers.ofResult(node, call.results.size(), type), 0, sizes.localSizes(&later),
+                              denseStrides(&later, rowMajor(type.rank()), sizes).strides});
+    }
+  for (const AttributeSpec &spec : node.op->attributes)
+    call.settings.push_back(spec.kind == AttributeKind::Real
+                                ? node.attributes.real(spec.name)
+                                : static_cast<double>(node.attributes.integer(spec.name)));
+  return call;
+}
+
+} // namespace allot
