@@ -11,7 +11,10 @@ namespace {
 
 // Each by its enumeration.
 constexpr std::array<llvm::StringLiteral, 5> lossNames = {"cross-entropy", "mse", "l1", "bce", "bce-logits"};
-constexpr std::array<llvm::StringLiteral, 4> strategyNames = {"auto", "single", "ddp", "dataparallel"};
+constexpr std::array<llvm::StringLiteral, 5> strategyNames = {"auto", "single", "ddp", "dataparallel",
+                                                              "fsdp"};
+constexpr std::array<llvm::StringLiteral, 3> shardingNames = {"none", "optimizer", "full"};
+constexpr std::array<llvm::StringLiteral, 3> recomputationNames = {"none", "selective", "full"};
 constexpr std::array<llvm::StringLiteral, 4> pinNames = {"device", "data-parallel", "broadcast",
                                                          "model-parallel"};
 
@@ -19,6 +22,23 @@ template <class Kind>
 std::optional<Kind> findKind(llvm::ArrayRef<llvm::StringLiteral> names, llvm::StringRef text) {
   const auto *found = llvm::find(names, text);
   return found == names.end() ? std::nullopt : std::optional(static_cast<Kind>(found - names.begin()));
+}
+
+llvm::Expected<Strategy> parseDegrees(llvm::StringRef text) {
+  constexpr int maxDegree = 1 << 16;
+  Strategy strategy{Strategy::Degrees};
+  std::map<llvm::StringRef, int *> unset = {
+      {"data", &strategy.data}, {"tensor", &strategy.tensor}, {"pipeline", &strategy.pipeline}};
+  for (llvm::StringRef item : llvm::split(text, ',')) {
+    auto [name, number] = item.split('=');
+    auto degree = unset.extract(name.trim());
+    if (!degree || number.trim().getAsInteger(10, *degree.mapped()) || *degree.mapped() < 1 ||
+        *degree.mapped() > maxDegree)
+      return userError(
+          "--strategy " + text, "'" + item + "' is no degree, or repeats one",
+          "give data, tensor and pipeline at most once each, with a positive number, as in data=4,tensor=2");
+  }
+  return strategy;
 }
 
 } // namespace
@@ -60,8 +80,10 @@ llvm::Expected<Strategy> parseStrategy(llvm::StringRef text) {
     return random;
   if (auto kind = findKind<Strategy::Kind>(strategyNames, text))
     return Strategy{*kind};
+  if (text.contains('='))
+    return parseDegrees(text);
   return userError("--strategy " + text, "there is no such strategy",
-                   "use auto, single, ddp, dataparallel or random:SEED");
+                   "use auto, single, ddp, dataparallel, fsdp, data=D,tensor=T,pipeline=P or random:SEED");
 }
 
 llvm::Expected<Pin> parsePin(llvm::StringRef text) {
@@ -85,10 +107,17 @@ std::string nameOf(const LossOptions &loss) {
 }
 
 std::string nameOf(const Strategy &strategy) {
+  if (strategy.kind == Strategy::Degrees)
+    return "data=" + std::to_string(strategy.data) + ",tensor=" + std::to_string(strategy.tensor) +
+           ",pipeline=" + std::to_string(strategy.pipeline);
   return strategy.kind == Strategy::Random ? "random:" + std::to_string(strategy.seed)
                                            : strategyNames[strategy.kind].str();
 }
 
 llvm::StringRef nameOf(Pin::Kind kind) { return pinNames[kind]; }
+llvm::StringRef nameOf(Sharding sharding) { return shardingNames[static_cast<size_t>(sharding)]; }
+llvm::StringRef nameOf(Recomputation recomputation) {
+  return recomputationNames[static_cast<size_t>(recomputation)];
+}
 
 } // namespace allot

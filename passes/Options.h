@@ -47,10 +47,19 @@ struct RateGlob {
 };
 
 struct Strategy {
-  enum Kind : uint8_t { Auto, Single, Ddp, DataParallel, Random };
+  enum Kind : uint8_t { Auto, Single, Ddp, DataParallel, Fsdp, Random, Degrees };
   Kind kind = Auto;
   uint64_t seed = 0;
+  /// For `Degrees`: how many devices share the batch, each layer, and the sequence of layers.
+  int data = 1, tensor = 1, pipeline = 1;
 };
+
+/// What the data-parallel devices divide among them: nothing, the optimizer's state, or the weights too.
+enum class Sharding : uint8_t { None, Optimizer, Full };
+
+/// What a repeated block keeps for the backward pass: all, the results of products and attention, or its
+/// inputs alone. It computes the rest again.
+enum class Recomputation : uint8_t { None, Selective, Full };
 
 struct Pin {
   enum Kind : uint8_t { Device, DataParallel, Broadcast, ModelParallel };
@@ -82,6 +91,15 @@ struct CompileOptions {
   /// Where two match, the later wins.
   std::vector<Pin> pins;
   bool mergeRegions = true;
+  /// The search chooses those of these four that are unset. A pass takes one that is unset for none.
+  std::optional<Sharding> sharding;
+  std::optional<Recomputation> recomputation;
+  /// The most rows that one data-parallel replica takes at once.
+  std::optional<int64_t> microBatch;
+  /// How many runs of layers each pipeline stage holds.
+  std::optional<int64_t> interleave;
+  /// The search's choice for each block of `findBlocks`, by its module's name, in place of `recomputation`.
+  std::map<std::string, Recomputation> blockRecomputation;
   /// For each device, in place of its capacity.
   std::optional<int64_t> memoryCapBytes;
   plan::Precision precision = plan::Precision::Fp32;
@@ -105,5 +123,7 @@ llvm::StringRef nameOf(OptimizerOptions::Kind kind);
 std::string nameOf(const LossOptions &loss);
 std::string nameOf(const Strategy &strategy);
 llvm::StringRef nameOf(Pin::Kind kind);
+llvm::StringRef nameOf(Sharding sharding);
+llvm::StringRef nameOf(Recomputation recomputation);
 
 } // namespace allot

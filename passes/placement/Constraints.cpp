@@ -22,7 +22,9 @@ std::optional<Pin> strategyPin(const Strategy &strategy, const Node &node) {
   case Strategy::DataParallel:
     return Pin{.kind = node.origin->module == lossModule ? Pin::Device : Pin::Broadcast};
   case Strategy::Auto:
+  case Strategy::Fsdp:
   case Strategy::Random:
+  case Strategy::Degrees:
     return std::nullopt;
   }
   llvm_unreachable("unknown strategy");

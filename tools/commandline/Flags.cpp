@@ -84,6 +84,14 @@ Error readInputValue(ImportOptions &options, StringRef text) {
   return Error::success();
 }
 
+/// Reads the name of an enumerator up to `last`, or `auto`, which leaves the choice to the search.
+template <class Choice> Reader readSearched(StringRef flag, std::optional<Choice> &target, Choice last) {
+  std::vector<std::pair<StringRef, std::optional<Choice>>> choices = {{"auto", std::nullopt}};
+  for (int index = 0; index <= static_cast<int>(last); ++index)
+    choices.emplace_back(nameOf(static_cast<Choice>(index)), static_cast<Choice>(index));
+  return readChoice(flag, target, std::move(choices));
+}
+
 void declareLossFlags(FlagList &list, Flags &flags) {
   CompileFlags settled(list, flags, "Training");
   settled.value("--loss", "L",
@@ -152,8 +160,18 @@ void declarePlacementFlags(FlagList &list, Flags &flags) {
                   "cuda, cuda:2,3, cpu, cpu:N, or a machine such as 4xrtx2080ti:pcie3-nop2p (default " +
                       (flags.cluster.empty() ? "the GPUs, else the CPU" : flags.cluster) + ")",
                   readText(flags.cluster));
-  settled.value("--strategy", "S", "auto (default), single, ddp, dataparallel or random:SEED",
+  settled.value("--strategy", "S",
+                "auto (default), single, ddp, dataparallel, fsdp, data=D,tensor=T,pipeline=P or random:SEED",
                 readParsed(options.strategy, parseStrategy));
+  settled.value("--shard", "S", "What data-parallel devices divide: auto (default), none, optimizer or full",
+                readSearched("--shard", options.sharding, Sharding::Full));
+  settled.value("--recompute", "R",
+                "What the backward pass computes again: auto (default), none, selective or full",
+                readSearched("--recompute", options.recomputation, Recomputation::Full));
+  settled.value("--micro-batch", "N", "The most rows that a replica takes at once (default: searched)",
+                readCount("--micro-batch", options.microBatch));
+  settled.value("--interleave", "N", "The runs of layers on each pipeline stage (default: searched)",
+                readCount("--interleave", options.interleave));
   settled.value(
       "--pin", "GLOB=P", "Fix what matches: device:N, data-parallel, broadcast or model-parallel",
       [&options](StringRef text) { return readParsed(options.pins.emplace_back(), parsePin)(text); });
