@@ -69,14 +69,8 @@ std::map<std::string, int> countCollectives(const plan::Program &program) {
   return counts;
 }
 
-/// Of the busiest device.
-double computeMsOf(const plan::Plan &plan, const plan::Program &program, const Timeline &timeline) {
-  std::vector<double> seconds(plan.deviceCount());
-  for (const SimulatedStep &span : timeline.steps)
-    if (const auto *collective = std::get_if<plan::Collective>(&program.steps[span.step].work);
-        !collective || collective->kind == plan::CollectiveKind::Local)
-      seconds[span.device] += span.endSeconds - span.beginSeconds;
-  return 1e3 * std::ranges::max(seconds);
+const DeviceLoad &busiestOf(const Timeline &timeline) {
+  return *std::ranges::max_element(timeline.loads, {}, &DeviceLoad::computeSeconds);
 }
 
 /// The main program, with the steps of its `backward` one if it has that. `joined` may hold the result.
@@ -101,7 +95,7 @@ void addEstimate(Report &report, const plan::Plan &plan, const Cluster &cluster,
   Timeline timeline = simulateTimeline(plan, main, cluster, arithmetic);
   report.variants.push_back({.name = nameOf(arithmetic).str(),
                              .stepMs = 1e3 * timeline.seconds,
-                             .computeMs = computeMsOf(plan, main, timeline),
+                             .computeMs = 1e3 * busiestOf(timeline).computeSeconds,
                              .extrapolated = findExtrapolations(plan, main, cluster, arithmetic)});
 }
 
@@ -126,7 +120,10 @@ void describePlan(Report &report, const plan::Plan &plan, const CompileOptions &
   report.batch = options.batch;
   Timeline timeline = simulateTimeline(plan, main, options.cluster);
   report.stepMs = 1e3 * timeline.seconds;
-  report.computeMs = computeMsOf(plan, main, timeline);
+  const DeviceLoad &busiest = busiestOf(timeline);
+  report.computeMs = 1e3 * busiest.computeSeconds;
+  report.launches = busiest.launches;
+  report.bytesMoved = static_cast<int64_t>(busiest.bytesMoved);
   report.extrapolated = findExtrapolations(plan, main, options.cluster);
   report.collectives = countCollectives(main);
   report.devices.clear();

@@ -79,6 +79,8 @@ void writePublic(json::OStream &out, const Report &report) {
   out.attribute("replicas", report.replicas);
   out.attribute("step_ms", report.stepMs);
   out.attribute("compute_ms", report.computeMs);
+  out.attribute("launches", report.launches);
+  out.attribute("bytes_moved", report.bytesMoved);
   writeTexts(out, "extrapolated", report.extrapolated);
   writePlacement(out, report);
   writeBaselines(out, "baselines", report.baselines);
@@ -207,7 +209,8 @@ static bool fromJSON(const json::Value &value, Report &report, json::Path path) 
       !in.map("compute_ms", report.computeMs) || !in.map("extrapolated", report.extrapolated) ||
       !in.map("variants", variants) || !in.map("break_even", report.breakEven) ||
       !in.map("programs", report.programs) || !in.map("layers", report.layers) ||
-      !in.map("machine", report.machine) || !in.map("replicas", report.replicas))
+      !in.map("machine", report.machine) || !in.map("replicas", report.replicas) ||
+      !in.mapOptional("launches", report.launches) || !in.mapOptional("bytes_moved", report.bytesMoved))
     return false;
   report.baselines = inOrder(baselines, {"single", "ddp", "dataparallel"});
   report.variants =

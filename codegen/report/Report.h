@@ -92,6 +92,8 @@ struct Report {
   double stepMs = 0;
   /// What the busiest device computes for. In the rest of the step it transfers, or waits.
   double computeMs = 0;
+  /// The steps that it runs, and the bytes of its memory that they read and write.
+  int64_t launches = 0, bytesMoved = 0;
   /// Why the times are extrapolations; empty if measurements back them.
   std::vector<std::string> extrapolated;
   std::vector<Device> devices;

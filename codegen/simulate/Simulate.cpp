@@ -33,6 +33,7 @@ struct DeviceState {
   double computeFree = 0;
   /// What transfers took from compute steps that were timed before them. The next one pays it.
   double owedSeconds = 0;
+  DeviceLoad load;
 
   double transferFree() const { return transferred.empty() ? 0 : transferred.back().end; }
   size_t firstTransferAfter(double time) const {
@@ -87,6 +88,8 @@ public:
     return end + (used.size() > 1 ? linkOf(used).time(plan::CollectiveKind::AllReduce, 0).total() : 0);
   }
 
+  const DeviceLoad &loadOf(int device) const { return devices[device].load; }
+
 private:
   const GroupLink &linkOf(const DeviceSet &group) {
     return links.try_emplace(group, cluster, group).first->second;
@@ -120,6 +123,7 @@ private:
         work.bytes /= 2;
         work.costlyBytes /= 2;
       }
+      devices[device].load.bytesMoved += work.bytes;
       compute(step, device, stepSeconds(cluster.devices[device], work, arithmetic));
     }
   }
@@ -191,6 +195,14 @@ private:
     (queue == SimulatedStep::Compute ? state.computed : state.transferred).push_back({&step, begin, end});
     if (queue == SimulatedStep::Compute)
       state.computeFree = end;
+    ++state.load.launches;
+    const auto *collective = std::get_if<plan::Collective>(&step.work);
+    if (!collective || collective->kind == plan::CollectiveKind::Local)
+      state.load.computeSeconds += end - begin;
+    if (collective)
+      forEachBuffer(step, [&](plan::BufferId id, plan::BufferUse) {
+        state.load.bytesMoved += static_cast<double>(plan.buffer(program, id).onDevice[device].sizeBytes);
+      });
     if (record)
       record->push_back({static_cast<int>(&step - program.steps.data()), device, queue, begin, end});
   }
@@ -211,7 +223,10 @@ private:
 Timeline simulateTimeline(const plan::Plan &plan, const plan::Program &program, const Cluster &cluster,
                           std::optional<plan::Precision> whatIf) {
   Timeline timeline;
-  timeline.seconds = Simulator(plan, program, cluster, whatIf, &timeline.steps).run();
+  Simulator simulator(plan, program, cluster, whatIf, &timeline.steps);
+  timeline.seconds = simulator.run();
+  for (int device = 0; device < plan.deviceCount(); ++device)
+    timeline.loads.push_back(simulator.loadOf(device));
   return timeline;
 }
 

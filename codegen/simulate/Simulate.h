@@ -18,11 +18,21 @@ struct SimulatedStep {
   double beginSeconds = 0, endSeconds = 0;
 };
 
+/// What one device does in a run.
+struct DeviceLoad {
+  double computeSeconds = 0;
+  int64_t launches = 0;
+  /// Of its own memory, read and written.
+  double bytesMoved = 0;
+};
+
 struct Timeline {
   /// The whole run, which is a little longer than its steps.
   double seconds = 0;
   /// By step, and then by device. Those of one queue of one device do not overlap.
   std::vector<SimulatedStep> steps;
+  /// By device.
+  std::vector<DeviceLoad> loads;
 };
 
 /// Predicts one run of `program` at the plan's largest batch. Each device has a compute queue and, if

@@ -19,6 +19,10 @@ DeviceGroup DeviceGroup::firstDevices(int count) {
 }
 
 int DeviceGroup::rankOf(int device) const {
+  // Large groups are nearly always runs of neighbouring devices.
+  if (int guess = empty() ? -1 : device - devices.front();
+      guess >= 0 && guess < size() && devices[guess] == device)
+    return guess;
   const int *found = std::find(devices.begin(), devices.end(), device);
   return found == devices.end() ? -1 : static_cast<int>(found - devices.begin());
 }

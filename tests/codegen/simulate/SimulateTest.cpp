@@ -100,6 +100,17 @@ TEST(Simulation, GroupsQueueForALinkThatTheyShare) {
   }
 }
 
+TEST(Simulation, CountsEachDevicesLaunchesAndMemoryTraffic) {
+  Steps steps("2xv100:pcie3");
+  steps.matmul(0, 1, {1}).allReduce(1, 2);
+  std::vector<DeviceLoad> loads = simulateTimeline(steps.plan, steps.program, steps.cluster).loads;
+  EXPECT_EQ(loads[0].launches, 1);
+  EXPECT_EQ(loads[1].launches, 2);
+  EXPECT_EQ(loads[0].bytesMoved, 2 * Steps::bytes);
+  EXPECT_EQ(loads[1].bytesMoved, 5 * Steps::bytes);
+  EXPECT_EQ(loads[1].computeSeconds, steps.secondsOf(0));
+}
+
 TEST(Simulation, EstimatesOtherArithmetic) {
   Steps steps("2xa100-80gb:nvlink");
   steps.matmul(0, 1);
