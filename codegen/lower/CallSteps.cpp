@@ -4,6 +4,13 @@
 
 namespace allot {
 
+static double settingOf(const Node &node, const AttributeSpec &spec) {
+  if (!node.attributes.has(spec.name))
+    return spec.absent;
+  return spec.kind == AttributeKind::Real ? node.attributes.real(spec.name)
+                                          : static_cast<double>(node.attributes.integer(spec.name));
+}
+
 plan::Call lowerCall(const Node &node, ValueBuffers &buffers) {
   SizeTable &sizes = buffers.store.sizes;
   plan::Call call{.function = node.op->name.str(), .results = {buffers.viewOf(&node)}};
@@ -17,9 +24,7 @@ plan::Call lowerCall(const Node &node, ValueBuffers &buffers) {
                               denseStrides(&later, rowMajor(type.rank()), sizes).strides});
     }
   for (const AttributeSpec &spec : node.op->attributes)
-    call.settings.push_back(spec.kind == AttributeKind::Real
-                                ? node.attributes.real(spec.name)
-                                : static_cast<double>(node.attributes.integer(spec.name)));
+    call.settings.push_back(settingOf(node, spec));
   return call;
 }
 

@@ -91,7 +91,7 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, const p
   if (std::holds_alternative<plan::Call>(step.work)) {
     auto call = std::get<plan::Call>(plan::bind(step, binding).work);
     auto bufferOf = [&](plan::BufferId id) -> const plan::Buffer & { return plan.buffer(program, id); };
-    return plan::findFunction(call.function)->scratchBytes(call, typesOf(call, bufferOf));
+    return plan::findFunction(call.function)->scratchBytes(call, typesOf(call, bufferOf), isGpu);
   }
   if (const auto *conv = std::get_if<plan::Convolution>(&step.work)) {
     // cuDNN's fast fp32 engines transpose all three tensors.

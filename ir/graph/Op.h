@@ -26,7 +26,7 @@ enum class OpKind : uint8_t {
   Scatter,
   /// A matmul or a convolution, which a library runs on strided operands and may give an epilogue.
   Library,
-  /// Runs whole as a `plan::Call`, on dense row-major tensors. Only such an op has several results.
+  /// Runs whole as a `plan::Call`, and gives dense row-major results. Only such an op has several.
   Call,
   /// Names a later result of its operand.
   Result,
@@ -42,6 +42,8 @@ struct AttributeSpec {
   llvm::StringLiteral name;
   AttributeKind kind;
   bool required = true;
+  /// The setting of a `plan::Call` whose node leaves the attribute out.
+  double absent = 0;
 };
 
 /// Where a factor lies in a tensor: dimension `axis` is (something) × factor × `unit`.
@@ -74,7 +76,7 @@ struct Cost {
   double flopsPerPoint = 0;
   /// How many times it goes through the memory of its operands and result. Fused ops share a pass.
   double passes = 0;
-  /// For a `Library` op.
+  /// For a library call.
   Routine routine = Routine::Matmul;
 };
 
@@ -97,6 +99,12 @@ struct OpDef {
   bool hasEffect = false;
   /// Whether the result's type is stated and not inferred.
   bool statesType = false;
+  /// For a `Call`: whether it is made of matrix products. Its operands then need only a contiguous last axis,
+  /// and otherwise must be dense and row-major.
+  bool multiplies = false;
+
+  /// Whether it runs at the rate of `Cost::routine`, and in bf16 under mixed precision.
+  bool isLibraryCall() const { return kind == OpKind::Library || multiplies; }
 
   /// Operand counts and attribute kinds have been checked.
   llvm::Expected<TensorType> (*inferType)(const Node &) = nullptr;

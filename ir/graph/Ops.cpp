@@ -7,10 +7,10 @@ llvm::ArrayRef<const OpDef *> all() {
     // clang-format off
     std::vector<const OpDef *> defs = {
         &input, &constant, &size, &iota, &random, &read, &assign, &check, &checkRange,
-        &relu, &stopGradient, &copy, &barrier, &result,
+        &relu, &reducePrecision, &stopGradient, &copy, &barrier, &result,
         &broadcast, &reshape, &transpose, &slice, &pad, &concat,
         &reduce, &gather, &scatterAdd, &sort, &lastWrite,
-        &matmul, &conv, &convData, &convFilter,
+        &matmul, &conv, &convData, &convFilter, &attention, &attentionGradient,
         &maxPool, &maxPoolGradient, &resample,
         &moment, &normalize, &softmax, &dropout,
         &convert};

@@ -6,13 +6,14 @@
 namespace allot::ops {
 
 extern const OpDef input, constant, size, iota, random, read, assign, check, checkRange;
-extern const OpDef relu, stopGradient, copy, barrier, result;
+extern const OpDef relu, reducePrecision, stopGradient, copy, barrier, result;
 extern const OpDef broadcast, reshape, transpose, slice, pad, concat;
 extern const OpDef reduce, gather, scatterAdd, sort, lastWrite;
-extern const OpDef matmul, conv, convData, convFilter;
+extern const OpDef matmul, conv, convData, convFilter, attention, attentionGradient;
 extern const OpDef maxPool, maxPoolGradient, resample;
 extern const OpDef moment, normalize, softmax, dropout;
-extern const OpDef convert;
+extern const OpDef gelu, geluGradient, pivot;
+extern const OpDef convert, accumulate;
 
 const OpDef &elementwise(ScalarOp op);
 

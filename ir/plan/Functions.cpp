@@ -1,5 +1,6 @@
 #include "ir/plan/Functions.h"
 
+#include "ir/plan/Attention.h"
 #include "ir/plan/Views.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -26,13 +27,16 @@ double sortFlops(const Call &call) {
 }
 
 /// Two copies of the elements with their positions, between which a merge sort goes back and forth.
-int64_t sortScratchBytes(const Call &call, llvm::ArrayRef<ElementType> types) {
+int64_t sortScratchBytes(const Call &call, llvm::ArrayRef<ElementType> types, bool /*isGpu*/) {
   SortCall sort(call);
   return 2 * (sort.rowCount * sort.length * (sizeInBytes(types[0]) + sizeInBytes(ElementType::I64)) +
               2 * bufferAlignment);
 }
 
-constexpr Function functions[] = {{"sort", acceptsSort, sortFlops, sortScratchBytes}};
+constexpr Function functions[] = {
+    {"sort", acceptsSort, sortFlops, sortScratchBytes},
+    {"attention", acceptsAttention, attentionFlops, attentionScratchBytes, /*isLibraryCall=*/true},
+    {"attention_gradient", acceptsAttention, attentionFlops, attentionScratchBytes, /*isLibraryCall=*/true}};
 
 } // namespace
 

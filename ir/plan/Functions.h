@@ -12,7 +12,10 @@ struct Function {
   bool (*accepts)(const Call &, llvm::ArrayRef<ElementType> types);
   /// Of a bound call that it accepts.
   double (*flops)(const Call &);
-  int64_t (*scratchBytes)(const Call &, llvm::ArrayRef<ElementType> types);
+  int64_t (*scratchBytes)(const Call &, llvm::ArrayRef<ElementType> types, bool isGpu);
+  /// Whether it is made of matrix products, runs at their rate, and takes strided tensors. Any other takes
+  /// dense row-major ones, and gives each result a buffer of its own.
+  bool isLibraryCall = false;
 };
 
 /// Null for an unknown name.
@@ -21,6 +24,8 @@ const Function *findFunction(llvm::StringRef name);
 /// The types of a call's operands and then its results.
 llvm::SmallVector<ElementType> typesOf(const Call &call,
                                        llvm::function_ref<const Buffer &(BufferId)> bufferOf);
+
+// Attention.h has the contract of `attention` and `attention_gradient`.
 
 /// `sort` orders each row of its operand, along the last axis. Its results are the first elements of that
 /// order and their I64 positions. Equal elements keep their order, and NaN is the greatest.

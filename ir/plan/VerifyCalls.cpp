@@ -136,18 +136,21 @@ llvm::Error checkStructure(const Call &call, const Buffers &buffers) {
     ALLOT_TRY(buffers.checkExists(view.buffer));
     ALLOT_TRY(checkView(view, view.extents.size(), buffers[view.buffer].type, buffers));
   }
-  for (const View &result : call.results)
-    ALLOT_TRY(require(
-        result.offset == 0 &&
-            llvm::count_if(views, [&](const View &view) { return view.buffer == result.buffer; }) == 1,
-        "a result does not have a buffer to itself"));
+  for (const View &result : call.results) {
+    auto sharesBuffer = [&](const View &view) { return view.buffer == result.buffer; };
+    bool isApart = findFunction(call.function)->isLibraryCall
+                       ? llvm::none_of(call.operands, sharesBuffer)
+                       : result.offset == 0 && llvm::count_if(views, sharesBuffer) == 1;
+    ALLOT_TRY(require(isApart, "a result does not have a buffer to itself"));
+  }
   return llvm::Error::success();
 }
 
 llvm::Error checkRanges(const Call &call, const Buffers &buffers, int device) {
   for (const View &view : llvm::concat<const View>(call.operands, call.results)) {
     ALLOT_TRY(checkViewRange(view, buffers, device));
-    ALLOT_TRY(checkDense(view, /*channelsLast=*/false));
+    if (!findFunction(call.function)->isLibraryCall)
+      ALLOT_TRY(checkDense(view, /*channelsLast=*/false));
   }
   auto types = typesOf(call, [&](BufferId id) -> const Buffer & { return buffers[id]; });
   return require(findFunction(call.function)->accepts(call, types),

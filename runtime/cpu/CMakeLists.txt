@@ -3,7 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(allot-cpu MODULE
   Barriers.cpp Collective.cpp Convolution.cpp CommunicationQueue.cpp CpuBackend.cpp FilterGradient.cpp Gemm.cpp HostMemory.cpp
-  InputGradient.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Spinning.cpp
+  InputGradient.cpp InstructionSet.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Spinning.cpp
   Team.cpp Winograd.cpp WinogradTransforms.cpp)
 target_link_libraries(allot-cpu PRIVATE allot_backend allot_llvm_emitter DNNL::dnnl OpenMP::OpenMP_CXX)
 # Its LLVM must not meet the one in the program that loads it.
@@ -13,7 +13,19 @@ set_source_files_properties(FilterGradient.cpp Gemm.cpp InputGradient.cpp Librar
 set_source_files_properties(WinogradTransforms.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 # The functions of ir/plan/Functions.h.
-target_sources(allot-cpu PRIVATE Sort.cpp)
+target_sources(allot-cpu PRIVATE Attention.cpp AttentionTiles.cpp Sort.cpp)
+set_source_files_properties(Attention.cpp AttentionTiles.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+function(allot_vector_kernels isa)
+  add_library(allot_${isa}_kernels OBJECT VectorKernels.cpp)
+  target_link_libraries(allot_${isa}_kernels PRIVATE allot_backend)
+  target_compile_definitions(allot_${isa}_kernels PRIVATE ALLOT_KERNELS=${isa}Kernels)
+  target_compile_options(allot_${isa}_kernels PRIVATE -O2 -ffp-contract=fast ${ARGN})
+  target_link_libraries(allot-cpu PRIVATE allot_${isa}_kernels)
+endfunction()
+allot_vector_kernels(sse2)
+allot_vector_kernels(avx2 -mavx2 -mfma)
+allot_vector_kernels(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
 
 # Whatever opens a session needs the plug-in.
 add_dependencies(allot_runtime allot-cpu)

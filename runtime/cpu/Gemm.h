@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cpu/CpuLaunch.h"
+#include "runtime/cpu/VectorKernels.h"
 
 #include <atomic>
 
@@ -51,9 +52,6 @@ public:
 private:
   std::atomic<int> failure = 0;
 };
-
-/// Floats in a cache line. Threads share out columns in multiples of it.
-inline constexpr int64_t lineFloats = 16;
 
 /// A stride for rows of `length` floats that spreads a column over all of a cache's sets.
 inline int64_t paddedStride(int64_t length) {

@@ -5,17 +5,12 @@
 #include "runtime/cpu/Calls.h"
 #include "runtime/cpu/Functions.h"
 #include "runtime/cpu/HostMemory.h"
+#include "runtime/cpu/InstructionSet.h"
 
 #include <oneapi/dnnl/dnnl.hpp>
 
 namespace allot::cpu {
 namespace {
-
-/// Without these, oneDNN emulates BF16 or refuses it.
-bool hasBf16Instructions() {
-  auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
-}
 
 std::unique_ptr<CpuLaunch> prepareAsItIs(const plan::Step &step, const PrepareContext &context) {
   const auto *matmul = std::get_if<plan::Matmul>(&step.work);
@@ -136,10 +131,10 @@ std::unique_ptr<CpuLaunch> LibraryCalls::prepareWidened(plan::Step step, const P
     layout.addMatrices(matmul->rhs);
     layout.addDense(matmul->result);
   } else {
-    std::array views{&conv->input, &conv->filter, &conv->output};
-    std::swap(*llvm::find(views, &conv->result()), views.back());
-    for (plan::View *view : views)
-      layout.addDense(*view);
+    for (bool wantsResult : {false, true})
+      for (plan::View *view : {&conv->input, &conv->filter, &conv->output})
+        if ((view == &conv->result()) == wantsResult)
+          layout.addDense(*view);
   }
   if (layout.area.sizeBytes() > lastAreaBytes) {
     // Doubling bounds the sum of the areas.

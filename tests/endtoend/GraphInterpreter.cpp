@@ -2,6 +2,8 @@
 
 #include "ir/graph/Builder.h"
 #include "ir/graph/Ops.h"
+#include "ir/graph/ops/Attention.h"
+#include "ir/plan/Attention.h"
 #include "ir/support/ScalarEvaluation.h"
 
 #include <gtest/gtest.h>
@@ -83,6 +85,8 @@ public:
       out.data = in(0).data;
     } else if (node.is(ops::conv) || node.is(ops::convData)) {
       convolve();
+    } else if (node.is(ops::attention)) {
+      attend();
     } else if (node.is(ops::pad)) {
       forEachPoint(in(0).shape, [&](const Ints &at) { out[spaced(at)] = in(0)[at]; });
     } else if (!node.op->hasEffect) {
@@ -165,10 +169,59 @@ private:
     return node.attributes.has("log") ? std::log(share) : share;
   }
 
-  double dropout(Point at) const {
+  /// The weights of one query over all keys, after dropout.
+  std::vector<double> attentionWeights(const ops::Attention &a, int64_t row, int64_t query,
+                                       int64_t head) const {
+    int64_t keyCount = in(1).shape[1], group = head / (in(0).shape[2] / in(1).shape[2]);
+    auto stretched = [&](Value operand, int64_t key) {
+      Ints at{row, head, query, key};
+      for (auto [position, extent] : llvm::zip(at, values[operand->id].shape))
+        position %= extent;
+      return values[operand->id][at];
+    };
+    std::vector<double> weights;
+    for (int64_t key = 0; key < keyCount; ++key) {
+      double score = a.bias ? stretched(a.bias, key) : 0;
+      for (int64_t d = 0; d < in(0).shape[3]; ++d)
+        score += a.scale * in(0)[{row, query, head, d}] * in(1)[{row, key, group, d}];
+      int64_t offset = key - query - (a.fromEnd ? keyCount - in(0).shape[1] : 0);
+      bool isVisible = offset >= a.minOffset.value_or(offset) && offset <= a.maxOffset.value_or(offset) &&
+                       (!a.mask || stretched(a.mask, key) != 0) &&
+                       (!a.keyLabels || stretched(a.queryLabels, key) == stretched(a.keyLabels, key));
+      weights.push_back(isVisible ? score : a.fill + (a.addsFill ? score : 0));
+    }
+    double peak = weights.empty() ? 0 : *llvm::max_element(weights), total = 0;
+    if (peak == -INFINITY && a.zeroesEmptyRows)
+      return {};
+    for (double &weight : weights)
+      total += weight = std::exp(weight - peak);
+    uint32_t dropoutKey = a.draws ? plan::dropoutKey(static_cast<float>(stretched(a.draws, 0)), query) : 0;
+    for (auto [key, weight] : llvm::enumerate(weights))
+      weight *=
+          (plan::dropoutBits(dropoutKey, key) >= plan::dropoutThreshold(static_cast<float>(a.dropout))) /
+          (total * (1 - a.dropout));
+    return weights;
+  }
+
+  void attend() {
+    ops::Attention a = ops::Attention::of(node);
+    forEachPoint(Point(out.shape).drop_back(), [&](const Ints &at) {
+      int64_t group = at[2] / (in(0).shape[2] / in(1).shape[2]);
+      std::vector<double> weights = attentionWeights(a, at[0], at[1], at[2]);
+      for (int64_t key = 0; key < std::ssize(weights); ++key)
+        for (int64_t e = 0; e < out.shape[3]; ++e)
+          out[{at[0], at[1], at[2], e}] += weights[key] * in(2)[{at[0], key, group, e}];
+    });
+  }
+
+  double random(Point at) const {
     uint64_t bits = splitMix(splitMix(splitMix(0, integer("stream")), 0), out.offsetOf(at));
+    return static_cast<double>(bits >> 40) * 0x1p-24;
+  }
+
+  double dropout(Point at) const {
     double ratio = node.attributes.real("ratio");
-    return static_cast<double>(bits >> 40) * 0x1p-24 < ratio ? 0 : in(0)[at] / (1 - ratio);
+    return random(at) < ratio ? 0 : in(0)[at] / (1 - ratio);
   }
 
   double matmul(Point at) const {
@@ -272,6 +325,14 @@ private:
       return static_cast<double>(node.is(ops::size) ? integer("of") : at[integer("axis")]);
     if (node.is(ops::relu))
       return std::max(in(0)[at], 0.0);
+    if (node.is(ops::random))
+      return random(at);
+    if (node.is(ops::reducePrecision)) {
+      int leastExponent = 2 - (1 << (integer("exponent_bits") - 1));
+      double step = std::ldexp(1, std::max(std::ilogb(in(0)[at]), leastExponent) -
+                                      static_cast<int>(integer("mantissa_bits")));
+      return std::nearbyint(in(0)[at] / step) * step;
+    }
     if (node.is(ops::broadcast))
       return in(0)[pick(at, ints("axes"))];
     if (node.is(ops::slice))

@@ -2,8 +2,12 @@ allot_library(allot_conversion_cases executor/Conversions.cpp LINK allot_plan_bu
 
 allot_test(runtime_tests
   executor/ConversionTest.cpp executor/FailureTest.cpp executor/SessionTest.cpp executor/TestBackend.cpp
-  executor/WaitsTest.cpp cpu/CallsTest.cpp cpu/MachineTest.cpp
+  executor/WaitsTest.cpp cpu/AttentionTest.cpp cpu/CallsTest.cpp cpu/MachineTest.cpp
   LINK allot_conversion_cases)
+foreach(isa SSE41 AVX2)
+  add_test(NAME vector_kernels_${isa} COMMAND runtime_tests --gtest_filter=Attention.*)
+  set_tests_properties(vector_kernels_${isa} PROPERTIES ENVIRONMENT "${ALLOT_TEST_ENVIRONMENT};ONEDNN_MAX_CPU_ISA=${isa}")
+endforeach()
 if(NOT ALLOT_SANITIZE)
   allot_test(allocation_tests executor/AllocationTest.cpp LINK allot_plan_builder allot_runtime)
   add_test(NAME backend_lookup

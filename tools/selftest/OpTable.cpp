@@ -1,4 +1,6 @@
 #include "ir/graph/Losses.h"
+#include "ir/graph/Ops.h"
+#include "ir/graph/ops/Attention.h"
 #include "tools/selftest/Example.h"
 
 namespace allot::selftest {
@@ -52,6 +54,17 @@ Value normalized(Builder &b, Value x, const Ints &axes) {
   Value mean = b.moment(x, axes, 1);
   return b.normalize(x, mean, b.moment(x, axes, 2), axes, 1e-5);
 }
+
+/// Gives `settings` 6 heads of queries, which share `groups` of keys.
+Value attend(Maker &m, Builder &b, int64_t queries, int64_t keys, int64_t groups, ops::Attention settings) {
+  settings.query = m.tensor({batch, queries, 6, 2});
+  settings.key = m.tensor({batch, keys, groups, 2});
+  settings.value = m.tensor({batch, keys, groups, 3});
+  settings.scale = 1.5;
+  return settings.build(b);
+}
+
+Value coinFlips(Maker &m, Builder &b, const Shape &shape) { return b.apply(Less, m.input(shape), 0.3); }
 
 template <ReduceKind Kind> Value reduction(Maker &m, Builder &b) {
   Value x = m.tensor({batch, 3, 4}, {0.7, 1.3});
@@ -214,6 +227,31 @@ const OpCase table[] = {
     {"softmax_over_batch",
      [](Maker &m, Builder &b) { return b.softmax(m.tensor({batch, 4}), 0, /*logarithm=*/true); }},
     {"dropout", [](Maker &m, Builder &b) { return b.dropout(m.tensor({batch, 5, 4}), 0.4, 3); }},
+    {"reduce_precision",
+     [](Maker &m, Builder &b) {
+       Value rounded = b.create(ops::reducePrecision, m.input({batch, 19}),
+                                Attributes().setInteger("exponent_bits", 5).setInteger("mantissa_bits", 10));
+       return b.mul(m.tensor({batch, 19}), rounded);
+     }},
+    {"attention_causal", [](Maker &m, Builder &b) { return attend(m, b, 4, 4, 2, {.maxOffset = 0}); }},
+    {"attention_padded_window",
+     [](Maker &m, Builder &b) {
+       return attend(m, b, 3, 5, 1, {.mask = coinFlips(m, b, {batch, 1, 1, 5}), .minOffset = -1, .maxOffset = 0,
+                                     .fromEnd = true, .zeroesEmptyRows = true});
+     }},
+    {"attention_documents_with_bias",
+     [](Maker &m, Builder &b) {
+       Value documents = m.input({batch, 1, 4, 1}, {0, 2}, ElementType::I64);
+       return attend(m, b, 4, 4, 3, {.bias = m.parameter({1, 6, 4, 4}), .queryLabels = documents,
+                                     .keyLabels = b.swapLastTwo(documents)});
+     }},
+    {"attention_dropout",
+     [](Maker &m, Builder &b) {
+       Value draws = b.create(ops::random, {b.controlInput(seedInput), b.controlInput(stepInput)},
+                              Attributes().setInteger("stream", 2), TensorType{ElementType::F32, {batch, 6, 3, 1}});
+       return attend(m, b, 3, 4, 6, {.mask = coinFlips(m, b, {batch, 6, 3, 4}), .fill = -3, .addsFill = true,
+                                     .dropout = 0.25, .draws = draws});
+     }},
     {"cross_entropy",
      [](Maker &m, Builder &b) { return classLoss(m, b, {batch, 5}, {batch}, /*isWeighted=*/false); }},
     {"weighted_cross_entropy",
