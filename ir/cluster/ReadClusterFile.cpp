@@ -1,8 +1,8 @@
 #include "ir/cluster/Calibration.h"
 #include "ir/cluster/ClusterFile.h"
-#include "ir/cluster/Fields.h"
 #include "ir/cluster/Gpus.h"
 #include "ir/cluster/Links.h"
+#include "ir/support/Fields.h"
 #include "ir/support/JsonNesting.h"
 #include "ir/support/Units.h"
 

@@ -1,4 +1,4 @@
-#include "ir/cluster/Fields.h"
+#include "ir/support/Fields.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FormatVariadic.h>
