@@ -7,7 +7,6 @@
 #include "ir/support/Names.h"
 
 #include <llvm/Support/FileSystem.h>
-#include <llvm/Support/Path.h>
 
 namespace allot {
 namespace frontend {
@@ -20,14 +19,16 @@ struct Connection {
 };
 
 llvm::Expected<ImportedFile> importSavedFolder(const FileRequest &request, const ModelSource &source) {
-  for (const std::string &path : {source.savedGraphsPath(), source.savedWeightsPath()})
-    if (!llvm::sys::fs::exists(path))
-      return userError(source.path, "the folder holds no " + llvm::sys::path::filename(path),
-                       "name a model file, or a whole folder that allot.save_model wrote");
+  bool hasWeights = llvm::sys::fs::exists(source.savedWeightsPath());
+  if (!llvm::sys::fs::exists(source.savedGraphsPath()))
+    return userError(source.path, "the folder holds no model.ir and no config.json",
+                     "name a model file, or a whole folder that allot.save_model or save_pretrained wrote");
+  if (!hasWeights && request.options.needsWeights)
+    return userError(source.path, "the folder holds no weights.safetensors, so the model can only be planned",
+                     "give --weights FILE, or save a model that is not on the meta device");
   ALLOT_ASSIGN(ImportedFile imported, importTextIr(request, source.savedGraphsPath()));
-  if (!request.options.loadWeights)
-    return internalError("nothing was given to read " + source.savedWeightsPath() + " with");
-  ALLOT_TRY(request.options.loadWeights(source.savedWeightsPath(), imported.module.variables()));
+  if (hasWeights)
+    ALLOT_TRY(loadOwnWeights(request.options, source.savedWeightsPath(), imported.module));
   return imported;
 }
 
@@ -41,6 +42,9 @@ llvm::Expected<ImportedFile> importFile(const FileRequest &request, const ModelS
     return importTextIr(request, source.path);
   case ModelSource::SavedFolder:
     return importSavedFolder(request, source);
+  case ModelSource::Pretrained:
+  case ModelSource::Config:
+    return importHuggingFace(request, source);
   }
   llvm_unreachable("unknown format");
 }
@@ -62,9 +66,9 @@ public:
 
   llvm::Expected<Module> import() {
     if (models.empty())
-      return userError(
-          "", "no model was given",
-          "name an ONNX file, a folder from allot.save_model, a layer description or textual IR");
+      return userError("", "no model was given",
+                       "name an ONNX file, a folder from allot.save_model or save_pretrained, a layer "
+                       "description or textual IR");
     for (const std::string &text : options.connections)
       ALLOT_TRY(parseConnection(text));
     while (files.size() < models.size())

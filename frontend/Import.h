@@ -49,7 +49,11 @@ struct ImportOptions {
   std::map<std::string, std::vector<double>> setValues, dataValues;
   /// Whether inference draws all the random values of an ONNX model, those that look like dropout included.
   bool keepsNoise = false;
-  /// Gives the variables of a saved folder their `initial` values. The runtime is what reads safetensors.
+  /// Whether a Hugging Face model takes `attention_mask` even though no data is known to have one.
+  bool takesAttentionMask = false;
+  /// False where the model is only planned, or is given other weights afterwards.
+  bool needsWeights = true;
+  /// Gives the variables of a folder their `initial` values. The runtime is what reads safetensors.
   std::function<llvm::Error(llvm::StringRef path, llvm::MutableArrayRef<Variable>)> loadWeights;
 };
 

@@ -93,6 +93,12 @@ const std::vector<int64_t> *dataShapeOf(const ImportOptions &options, llvm::Arra
   return found == options.dataShapes.end() ? nullptr : &found->second;
 }
 
+llvm::Error loadOwnWeights(const ImportOptions &options, const std::string &path, Module &module) {
+  if (!options.loadWeights)
+    return internalError("nothing was given to read " + path + " with");
+  return options.loadWeights(path, module.variables());
+}
+
 void checkGraphSize(Builder &b, const Graph &graph) {
   if (graph.nodes.size() > maxGraphNodes)
     b.fail("the model comes to more than " + llvm::Twine(maxGraphNodes) + " ops",

@@ -6,6 +6,10 @@
 #include <set>
 
 // What the importer asks of the reader of each format.
+namespace allot {
+struct ModelSource;
+} // namespace allot
+
 namespace allot::frontend {
 
 class OnnxFile;
@@ -40,6 +44,10 @@ struct ImportedFile {
 llvm::Expected<ImportedFile> importOnnx(const FileRequest &request);
 llvm::Expected<ImportedFile> importLayers(const FileRequest &request);
 llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, const std::string &path);
+llvm::Expected<ImportedFile> importHuggingFace(const FileRequest &request, const ModelSource &source);
+
+/// Gives the module's variables their values from safetensors.
+llvm::Error loadOwnWeights(const ImportOptions &options, const std::string &path, Module &module);
 
 /// A dimension of an input, as a file declares it.
 struct DeclaredDim {

@@ -25,10 +25,13 @@ bool looksLikeTextIr(llvm::StringRef text) {
 
 ModelSource::Format formatOf(const std::string &path) {
   if (fs::is_directory(path))
-    return ModelSource::SavedFolder;
+    return fs::exists(path + "/config.json") && !fs::exists(path + "/model.ir") ? ModelSource::Pretrained
+                                                                                : ModelSource::SavedFolder;
   std::string extension = llvm::sys::path::extension(path).lower();
   if (extension == ".pbtxt")
     return ModelSource::Layers;
+  if (extension == ".json")
+    return ModelSource::Config;
   if (extension == ".ir")
     return ModelSource::TextIr;
   if (extension.starts_with(".onnx") || !fs::is_regular_file(path))
@@ -57,6 +60,25 @@ void addTables(frontend::OnnxFile &file, ModelSource &source) {
         source.tables.emplace(fullName(node.output(0)), table->second);
 }
 
+bool isPartOfPretrained(llvm::StringRef name) {
+  auto starts = [&](llvm::StringRef prefix) { return name.starts_with(prefix); };
+  return llvm::any_of(std::array{"config.json", "generation_config.json", "model.safetensors", "model-0",
+                                 "tokenizer", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+                                 "merges.txt", "chat_template."},
+                      starts);
+}
+
+/// Only the config and the weights are read, but the tokenizer's files are as much the model's.
+std::vector<std::string> filesIn(const std::string &folder) {
+  std::vector<std::string> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error))
+    if (isPartOfPretrained(llvm::sys::path::filename(entry->path())))
+      files.push_back(entry->path());
+  llvm::sort(files);
+  return files;
+}
+
 void surveyOnnx(ModelSource &source) {
   // A pipe can be read only once.
   if (!fs::is_regular_file(source.path))
@@ -76,6 +98,16 @@ std::string ModelSource::label() const {
   return name.empty() ? llvm::sys::path::stem(llvm::StringRef(path).rtrim('/')).str() : name;
 }
 
+std::string ModelSource::pretrainedFolder() const {
+  llvm::StringRef folder = format == Config ? llvm::sys::path::parent_path(path) : llvm::StringRef(path);
+  return folder.empty() ? "." : folder.str();
+}
+
+bool ModelSource::hasPretrainedWeights() const {
+  std::string single = pretrainedFolder() + "/model.safetensors";
+  return fs::exists(single) || fs::exists(single + ".index.json");
+}
+
 ModelSource identifyModel(llvm::StringRef argument) {
   auto [name, path] = argument.split('=');
   if (name.empty() || path.empty() || name.contains('/') || fs::exists(argument))
@@ -89,6 +121,8 @@ std::vector<ModelSource> surveyModels(llvm::ArrayRef<std::string> arguments) {
     ModelSource &source = sources.emplace_back(identifyModel(argument));
     if (source.format == ModelSource::SavedFolder)
       source.files = {source.savedGraphsPath(), source.savedWeightsPath()};
+    else if (source.format == ModelSource::Pretrained)
+      source.files = filesIn(source.path);
     else
       source.files = {source.path};
     if (source.format == ModelSource::Onnx)

@@ -3,6 +3,7 @@
 #include <llvm/ADT/ArrayRef.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <array>
 #include <map>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ struct ModelSource {
     TextIr,
     /// What `allot.save_model` writes: textual IR, and its weights as safetensors.
     SavedFolder,
+    /// A folder from Hugging Face's `save_pretrained`, and the config.json of one alone.
+    Pretrained,
+    Config,
   };
   Format format = Onnx;
   /// The argument is PATH or NAME=PATH.
@@ -34,7 +38,17 @@ struct ModelSource {
   /// The two files of a `SavedFolder`.
   std::string savedGraphsPath() const { return path + "/model.ir"; }
   std::string savedWeightsPath() const { return path + "/weights.safetensors"; }
+
+  bool isHuggingFace() const { return format == Pretrained || format == Config; }
+  /// These three are for such a model.
+  std::string configPath() const { return format == Config ? path : path + "/config.json"; }
+  std::string pretrainedFolder() const;
+  bool hasPretrainedWeights() const;
 };
+
+/// What a Hugging Face language model may be given beside its tokens. All of them change its result.
+inline constexpr const char *attentionMaskInput = "attention_mask";
+inline constexpr std::array unimplementedDecoderInputs{"position_ids", "token_type_ids", "inputs_embeds"};
 
 /// Gives the format, the path and the name, and leaves the rest empty.
 ModelSource identifyModel(llvm::StringRef argument);

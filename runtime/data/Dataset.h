@@ -5,6 +5,10 @@
 
 namespace allot {
 
+/// In a plan's metadata, the inputs that its model would take if it were given them, with spaces between.
+/// Data that has one of them is refused, unless the plan takes it.
+inline constexpr const char *optionalInputsKey = "optional_inputs";
+
 inline constexpr llvm::StringRef fixedBatchRemedy =
     "export the model with a symbolic batch, such as with dynamic_axes={'x': {0: 'batch'}}; see docs/onnx.md";
 

@@ -35,6 +35,13 @@ bool followsFromShape(const HostTensor &table) {
 /// PyTorch's BatchNorm counts its batches, and exporters drop the count.
 bool isBatchCounter(llvm::StringRef name) { return name.ends_with("num_batches_tracked"); }
 
+/// Old versions of transformers saved GPT-2's causal mask and Llama's rotary frequencies, and new ones ignore
+/// them.
+bool isDerivedBuffer(llvm::StringRef name, llvm::ArrayRef<int64_t> shape) {
+  return (name.ends_with(".attn.bias") && shape.size() == 4) ||
+         (name.ends_with(".attn.masked_bias") && shape.empty()) || name.ends_with(".rotary_emb.inv_freq");
+}
+
 /// Gives each of a plan's weights its tensor from the files.
 class WeightLoader {
 public:
@@ -135,7 +142,7 @@ private:
   /// says nothing, or a second copy of a tied matrix.
   bool isNeedless(const std::string &key) const {
     const TensorFile &file = *holders.at(key);
-    if (isBatchCounter(key) || isOptimizerState(file, key))
+    if (isBatchCounter(key) || isOptimizerState(file, key) || isDerivedBuffer(key, file.shapes().at(key)))
       return true;
     if (std::optional<StoredType> type = file.typeOf(key);
         type == StoredType::I64 || type == StoredType::Bool) {

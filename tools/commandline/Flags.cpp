@@ -201,7 +201,8 @@ void declarePlacementFlags(FlagList &list, Flags &flags) {
 
 void declareModels(FlagList &list, Flags &flags) {
   list.positionals("MODEL",
-                   "ONNX, folders from allot.save_model, layer descriptions or textual IR, chained in order; "
+                   "ONNX, folders from allot.save_model or save_pretrained, a config.json, layer "
+                   "descriptions or textual IR, chained in order; "
                    "NAME=FILE prefixes names",
                    readList(flags.import.models))
       .required();
@@ -234,6 +235,8 @@ void declareImportFlags(FlagList &list, Flags &flags) {
                 readList(flags.import.ties));
   settled.value("--untie", "GLOB", "Train matching weights apart from those that they equal",
                 readList(flags.import.unties));
+  settled.toggle("--attention-mask", "Give a Hugging Face model that input (default: if the data has it)",
+                 flags.import.takesAttentionMask);
   settled.toggle("--keep-noise", "In inference too, draw the noise that may be meant for training only",
                  flags.import.keepsNoise);
 }
@@ -249,8 +252,15 @@ void declareCompileFlags(FlagList &list, Flags &flags) {
   declarePlacementFlags(list, flags);
 }
 
+Reader readWeightsPath(Flags &flags) {
+  return [&flags](StringRef path) {
+    flags.import.needsWeights = path.empty();
+    return readText(flags.weightsPath)(path);
+  };
+}
+
 void declareSessionFlags(FlagList &list, Flags &flags) {
-  list.value("--weights", "FILE", "Start from these weights (safetensors)", readText(flags.weightsPath));
+  list.value("--weights", "FILE", "Start from these weights (safetensors)", readWeightsPath(flags));
   list.toggle("--partial-weights", "Load the weights that fit, and list the rest", flags.partialWeights);
   list.value("--backend", "B", "Run on cpu or cuda, whatever the plan was made for",
              readChoice<std::string>("--backend", flags.backend, {{"cpu", "cpu"}, {"cuda", "cuda"}}));

@@ -35,6 +35,8 @@ void declareSource(FlagList &list, Flags &flags);
 void declareImportFlags(FlagList &list, Flags &flags);
 /// Those, and how a model is trained and placed. A command that declared `--cluster` first keeps its own.
 void declareCompileFlags(FlagList &list, Flags &flags);
+/// For `--weights`.
+Reader readWeightsPath(Flags &flags);
 /// `--weights` and `--backend`.
 void declareSessionFlags(FlagList &list, Flags &flags);
 

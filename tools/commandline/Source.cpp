@@ -1,6 +1,7 @@
 #include "tools/commandline/Source.h"
 
 #include "codegen/driver/Compile.h"
+#include "frontend/ModelSources.h"
 #include "ir/plan/PlanFile.h"
 #include "ir/support/Diagnostics.h"
 #include "ir/support/Files.h"
@@ -11,6 +12,7 @@
 #include "tools/commandline/Provenance.h"
 
 #include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/Path.h>
 
 #include <cmath>
 
@@ -130,10 +132,22 @@ llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
   return options;
 }
 
-static llvm::Expected<plan::Plan> compileWithProvenance(const Module &module, const CompileOptions &options,
-                                                        const Flags &flags) {
+static void recordHuggingFaceSources(plan::Plan &plan, const Flags &flags) {
+  for (const std::string &argument : flags.import.models) {
+    ModelSource source = identifyModel(argument);
+    if (source.format == ModelSource::Config)
+      plan.metadata[untrainedKey] = "the model of " + llvm::sys::path::filename(source.path).str();
+    if (source.isHuggingFace())
+      plan.metadata[optionalInputsKey] =
+          llvm::join(unimplementedDecoderInputs, " ") + " " + attentionMaskInput;
+  }
+}
+
+llvm::Expected<plan::Plan> compileWithProvenance(const Module &module, const CompileOptions &options,
+                                                 const Flags &flags) {
   ALLOT_ASSIGN(plan::Plan plan, compile(module, options));
   recordProvenance(plan, module, options, flags);
+  recordHuggingFaceSources(plan, flags);
   return plan;
 }
 

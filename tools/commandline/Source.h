@@ -32,7 +32,10 @@ llvm::Expected<LoadedModel> loadModel(const Flags &flags);
 llvm::Error loadVariables(llvm::MutableArrayRef<Variable> variables,
                           llvm::function_ref<llvm::Error(plan::Plan &)> load);
 
-/// Compiles, and notes `--loss` in the plan's report.
+/// Compiles, and notes in the plan's metadata what the model came with.
+llvm::Expected<plan::Plan> compileWithProvenance(const Module &module, const CompileOptions &options,
+                                                 const Flags &flags);
+/// The same, with the options that the flags give.
 llvm::Expected<plan::Plan> compileModule(const Module &module, const Flags &flags);
 
 llvm::Expected<const plan::Program *> programOf(const plan::Plan &plan, llvm::StringRef name,

@@ -110,6 +110,7 @@ llvm::Error inspect(const Flags &flags) {
   ImportOptions options = flags.import;
   options.summary = &summary;
   options.forTraining = true;
+  options.needsWeights = false;
   ALLOT_ASSIGN(Module module, importModels(options));
   const Graph &inference = graphOf(module, ProgramName::Infer);
   llvm::StringSet<> reached = variablesBehindOutputs(graphOf(module, ProgramName::Train));

@@ -42,6 +42,22 @@ std::optional<int64_t> classCountOf(const plan::Plan &plan) {
   return shape.size() < 2 ? 2 : std::max<int64_t>(shape[1], 2);
 }
 
+llvm::Error checkOptionalInputs(const DataSource &source, const plan::Plan &plan,
+                                const plan::Program &program) {
+  auto listed = plan.metadata.find(optionalInputsKey);
+  if (listed == plan.metadata.end())
+    return llvm::Error::success();
+  std::map<std::string, std::vector<int64_t>> given = source.shapes();
+  for (const plan::Input &input : program.inputs)
+    given.erase(input.signature.name);
+  for (llvm::StringRef name : llvm::split(listed->second, ' '))
+    if (given.contains(name.str()))
+      return userError("the data's '" + name + "'",
+                       "it changes the model's result, and the plan does not take it",
+                       "give the model in place of the plan, or compile it with --attention-mask");
+  return llvm::Error::success();
+}
+
 } // namespace
 
 llvm::Error DataSource::missingFeedError(const std::string &input) const {
@@ -285,6 +301,7 @@ Preprocessing DataSource::preprocessing(llvm::ArrayRef<plan::Signature> inputs) 
 
 llvm::Expected<BoundProgram> bindProgram(const DataSource &source, const plan::Plan &plan,
                                          const plan::Program &program) {
+  ALLOT_TRY(checkOptionalInputs(source, plan, program));
   for (const plan::Program &variant : plan.programs)
     if (&variant != &program && withoutVariant(variant.name) == program.name)
       if (std::optional<Dataset> data =
