@@ -1,4 +1,3 @@
-#include "codegen/driver/Compile.h"
 #include "ir/plan/PlanFile.h"
 #include "ir/support/Diagnostics.h"
 #include "ir/support/Files.h"
@@ -40,8 +39,7 @@ llvm::Expected<Explained> loadExplained(const Flags &flags) {
     ALLOT_ASSIGN(source.report, reportOf(source.plan, flags));
   } else {
     ALLOT_ASSIGN(source.model, loadModel(flags));
-    ALLOT_ASSIGN(source.plan, compile(source.model->module, source.model->options));
-    recordProvenance(source.plan, source.model->module, source.model->options, flags);
+    ALLOT_ASSIGN(source.plan, compileWithProvenance(source.model->module, source.model->options, flags));
     ALLOT_ASSIGN(source.report, parseReport(source.plan.report, flags.import.models.front()));
   }
   ALLOT_TRY(checkReport(source.report, source.plan, flags.import.models.front()));
@@ -109,6 +107,8 @@ llvm::Error writePlan(const WriteFlags &flags) {
 
 Action explainCommand(FlagList &list) {
   return makeAction(list, explain, [](FlagList &own, ExplainFlags &flags) {
+    // Predictions need only the shapes of weights.
+    flags.import.needsWeights = false;
     own.toggle("--json", "Print JSON", flags.json);
     own.value("--why", "NAME", "Show what each other placement of this module or parameter would cost",
               readText(flags.why));
@@ -122,7 +122,7 @@ Action compileCommand(FlagList &list) {
   return makeAction(list, writePlan, [](FlagList &own, WriteFlags &flags) {
     declareModels(own, flags);
     own.value("-o", "PLAN", "Where to write the plan", readText(flags.outputPath)).required();
-    own.value("--weights", "FILE", "Give the plan these weights (safetensors)", readText(flags.weightsPath));
+    own.value("--weights", "FILE", "Give the plan these weights (safetensors)", readWeightsPath(flags));
     declareCompileFlags(own, flags);
   });
 }
