@@ -4,6 +4,8 @@
 #include "frontend/lower/Activations.h"
 #include "frontend/lower/Layers.h"
 #include "frontend/lower/Tensors.h"
+#include "ir/graph/Ops.h"
+#include "ir/graph/ops/Attention.h"
 
 #include <cmath>
 
@@ -174,31 +176,23 @@ private:
   /// The operands are [rows, length, heads, head size], and the result has its heads side by side.
   Value attend(const std::string &path, size_t layer, Value query, Value key, Value value) {
     enter(path);
-    int64_t group = config.heads / config.keyHeads;
-    auto byHead = [&](Value x, int64_t repeats) {
-      x = b.transpose(x, {0, 2, 1, 3});
-      if (repeats > 1)
-        x = b.broadcast(x, {rows, config.keyHeads, repeats, length, config.headSize}, {0, 1, 3, 4});
-      return b.reshape(x, {rows, config.heads, length, config.headSize});
-    };
-    double scale = config.scalesByHeadSize ? 1 / std::sqrt(static_cast<double>(config.headSize)) : 1;
+    ops::Attention attention{.query = query, .key = key, .value = value, .maxOffset = 0};
+    attention.scale = config.scalesByHeadSize ? 1 / std::sqrt(static_cast<double>(config.headSize)) : 1;
     if (config.scalesByLayer)
-      scale /= static_cast<double>(layer + 1);
-    Shape square = {rows, config.heads, length, length};
-    Value queries = byHead(query, 1);
-    Value scores = b.scale(b.matmul(queries, b.swapLastTwo(byHead(key, group))), scale);
-    Value own = b.iota(square, 2), other = b.iota(square, 3);
-    Value isSeen = b.apply(ScalarOp::LessEqual, {other, own});
+      attention.scale /= static_cast<double>(layer + 1);
     if (int64_t window = config.windows[layer])
-      isSeen = b.apply(ScalarOp::And,
-                       {isSeen, b.less(own, b.apply(ScalarOp::Add, other, static_cast<double>(window)))});
-    if (attentionMask)
-      isSeen = b.apply(ScalarOp::And,
-                       {isSeen, b.broadcast(b.cast(attentionMask, ElementType::Bool), square, {0, 3})});
-    scores = b.select(isSeen, scores, b.splatLike(scores, -INFINITY));
-    Value weights = attentionMask ? maskedSoftmax(b, scores, 3) : b.softmax(scores, 3);
-    Value mixed = b.matmul(dropout(path, weights, config.attentionDropout), byHead(value, group));
-    return b.reshape(b.transpose(mixed, {0, 2, 1, 3}), {rows, length, config.heads * config.headSize});
+      attention.minOffset = 1 - window;
+    if (attentionMask) {
+      attention.mask = b.reshape(b.cast(attentionMask, ElementType::Bool), {rows, 1, 1, length});
+      attention.zeroesEmptyRows = true;
+    }
+    if (request.isTraining && config.attentionDropout > 0) {
+      attention.dropout = config.attentionDropout;
+      attention.draws = b.create(ops::random, {b.controlInput(seedInput), b.controlInput(stepInput)},
+                                 Attributes().setInteger("stream", streamCount++),
+                                 TensorType{ElementType::F32, {rows, config.heads, length, 1}});
+    }
+    return b.reshape(attention.build(b), {rows, length, config.heads * config.headSize});
   }
 
   Value addResidual(const std::string &block, Value x, Value branch) {
