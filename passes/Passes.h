@@ -14,6 +14,8 @@ llvm::Error formRegions(Module &module, const CompileOptions &options);
 llvm::Error mergeRegions(Module &module, const CompileOptions &options);
 llvm::Error partition(Module &module, const CompileOptions &options);
 llvm::Error differentiate(Module &module, const CompileOptions &options);
+llvm::Error recompute(Module &module, const CompileOptions &options);
+llvm::Error regather(Module &module, const CompileOptions &options);
 llvm::Error addOptimizer(Module &module, const CompileOptions &options);
 llvm::Error foldScales(Module &module, const CompileOptions &options);
 llvm::Error mixPrecision(Module &module, const CompileOptions &options);

@@ -13,6 +13,9 @@ bool always(const Module &, const CompileOptions &) { return true; }
 bool bySearch(const Module &, const CompileOptions &) { return false; }
 bool hasLoss(const Module &, const CompileOptions &options) { return options.loss.has_value(); }
 bool merges(const Module &, const CompileOptions &options) { return options.mergeRegions; }
+bool shardsWeights(const Module &, const CompileOptions &options) {
+  return options.sharding == Sharding::Full;
+}
 bool isMixed(const Module &, const CompileOptions &options) {
   return options.precision == plan::Precision::Bf16;
 }
@@ -46,6 +49,12 @@ constexpr Entry pipeline[] = {
     {Finish,
      hasGradients,
      {"differentiate", "add the backward pass of each training or forward graph", differentiate}},
+    {Finish,
+     hasGradients,
+     {"recompute", "compute the activations of chosen blocks again in the backward pass", recompute}},
+    {Finish,
+     shardsWeights,
+     {"regather", "gather sharded weights a block ahead, and again for the backward pass", regather}},
     {Finish, hasLoss, {"add-optimizer", "turn the gradients into updates", addOptimizer}},
     {Finish, always, simplifyPass},
     {Finish, always, {"fold-scales", "for inference, fold BatchNorm into the weights before it", foldScales}},

@@ -13,7 +13,7 @@ struct Transformer {
 
   /// `tokens` is i64[B,length], and the result f32[B,vocabulary,length].
   Value build(Builder &b, Value tokens,
-              const std::function<Value(const std::string &name, const Shape &)> &parameter) const {
+              const std::function<Value(const std::string &name, const allot::Shape &)> &parameter) const {
     const Extent batch = Extent::batch(), rows = batch * length;
     auto enter = [&](std::string path) { b.setOrigin({.module = std::move(path)}); };
     auto linear = [&](const std::string &path, Value x, int64_t outputs) {
@@ -27,7 +27,7 @@ struct Transformer {
     Value table = parameter("embedding.weight", {vocabulary, width});
     Value x =
         b.reshape(b.gather(table, b.broadcast(tokens, {batch, length, width}, {0, 1}), 0), {rows, width});
-    Shape square = {batch, heads, length, length};
+    allot::Shape square = {batch, heads, length, length};
     Value isPast = b.apply(ScalarOp::LessEqual, {b.iota(square, 3), b.iota(square, 2)});
     for (int64_t layer = 0; layer < layers; ++layer) {
       std::string block = "blocks." + std::to_string(layer);
