@@ -13,8 +13,8 @@
 namespace allot {
 namespace {
 
-constexpr std::array<llvm::StringLiteral, elementTypeCount> typeNames = {"f32", "f64",  "i32", "i64",
-                                                                         "u8",  "bool", "bf16"};
+constexpr std::array<llvm::StringLiteral, elementTypeCount> typeNames = {"f32", "f64",  "i32",  "i64",
+                                                                         "u8",  "bool", "bf16", "f16"};
 constexpr std::array<llvm::StringLiteral, reduceKindCount> reduceNames = {"sum", "product", "max",
                                                                           "min", "argmax",  "argmin"};
 constexpr std::array<llvm::StringLiteral, scalarOpCount> opNames = {
@@ -42,6 +42,8 @@ template <class Visitor> auto withStorageType(ElementType type, Visitor visit) {
   case ElementType::U8:
   case ElementType::Bool:
     return visit(uint8_t{});
+  case ElementType::F16:
+    return visit(_Float16{});
   case ElementType::BF16:
     break;
   }
@@ -76,7 +78,7 @@ int arityOf(ScalarOp op) {
 bool accepts(ScalarOp op, ElementType type) {
   if (op == ScalarOp::Select || op == ScalarOp::Cast)
     return true;
-  if (type == ElementType::BF16)
+  if (isHalf(type))
     return false;
   if (op == ScalarOp::Equal)
     return true;
@@ -90,6 +92,8 @@ bool accepts(ScalarOp op, ElementType type) {
 Scalar Scalar::fromReal(ElementType type, double value) {
   if (type == ElementType::BF16)
     return {.type = type, .real = static_cast<float>(Bfloat(static_cast<float>(value)))};
+  if (type == ElementType::F16)
+    return {.type = type, .real = static_cast<_Float16>(value)};
   if (isFloat(type))
     return {.type = type, .real = type == ElementType::F32 ? static_cast<float>(value) : value};
   if (type == ElementType::Bool)
@@ -107,7 +111,7 @@ Scalar Scalar::fromReal(ElementType type, double value) {
 }
 
 Scalar Scalar::fromInteger(ElementType type, int64_t value) {
-  if (type == ElementType::BF16)
+  if (isHalf(type))
     return fromReal(type, static_cast<double>(value));
   if (type == ElementType::Bool)
     return {.type = type, .integer = value != 0};

@@ -8,14 +8,16 @@
 // Plan files store the values of these enumerations: add to their ends only.
 namespace allot {
 
-/// `Bool` is one byte in memory, 0 or 1. `BF16` is the upper half of an F32. Only mixed precision makes it,
-/// and a kernel can only load, select and store it, and cast it to and from F32, rounding halves to even.
-enum class ElementType : uint8_t { F32, F64, I32, I64, U8, Bool, BF16 };
-inline constexpr int elementTypeCount = 7;
+/// `Bool` is one byte in memory, 0 or 1. `BF16` is the upper half of an F32. A kernel can only load, select
+/// and store it, and cast it to and from F32, rounding halves to even. `F16` is IEEE's binary16, which only
+/// weights that nothing changes are kept in: a kernel can only load it, and cast it to F32.
+enum class ElementType : uint8_t { F32, F64, I32, I64, U8, Bool, BF16, F16 };
+inline constexpr int elementTypeCount = 8;
 
 int64_t sizeInBytes(ElementType type);
+inline bool isHalf(ElementType type) { return type == ElementType::BF16 || type == ElementType::F16; }
 inline bool isFloat(ElementType type) {
-  return type == ElementType::F32 || type == ElementType::F64 || type == ElementType::BF16;
+  return type == ElementType::F32 || type == ElementType::F64 || isHalf(type);
 }
 llvm::StringRef nameOf(ElementType type);
 std::optional<ElementType> parseElementType(llvm::StringRef name);
