@@ -10,7 +10,8 @@ namespace allot {
 namespace {
 
 // Each by its enumeration.
-constexpr std::array<llvm::StringLiteral, 5> lossNames = {"cross-entropy", "mse", "l1", "bce", "bce-logits"};
+constexpr std::array<llvm::StringLiteral, 6> lossNames = {"cross-entropy", "mse",        "l1",
+                                                          "bce",           "bce-logits", "next-token"};
 constexpr std::array<llvm::StringLiteral, 5> strategyNames = {"auto", "single", "ddp", "dataparallel",
                                                               "fsdp"};
 constexpr std::array<llvm::StringLiteral, 3> shardingNames = {"none", "optimizer", "full"};
@@ -49,7 +50,7 @@ llvm::Expected<LossOptions> parseLoss(llvm::StringRef text) {
   if (auto kind = findKind<LossOptions::Kind>(lossNames, text))
     return LossOptions{*kind};
   return userError("--loss " + text, "there is no such loss",
-                   "use cross-entropy, mse, l1, bce, bce-logits or output:NAME");
+                   "use cross-entropy, next-token, mse, l1, bce, bce-logits or output:NAME");
 }
 
 llvm::Expected<OptimizerOptions::Kind> parseOptimizer(llvm::StringRef text) {

@@ -4,36 +4,42 @@
 
 namespace allot {
 
+void checkLabels(Builder &b, Value labels, int64_t classCount, std::optional<int64_t> ignoredLabel) {
+  b.checkRange(labels, {.min = 0,
+                        .max = classCount - 1,
+                        .except = ignoredLabel,
+                        .subject = "label",
+                        .remedy = "number the classes from 0, or give the model an output for each class"});
+}
+
 Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
                             const ClassLossOptions &options) {
   const TensorType &scores = logProbabilities->type;
+  int64_t axis = options.classAxis;
   Shape rows = scores.shape;
-  if (scores.rank() >= 2)
-    rows.erase(rows.begin() + 1);
-  if (scores.rank() < 2 || !scores.dim(1).size.isStatic() || labels->type.shape != rows)
+  if (scores.rank() > axis)
+    rows.erase(rows.begin() + axis);
+  if (scores.rank() <= axis || !scores.dim(axis).size.isStatic() || labels->type.shape != rows)
     return b.fail("cannot score " + scores.str() + " against the labels " + labels->type.str(),
-                  "put the classes on axis 1, and give one label for each position on the other axes");
-  int64_t classCount = scores.dim(1).size.scale;
-  b.checkRange(labels, {.min = 0,
-                        .max = classCount - 1,
-                        .except = options.ignoredLabel,
-                        .subject = "label",
-                        .remedy = "number the classes from 0, or give the model an output for each class"});
+                  "put the classes on axis " + llvm::Twine(axis) +
+                      ", and give one label for each position on the other axes");
+  int64_t classCount = scores.dim(axis).size.scale;
+  checkLabels(b, labels, classCount, options.ignoredLabel);
   labels = b.cast(labels, ElementType::I64);
 
   // A masked sum, and not a gather: it fuses with the softmax, and the classes can be split like any other
   // axis.
-  Value isLabel = b.equal(b.iota(scores.shape, 1), b.broadcastOver(labels, scores.shape, 1));
+  Value isLabel = b.equal(b.iota(scores.shape, axis), b.broadcastOver(labels, scores.shape, axis));
   Value weights = b.splat(Scalar::fromReal(scores.element, 1), rows);
   if (options.classWeights)
     weights = b.gather(options.classWeights, labels, 0);
-  Value losses = b.mul(b.apply(ScalarOp::Neg, b.sum(b.mask(isLabel, logProbabilities), 1)), weights);
+  Value losses = b.mul(b.apply(ScalarOp::Neg, b.sum(b.mask(isLabel, logProbabilities), axis)), weights);
   if (options.labelSmoothing != 0) {
     Value weighted = logProbabilities;
     if (options.classWeights)
-      weighted = b.mul(weighted, b.broadcast(options.classWeights, scores.shape, 1));
+      weighted = b.mul(weighted, b.broadcast(options.classWeights, scores.shape, axis));
     losses = b.sub(b.scale(losses, 1 - options.labelSmoothing),
-                   b.scale(b.sum(weighted, 1), options.labelSmoothing / static_cast<double>(classCount)));
+                   b.scale(b.sum(weighted, axis), options.labelSmoothing / static_cast<double>(classCount)));
   }
   if (options.ignoredLabel) {
     Value ignored = b.splat(Scalar::fromInteger(ElementType::I64, *options.ignoredLabel), rows);

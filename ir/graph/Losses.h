@@ -16,10 +16,13 @@ struct ClassLossOptions {
   double labelSmoothing = 0;
   /// Where the labels that count weigh nothing, the mean and its gradient are 0, and not NaN.
   bool isEmptyMeanZero = false;
+  int64_t classAxis = 1;
 };
 
-/// `logProbabilities` is [N, classes, rest...], and the integer `labels` is [N, rest...]. Labels are
-/// range-checked.
+/// Fails the run unless each label is one of the classes, or `ignoredLabel`.
+void checkLabels(Builder &b, Value labels, int64_t classCount, std::optional<int64_t> ignoredLabel);
+
+/// The integer `labels` has the shape of `logProbabilities` without its class axis. Labels are range-checked.
 Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
                             const ClassLossOptions &options);
 

@@ -10,8 +10,6 @@
 namespace allot {
 namespace {
 
-constexpr llvm::StringLiteral targetInput = "target";
-
 /// The node that `value` only rearranges.
 Value behindViews(Value value) {
   while (value->is(ops::reshape) || value->is(ops::transpose) || value->is(ops::copy))
@@ -27,12 +25,13 @@ Value withViewsOf(Builder &b, Value value, Value replacement) {
 }
 
 /// A model that ends in a softmax over the classes has applied the loss's own, which must not be repeated.
-Value classLogitsOf(Builder &b, Value scores) {
+Value classLogitsOf(Builder &b, Value scores, int64_t classAxis) {
   Value last = behindViews(scores);
   if (!last->is(ops::softmax))
     return scores;
   int64_t axis = last->attributes.integer("axis");
-  bool isOverClasses = last == scores ? axis == 1 : last->type.dim(axis) == scores->type.dim(1);
+  bool isOverClasses =
+      last == scores ? axis == classAxis : last->type.dim(axis) == scores->type.dim(classAxis);
   return isOverClasses ? withViewsOf(b, scores, last->inputs[0]) : scores;
 }
 
@@ -42,34 +41,77 @@ Value binaryLogitsOf(Builder &b, Value scores) {
   return last->is(ops::elementwise(ScalarOp::Sigmoid)) ? withViewsOf(b, scores, last->inputs[0]) : scores;
 }
 
+int64_t classAxisOf(const LossOptions &options) { return options.kind == LossOptions::NextToken ? 2 : 1; }
+
 /// One weight for each class, or null.
-Value classWeightsOf(Builder &b, const TensorType &scores, llvm::ArrayRef<double> weights) {
+Value classWeightsOf(Builder &b, const TensorType &scores, const LossOptions &options) {
+  llvm::ArrayRef<double> weights = options.classWeights;
   if (weights.empty())
     return nullptr;
-  if (scores.dim(1).size != std::ssize(weights))
+  const Dim &classes = scores.dim(classAxisOf(options));
+  if (classes.size != std::ssize(weights))
     return b.fail("--class-weights has " + llvm::Twine(weights.size()) +
                       " weights, and the first output is " + scores.str(),
-                  "give one weight for each class on axis 1");
-  return b.constant({ElementType::F32, {scores.dim(1)}},
+                  "give one weight for each class on axis " + llvm::Twine(classAxisOf(options)));
+  return b.constant({ElementType::F32, {classes}},
                     Blob::copyOf(std::vector<float>(weights.begin(), weights.end())));
 }
 
-Value crossEntropy(Builder &b, Value scores, const LossOptions &options) {
-  if (scores->type.rank() < 2)
-    return b.fail("cross-entropy needs classes on axis 1, but the first output is " + scores->type.str(),
-                  "give the model one output for each class, or use another --loss");
-  TensorType labels = scores->type.withElement(ElementType::I64);
-  labels.shape.erase(labels.shape.begin() + 1);
-  Value target = b.input(targetInput, labels);
-  return negativeLogLikelihood(b, b.softmax(classLogitsOf(b, scores), 1, /*logarithm=*/true), target,
-                               {.classWeights = classWeightsOf(b, scores->type, options.classWeights),
-                                .ignoredLabel = ignoredLabel,
-                                .labelSmoothing = options.labelSmoothing,
-                                .isEmptyMeanZero = llvm::is_contained(options.classWeights, 0.0)});
+/// Each row's tokens from its second on, and then an ignored label. Shifting the labels leaves the logits,
+/// which are larger by the size of the vocabulary, where they are.
+Value nextTokensOf(Builder &b, Value tokens) {
+  const Shape &shape = tokens->type.shape;
+  Value next = b.apply(ScalarOp::Add, b.iota(shape, 1), 1);
+  Value hasNext = b.less(next, b.size(shape[1].size, ElementType::I64));
+  return b.select(hasNext, b.gather(tokens, next, 1), b.splatLike(tokens, ignoredLabel));
 }
 
-Value elementLosses(Builder &b, LossOptions::Kind kind, Value result) {
-  Value target = b.input(targetInput, result->type);
+/// Adds the loss's input, and gives the class of each position of `scores`.
+Value labelsFor(Builder &b, const TensorType &scores, const LossOptions &options) {
+  bool isNextToken = options.kind == LossOptions::NextToken;
+  if (isNextToken && (scores.rank() != 3 || !scores.dim(2).size.isStatic()))
+    return b.fail("next-token needs logits of [rows, length, vocabulary], but the first output is " +
+                      scores.str(),
+                  "make the model return its logits first, or use another --loss");
+  if (isNextToken && scores.dim(1).isOne())
+    return b.fail("a sequence of one token has no next token", "give each row at least 2 tokens");
+  if (scores.rank() < 2)
+    return b.fail("cross-entropy needs classes on axis 1, but the first output is " + scores.str(),
+                  "give the model one output for each class, or use another --loss");
+  TensorType type = scores.withElement(ElementType::I64);
+  type.shape.erase(type.shape.begin() + classAxisOf(options));
+  Value target = b.input(options.targetInput(), type);
+  if (!isNextToken)
+    return target;
+  // A check of the input itself is one that the host can make before any weight changes.
+  checkLabels(b, target, scores.dim(2).size.scale, ignoredLabel);
+  return nextTokensOf(b, target);
+}
+
+struct NamedLoss {
+  Value loss = nullptr;
+  /// For a cross-entropy.
+  Value labels = nullptr;
+};
+
+NamedLoss crossEntropy(Builder &b, Value scores, const LossOptions &options) {
+  Value labels = labelsFor(b, scores->type, options);
+  if (b.failed())
+    return {labels};
+  int64_t axis = classAxisOf(options);
+  Value logProbabilities = b.softmax(classLogitsOf(b, scores, axis), axis, /*logarithm=*/true);
+  return {negativeLogLikelihood(b, logProbabilities, labels,
+                                {.classWeights = classWeightsOf(b, scores->type, options),
+                                 .ignoredLabel = ignoredLabel,
+                                 .labelSmoothing = options.labelSmoothing,
+                                 .isEmptyMeanZero = llvm::is_contained(options.classWeights, 0.0),
+                                 .classAxis = axis}),
+          labels};
+}
+
+Value elementLosses(Builder &b, const LossOptions &options, Value result) {
+  LossOptions::Kind kind = options.kind;
+  Value target = b.input(options.targetInput(), result->type);
   if (kind == LossOptions::Bce)
     return binaryCrossEntropy(b, result, target);
   if (kind == LossOptions::BceLogits)
@@ -78,17 +120,18 @@ Value elementLosses(Builder &b, LossOptions::Kind kind, Value result) {
   return kind == LossOptions::L1 ? b.apply(ScalarOp::Abs, difference) : b.mul(difference, difference);
 }
 
-Value namedLoss(Builder &b, const Graph &graph, const LossOptions &options) {
+NamedLoss namedLoss(Builder &b, const Graph &graph, const LossOptions &options) {
   Value result = graph.outputs[0].value;
   if (result->type.element != ElementType::F32)
-    return b.fail("the first output is " + result->type.str() + ", and a loss needs float32",
-                  "make the model return its scores first");
-  if (llvm::any_of(graph.inputs(), [](Value input) { return input->symbol() == targetInput; }))
-    return b.fail("the model has an input named 'target', which is the name of the loss's own input",
-                  "rename the input, or use --loss output:NAME if the model computes its loss");
-  if (options.kind == LossOptions::CrossEntropy)
+    return {b.fail("the first output is " + result->type.str() + ", and a loss needs float32",
+                   "make the model return its scores first")};
+  if (llvm::any_of(graph.inputs(), [&](Value input) { return input->symbol() == options.targetInput(); }))
+    return {b.fail("the model has an input named '" + options.targetInput() +
+                       "', which is the name of the loss's own input",
+                   "rename the input, or use --loss output:NAME if the model computes its loss")};
+  if (options.isCrossEntropy())
     return crossEntropy(b, result, options);
-  return b.mean(elementLosses(b, options.kind, result), axesOf(result->type.rank()));
+  return {b.mean(elementLosses(b, options, result), axesOf(result->type.rank()))};
 }
 
 Value outputLoss(Builder &b, const Graph &graph, llvm::StringRef name) {
@@ -116,7 +159,8 @@ llvm::Error makeLossFirst(Graph &graph, const Objective &objective) {
   Builder b(graph);
   b.setOrigin(lossOriginOf(graph));
   bool isOutput = objective.loss.kind == LossOptions::Output;
-  Value loss = isOutput ? outputLoss(b, graph, objective.loss.output) : namedLoss(b, graph, objective.loss);
+  Value loss =
+      isOutput ? outputLoss(b, graph, objective.loss.output) : namedLoss(b, graph, objective.loss).loss;
   std::erase_if(graph.outputs, [&](const GraphOutput &output) {
     return !objective.keepsOutputs || (isOutput && output.name == objective.loss.output);
   });
@@ -132,11 +176,12 @@ llvm::Error makeLossFirst(Graph &graph, const Objective &objective) {
 llvm::Error makeEvaluation(Graph &graph, const LossOptions &options) {
   Builder b(graph);
   b.setOrigin(lossOriginOf(graph));
-  Value scores = graph.outputs[0].value, loss = namedLoss(b, graph, options);
+  Value scores = graph.outputs[0].value;
+  auto [loss, labels] = namedLoss(b, graph, options);
   graph.outputs = {{lossOutput.str(), loss}};
-  if (options.kind == LossOptions::CrossEntropy && !b.failed()) {
-    Value predicted = b.cast(b.reduce(ReduceKind::ArgMax, scores, 1), ElementType::I64);
-    Value isCorrect = b.equal(predicted, graph.inputs().back());
+  if (labels && !b.failed()) {
+    Value predicted = b.cast(b.reduce(ReduceKind::ArgMax, scores, classAxisOf(options)), ElementType::I64);
+    Value isCorrect = b.equal(predicted, labels);
     Value count = b.sum(b.cast(isCorrect, ElementType::I64), axesOf(scores->type.rank() - 1));
     graph.outputs.push_back({correctOutput.str(), count});
   }

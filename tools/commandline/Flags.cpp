@@ -94,9 +94,10 @@ template <class Choice> Reader readSearched(StringRef flag, std::optional<Choice
 
 void declareLossFlags(FlagList &list, Flags &flags) {
   CompileFlags settled(list, flags, "Training");
-  settled.value("--loss", "L",
-                "cross-entropy, mse, l1, bce, bce-logits or output:NAME; without it, inference only",
-                readParsed(flags.compile.loss, parseLoss));
+  settled.value(
+      "--loss", "L",
+      "cross-entropy, next-token, mse, l1, bce, bce-logits or output:NAME; without it, inference only",
+      readParsed(flags.compile.loss, parseLoss));
   settled.value("--label-smoothing", "X", "For cross-entropy (default 0)", [&flags](StringRef text) -> Error {
     ALLOT_ASSIGN(flags.labelSmoothing, parseRate("--label-smoothing", text));
     return flags.labelSmoothing <= 1 ? Error::success()

@@ -107,7 +107,7 @@ static llvm::Error checkTrainingFlags(const Flags &flags) {
     if (setting == "nesterov" && options.optimizer.momentum == 0)
       return usageError(name, "there is no momentum", "give --momentum, such as 0.9");
     if ((name == "--label-smoothing" || name == "--class-weights") && options.loss &&
-        options.loss->kind != LossOptions::CrossEntropy)
+        !options.loss->isCrossEntropy())
       return usageError(name, "only cross-entropy has this setting",
                         "leave it out, or use --loss cross-entropy");
   }
