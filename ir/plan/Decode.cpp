@@ -125,12 +125,23 @@ public:
             list<std::vector<Stage>>(kernel.stages())};
   }
 
+  std::optional<View> decodeIfThere(const file::View *view) {
+    return view ? std::optional(decode(*view)) : std::nullopt;
+  }
+
   Epilogue decode(const file::Epilogue &epilogue) {
-    return {epilogue.bias() ? std::optional(decode(*epilogue.bias())) : std::nullopt, epilogue.relu()};
+    return {decodeIfThere(epilogue.bias()), epilogue.relu()};
   }
 
   Matmul decode(const file::Matmul &call) {
-    return {decode(*call.lhs()), decode(*call.rhs()), decode(*call.result()), decode(*call.epilogue())};
+    return {decode(*call.lhs()),
+            decode(*call.rhs()),
+            decode(*call.result()),
+            decode(*call.epilogue()),
+            Matmul::Gelu{call.gelu()},
+            decodeIfThere(call.pre_activation()),
+            decodeIfThere(call.lhs_sums()),
+            decodeIfThere(call.rhs_sums())};
   }
 
   Convolution decode(const file::Convolution &call) {

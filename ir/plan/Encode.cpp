@@ -126,13 +126,18 @@ public:
                               list(kernel.stages));
   }
 
+  Offset<file::View> encode(const std::optional<View> &view) { return view ? encode(*view) : 0; }
+
   Offset<file::Epilogue> encode(const Epilogue &epilogue) {
-    return file::CreateEpilogue(builder, epilogue.bias ? encode(*epilogue.bias) : 0, epilogue.relu);
+    return file::CreateEpilogue(builder, encode(epilogue.bias), epilogue.relu);
   }
 
   Offset<file::Matmul> encode(const Matmul &call) {
     auto lhs = encode(call.lhs), rhs = encode(call.rhs), result = encode(call.result);
-    return file::CreateMatmul(builder, lhs, rhs, result, encode(call.epilogue));
+    auto preActivation = encode(call.preActivation), lhsSums = encode(call.lhsSums),
+         rhsSums = encode(call.rhsSums);
+    return file::CreateMatmul(builder, lhs, rhs, result, encode(call.epilogue), byteOf(call.gelu),
+                              preActivation, lhsSums, rhsSums);
   }
 
   Offset<file::Convolution> encode(const Convolution &call) {

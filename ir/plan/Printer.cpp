@@ -124,6 +124,13 @@ private:
     print("rhs", call.rhs);
     print("result", call.result);
     print(call.epilogue);
+    if (call.gelu != Matmul::None)
+      out << (call.gelu == Matmul::Apply ? "  gelu\n" : "  gelu_gradient\n");
+    for (auto [name, view] : {std::pair("pre_activation", &call.preActivation),
+                              {"lhs_sums", &call.lhsSums},
+                              {"rhs_sums", &call.rhsSums}})
+      if (*view)
+        print(name, **view);
   }
 
   void print(const Convolution &call) {

@@ -36,6 +36,11 @@ void visitCall(std::array<const View *, 3> views, const View &result, const Epil
 
 void visitBuffers(const Matmul &call, BufferVisitor visit) {
   visitCall({&call.lhs, &call.rhs, &call.result}, call.result, call.epilogue, visit);
+  if (call.preActivation)
+    visit(call.preActivation->buffer, call.gelu == Matmul::Gradient ? BufferUse::Read : BufferUse::Write);
+  for (const std::optional<View> *sums : {&call.lhsSums, &call.rhsSums})
+    if (*sums)
+      visit((*sums)->buffer, BufferUse::Write);
 }
 
 void visitBuffers(const Convolution &call, BufferVisitor visit) {
@@ -94,15 +99,17 @@ void visitSizes(Collective &collective, SizeVisitor visit) {
 
 /// The tensors of a step that is neither a kernel nor a collective.
 llvm::SmallVector<View *, 4> viewsOf(Step &step) {
-  auto withBias = [](llvm::SmallVector<View *, 4> views, Epilogue &epilogue) {
-    if (epilogue.bias)
-      views.push_back(&*epilogue.bias);
+  auto with = [](llvm::SmallVector<View *, 4> views, std::initializer_list<std::optional<View> *> optionals) {
+    for (std::optional<View> *view : optionals)
+      if (*view)
+        views.push_back(&**view);
     return views;
   };
   if (auto *matmul = std::get_if<Matmul>(&step.work))
-    return withBias({&matmul->lhs, &matmul->rhs, &matmul->result}, matmul->epilogue);
+    return with({&matmul->lhs, &matmul->rhs, &matmul->result},
+                {&matmul->epilogue.bias, &matmul->preActivation, &matmul->lhsSums, &matmul->rhsSums});
   if (auto *conv = std::get_if<Convolution>(&step.work))
-    return withBias({&conv->input, &conv->filter, &conv->output}, conv->epilogue);
+    return with({&conv->input, &conv->filter, &conv->output}, {&conv->epilogue.bias});
   auto &call = std::get<Call>(step.work);
   llvm::SmallVector<View *, 4> views;
   for (View &view : llvm::concat<View>(call.operands, call.results))

@@ -24,6 +24,17 @@ struct Epilogue {
 struct Matmul {
   View lhs, rhs, result;
   Epilogue epilogue;
+
+  // Only plans for GPUs use the rest.
+  /// GELU in its tanh form. `Apply` follows the bias. `Gradient` multiplies the product by GELU's slope at
+  /// `preActivation`, and has no other epilogue.
+  enum Gelu : uint8_t { None, Apply, Gradient };
+  Gelu gelu = None;
+  /// Laid out as the result. `Apply` writes what it took GELU of, if this is given, and `Gradient` reads it.
+  std::optional<View> preActivation;
+  /// A bias's gradient, written densely for a batch of one: the [m] sums over k of `lhs`, or the [n] of
+  /// `rhs`. A step has at most one of them, and then no other epilogue.
+  std::optional<View> lhsSums, rhsSums;
 };
 
 /// One direction of the cross-correlation of input[N,C,space...] with filter[K,C/groups,window...] into
