@@ -9,6 +9,7 @@ namespace allot {
 llvm::Error freeze(Module &module, const CompileOptions &options);
 llvm::Error addLoss(Module &module, const CompileOptions &options);
 llvm::Error simplify(Module &module, const CompileOptions &options);
+llvm::Error findAttention(Module &module, const CompileOptions &options);
 llvm::Error place(Module &module, const CompileOptions &options);
 llvm::Error formRegions(Module &module, const CompileOptions &options);
 llvm::Error mergeRegions(Module &module, const CompileOptions &options);

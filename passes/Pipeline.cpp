@@ -1,5 +1,6 @@
 #include "passes/Pipeline.h"
 
+#include "ir/graph/Ops.h"
 #include "ir/graph/Verifier.h"
 #include "ir/support/ProgramName.h"
 #include "passes/Passes.h"
@@ -22,6 +23,11 @@ bool isMixed(const Module &, const CompileOptions &options) {
 bool hasGradients(const Module &module, const CompileOptions &) {
   return llvm::any_of(module.graphs, [](const Graph &graph) { return isDifferentiated(graph.name); });
 }
+template <const OpDef &Op> bool has(const Module &module, const CompileOptions &) {
+  return llvm::any_of(module.graphs, [](const Graph &graph) {
+    return llvm::any_of(graph.nodes, [](const std::unique_ptr<Node> &node) { return node->is(Op); });
+  });
+}
 
 struct Entry {
   PipelineStage stage;
@@ -36,6 +42,10 @@ constexpr Entry pipeline[] = {
     {Prepare, always, {"freeze", "mark the parameters that --freeze matches", freeze}},
     {Prepare, hasLoss, {"add-loss", "make the loss the training graph's one output", addLoss}},
     {Simplify, always, simplifyPass},
+    {Simplify,
+     has<ops::softmax>,
+     {"find-attention", "replace each chain of matmul, masks, softmax and matmul by one op", findAttention}},
+    {Simplify, has<ops::attention>, simplifyPass},
     {Simplify, bySearch, {"place", "give each node its devices and layout, with conversions between", place}},
     {FormSegments,
      always,
