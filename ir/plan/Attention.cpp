@@ -93,7 +93,7 @@ AttentionCall::AttentionCall(const Call &bound, llvm::ArrayRef<ElementType> type
   for (Tensor *tensor : {&query, &key, &value})
     *tensor = take(true);
   bool hasDraws = bound.settings[Dropout] > 0;
-  for (size_t end = operandCount - (isGradient ? 3 : 0) - hasDraws; next < end;) {
+  while (next < operandCount - (isGradient ? 3 : 0) - hasDraws) {
     std::optional<Tensor> &labels = queryLabels ? keyLabels : queryLabels;
     std::optional<Tensor> &other = types[next] == Bool ? mask : bias;
     std::optional<Tensor> &slot = types[next] == I64 ? labels : other;

@@ -164,8 +164,9 @@ private:
   }
 
   double softmax(Point at) const {
-    double share = std::exp(in(0)[at]) / sumOf(row(without(at, integer("axis")), integer("axis")),
-                                               [](double x) { return std::exp(x); });
+    std::vector<double> scores = row(without(at, integer("axis")), integer("axis"));
+    auto power = [peak = *llvm::max_element(scores)](double x) { return std::exp(x - peak); };
+    double share = power(in(0)[at]) / sumOf(scores, power);
     return node.attributes.has("log") ? std::log(share) : share;
   }
 

@@ -10,6 +10,9 @@ namespace {
 
 /// [batch, heads, length, width], from that or from [batch, length, heads · width].
 Value splitHeads(Builder &b, Value x, int64_t heads) {
+  if (x->type.rank() > 0 && !x->type.dim(-1).size.isStatic())
+    return b.fail("the width of " + x->type.str() + " is not fixed",
+                  "give the last dimension a size with --dim");
   if (x->type.rank() == 4)
     return x;
   if (x->type.rank() != 3 || !Extent(heads).divides(x->type.dim(2).size))
@@ -41,8 +44,8 @@ Value applyMasks(OnnxNode &node, Builder &b, Value scores, Extent pastLength) {
   if (Value mask = node.input(3)) {
     bool isBool = mask->type.element == ElementType::Bool;
     // Keys beyond the end of a short mask are left out.
-    if (mask->type.rank() > 0 && mask->type.dim(-1).size.scale < shape[3].size.scale &&
-        !mask->type.dim(-1).isOne())
+    if (mask->type.rank() > 0 && (mask->type.dim(-1).size * shape[3].size).isStatic() &&
+        mask->type.dim(-1).size.scale < shape[3].size.scale && !mask->type.dim(-1).isOne())
       mask = padWith(b, mask, mask->type.rank() - 1, 0, shape[3].size.scale - mask->type.dim(-1).size.scale,
                      b.splat(Scalar::fromReal(mask->type.element, isBool ? 0 : -INFINITY)));
     mask = b.broadcastTo(mask, shape);

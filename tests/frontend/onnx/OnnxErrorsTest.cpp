@@ -105,6 +105,7 @@ const Mistake mistakes[] = {
     {R"(y = Einsum<equation = "ii->i">(x))", "a repeated letter has two sizes"},
     {R"(y = Einsum<equation = "i,i">(v, two))", "a letter has the sizes 4 and 2"},
     {"y = Attention(turned, turned, turned)", "cannot divide f32[2,B,3] among 0 heads", 23},
+    {"k = Transpose(x) y = Attention(k, k, k)", "the width of f32[4,B] is not fixed", 23},
     {"k = Concat<axis = 1>(image, image) y = Attention(image, k, k)", "cannot share 4 heads of keys among 2",
      23},
     {"y = Attention<qk_matmul_output_mode = 4>(image, image, image)", "qk_matmul_output_mode is out of range",

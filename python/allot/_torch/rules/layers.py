@@ -136,6 +136,14 @@ rule("_native_batch_norm_legit.no_stats")(
 rule("_native_batch_norm_legit_no_training")(lambda out, *args: _batch_norm(out, *args[:5], False, *args[5:]))
 
 
+@rule("_safe_softmax")
+def _safe_softmax(out: Result, scores: Value, dim: int) -> Value:
+    """A row of nothing but -inf gives zeros. The compiler finds attention by this form."""
+    scores, axis = out.take(scores), scores.axis(dim)
+    sees_any = ~scores.detach().reduce("max", [axis]).equal(-math.inf).spread(scores.shape, [axis])
+    return scores.where(sees_any).softmax(axis).where(sees_any)
+
+
 @rule("scaled_dot_product_attention")
 def _attention(
     out: Result, query: Value, key: Value, value: Value, mask: Value | None, dropout: float, is_causal: bool,
@@ -149,17 +157,12 @@ def _attention(
         scores = scores.where(
             out.graph.iota(scores.shape, last) <= out.graph.iota(scores.shape, last - 1), -math.inf
         )
-    sees_any = None
-    if mask is not None:
-        # A query that may see no key gives zeros.
-        is_seen = mask if mask.dtype == torch.bool else ~mask.equal(-math.inf)
-        sees_any = is_seen.reduce("max", [mask.rank - 1]).reshape((*mask.shape[:-1], 1))
-        scores = (
-            scores.where(mask | ~sees_any, -math.inf) if mask is is_seen else scores + mask.where(sees_any)
-        )
-    weights = scores.softmax(last)
-    result = matmul(out.graph.dropout(weights, dropout) if dropout else weights, value)
-    return result if sees_any is None else result.where(sees_any)
+    if mask is None:
+        weights = scores.softmax(last)
+    else:
+        scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+        weights = _safe_softmax(out, scores, last)
+    return matmul(out.graph.dropout(weights, dropout) if dropout else weights, value)
 
 
 def _repeat_heads(x: Value, heads: int) -> Value:
