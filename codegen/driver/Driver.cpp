@@ -29,6 +29,12 @@ public:
   static llvm::Expected<Driver> create(const Module &prepared, const CompileOptions &options) {
     Driver driver(prepared.clone(), options);
     ALLOT_TRY(narrowGraphs(driver.module));
+    if (options.strategy.kind == Strategy::Fsdp || options.strategy.kind == Strategy::Degrees) {
+      driver.options.strategy = degreesOf(options).value_or(Strategy());
+      if (options.strategy.kind == Strategy::Fsdp)
+        driver.options.sharding = options.sharding.value_or(Sharding::Full);
+      ALLOT_ASSIGN(driver.meshSpace, evenMeshSpace(driver.module, driver.options));
+    }
     return driver;
   }
 
@@ -113,6 +119,8 @@ private:
   }
 
   std::vector<SearchSpace> spaces() const {
+    if (meshSpace)
+      return {*meshSpace};
     return replicas == 1 ? searchSpaces(options) : std::vector{replicaSpace(options, replicas)};
   }
 
@@ -218,6 +226,7 @@ private:
   Module module;
   CompileOptions options;
   int replicas = 1;
+  std::optional<SearchSpace> meshSpace;
 };
 
 llvm::Expected<Driver> driverFor(const Module &imported, const CompileOptions &options) {

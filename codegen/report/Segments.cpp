@@ -14,7 +14,8 @@ namespace {
 class SegmentFinder {
 public:
   SegmentFinder(const Module &module, const Graph &graph)
-      : graph(graph), styles(regionStyles(graph)), parametersAt(graph.nodes.size()) {
+      : graph(graph), styles(regionStyles(graph)), groups(numberGroups(graph)),
+        parametersAt(graph.nodes.size()) {
     std::vector<Value> firstWork = findFirstWork(graph);
     for (const auto &node : graph.nodes) {
       const Variable *variable = node->is(ops::read) ? module.findVariable(node->symbol()) : nullptr;
@@ -72,7 +73,7 @@ private:
 
   size_t segmentOf(const Node &node) {
     Pin::Kind kind = kindOf(node);
-    auto [entry, isNew] = indices.try_emplace({node.region, node.group.str(), kind}, segments.size());
+    auto [entry, isNew] = indices.try_emplace({node.region, groups[node.id], kind}, segments.size());
     if (isNew)
       segments.push_back({.placement = nameOf(kind).str(),
                           .devices = {node.group.devices.begin(), node.group.devices.end()},
@@ -106,11 +107,12 @@ private:
 
   const Graph &graph;
   llvm::StringMap<ParallelStyle> styles;
+  std::vector<int> groups;
   /// By the first node that works with them.
   std::vector<llvm::SmallVector<const Variable *, 1>> parametersAt;
   /// For each region, the kind of its latest parameter, which the nodes without parameters follow.
   llvm::StringMap<Pin::Kind> batchKinds;
-  std::map<std::tuple<std::string, std::string, Pin::Kind>, size_t> indices;
+  std::map<std::tuple<std::string, int, Pin::Kind>, size_t> indices;
   std::vector<Report::Segment> segments;
 };
 

@@ -16,10 +16,6 @@ namespace {
 
 using plan::Footprint;
 
-/// A transfer beside compute takes processors and memory bandwidth from it, for this share of its own
-/// duration.
-constexpr double overlapInterference = 0.25;
-
 struct Span {
   const plan::Step *step = nullptr;
   double begin = 0, end = 0;

@@ -1,5 +1,6 @@
 #include "codegen/simulate/StepWork.h"
 
+#include "ir/plan/Attention.h"
 #include "ir/plan/Functions.h"
 #include "ir/plan/WinogradTiling.h"
 
@@ -106,13 +107,19 @@ Work ofMatmul(const plan::Matmul &matmul, const plan::Binding &binding) {
           bytesOf(matmul.lhs, binding) + bytesOf(matmul.rhs, binding) + resultBytes, resultBytes};
 }
 
-/// A call has no rates of its own, and is priced as a kernel that follows indices.
+/// A call that does not multiply has no rates of its own, and is priced as a kernel that follows indices.
 Work ofCall(const plan::Call &bound, const plan::Plan &plan, const plan::Program &program) {
-  Work work{WorkKind::Indexed, plan::findFunction(bound.function)->flops(bound)};
+  const plan::Function &function = *plan::findFunction(bound.function);
+  auto bufferOf = [&](plan::BufferId id) -> const plan::Buffer & { return plan.buffer(program, id); };
+  Work work{WorkKind::Indexed, function.flops(bound)};
   for (const plan::View &view : llvm::concat<const plan::View>(bound.operands, bound.results))
-    work.bytes += productOf(view.extents, {}) *
-                  static_cast<double>(sizeInBytes(plan.buffer(program, view.buffer).type));
-  return work;
+    work.bytes += productOf(view.extents, {}) * static_cast<double>(sizeInBytes(bufferOf(view.buffer).type));
+  if (!function.isLibraryCall)
+    return work;
+  // cuDNN fuses attention in 16 bits, and without Allot's dropout.
+  plan::AttentionCall call(bound, plan::typesOf(bound, bufferOf));
+  bool storesScores = plan.backend == "cuda" && (call.query.type == ElementType::F32 || call.dropout > 0);
+  return attentionWork(work.flops, work.bytes, static_cast<double>(call.keyWidth), storesScores);
 }
 
 } // namespace

@@ -15,11 +15,11 @@ constexpr double giga = 1e9, micro = 1e-6;
 
 bool isNumber(llvm::StringRef text) { return !text.empty() && llvm::all_of(text, llvm::isDigit); }
 
-llvm::Expected<int> parseCount(const std::string &place, llvm::StringRef text) {
+llvm::Expected<int> parseCount(const std::string &place, llvm::StringRef text, int most = maxHostDevices) {
   int count = 0;
-  if (text.getAsInteger(10, count) || count < 1 || count > maxClusterDevices)
+  if (text.getAsInteger(10, count) || count < 1 || count > most)
     return userError(place, "'" + text + "' is not a number of devices",
-                     "give a number from 1 to " + llvm::Twine(maxClusterDevices));
+                     "give a number from 1 to " + llvm::Twine(most));
   return count;
 }
 
@@ -84,9 +84,9 @@ llvm::Expected<Cluster> gpuCluster(const std::string &place, llvm::StringRef tex
                        "put the number of hosts in front, as in 2x" + text);
     return host;
   }
-  ALLOT_ASSIGN(int hostCount, parseCount(place, hostsText));
+  ALLOT_ASSIGN(int hostCount, parseCount(place, hostsText, maxClusterDevices));
   ALLOT_ASSIGN(Cluster host, gpuHost(place, hostMachine, linkName));
-  ALLOT_TRY(parseCount(place, std::to_string(hostCount * host.size())).takeError());
+  ALLOT_TRY(parseCount(place, std::to_string(hostCount * host.size()), maxClusterDevices).takeError());
   if (networkName.empty() && hostCount == 1)
     return host;
   if (networkName.empty())

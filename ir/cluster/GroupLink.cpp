@@ -93,7 +93,7 @@ void GroupLink::addHost(const Cluster &cluster, llvm::ArrayRef<int> members) {
   double mesh = link.path == LinkPath::NvLink ? meshRate(*network, members) : 0;
   double rate = std::max(link.bytesPerSecond, mesh);
   if (rate < withinHosts.bytesPerSecond)
-    limiting = &link;
+    limiting = slowestWithinHosts = &link;
   withinHosts.bytesPerSecond = std::min(withinHosts.bytesPerSecond, rate);
   withinHosts.oneWayBytesPerSecond =
       std::min(withinHosts.oneWayBytesPerSecond, std::max(link.oneWayBytesPerSecond, mesh));
@@ -109,12 +109,12 @@ void GroupLink::addExits(const Cluster &cluster, llvm::ArrayRef<int> members) {
   for (auto [level, reach] : llvm::enumerate(std::array{LinkPath::PcieSwitch, LinkPath::WithinSocket})) {
     // A switch or a socket goes by its first device.
     auto firstNear = [&, reach = reach](int device) {
-      for (int other = 0; other < device; ++other)
-        if (const Link &link = network->between(device, other);
-            cluster.devices[other].host == cluster.devices[device].host && link.isPcie() &&
-            link.path <= reach)
-          return other;
-      return device;
+      int first = device;
+      for (int other = device - 1; other >= 0 && cluster.devices[other].host == cluster.devices[device].host;
+           --other)
+        if (const Link &link = network->between(device, other); link.isPcie() && link.path <= reach)
+          first = other;
+      return first;
     };
     DeviceSet parts;
     for (int member : members)
@@ -187,6 +187,20 @@ double GroupLink::hopSeconds(plan::CollectiveKind kind) const {
     // A message for each peer, all under way at once.
     return (widestHost - 1) * withinHosts.latencySeconds + betweenHosts.latencySeconds;
   }
+}
+
+void GroupLink::addTraffic(std::map<std::string, double> &bytes, plan::CollectiveKind kind,
+                           double wholeBytes) const {
+  auto sentAmong = [&](int count) {
+    if (kind == Scatter || kind == Gather || kind == AllToAll)
+      return wholeBytes * (count - 1) / count;
+    return kind == Copy ? wholeBytes * (count > 1) : wholeBytes * (count - 1) * (kind == AllReduce ? 2 : 1);
+  };
+  double between = sentAmong(betweenHosts.partyCount), within = sentAmong(withinHosts.partyCount) - between;
+  if (between > 0)
+    bytes[network->betweenHosts.name] += between;
+  if (within > 0 && slowestWithinHosts)
+    bytes[slowestWithinHosts->name] += within;
 }
 
 TransferTime GroupLink::modelledTime(plan::CollectiveKind kind, double wholeBytes) const {

@@ -9,27 +9,42 @@ namespace {
 
 using Relation = llvm::function_ref<bool(int, int)>;
 
-std::vector<DeviceSet> connectedParts(int deviceCount, Relation areJoined) {
-  llvm::IntEqClasses classes(deviceCount);
-  for (int a = 0; a < deviceCount; ++a)
-    for (int b = 0; b < a; ++b)
-      if (areJoined(a, b))
-        classes.join(a, b);
+/// Only devices of one host are ever joined.
+std::vector<DeviceSet> connectedParts(const Cluster &cluster, Relation areJoined) {
+  llvm::IntEqClasses classes(cluster.size());
+  forEachPairInAHost(cluster, [&](int a, int b) {
+    if (areJoined(a, b))
+      classes.join(a, b);
+  });
   classes.compress();
   std::vector<DeviceSet> parts(classes.getNumClasses());
-  for (int device = 0; device < deviceCount; ++device)
+  for (int device = 0; device < cluster.size(); ++device)
     parts[classes[device]].push_back(device);
   return parts;
 }
 
 /// Each device goes to the first part in which it is joined to all.
-std::vector<DeviceSet> fullyJoinedParts(int deviceCount, Relation areJoined) {
+std::vector<DeviceSet> fullyJoinedParts(const Cluster &cluster, Relation areJoined) {
   std::vector<DeviceSet> parts;
-  for (int device = 0; device < deviceCount; ++device) {
-    auto part = llvm::find_if(parts, [&](const DeviceSet &members) {
+  for (int device = 0, firstOfHost = 0; device < cluster.size(); ++device) {
+    if (device > 0 && cluster.devices[device].host != cluster.devices[device - 1].host)
+      firstOfHost = static_cast<int>(parts.size());
+    auto part = llvm::find_if(llvm::drop_begin(parts, firstOfHost), [&](const DeviceSet &members) {
       return llvm::all_of(members, [&](int member) { return areJoined(device, member); });
     });
     (part == parts.end() ? parts.emplace_back() : *part).push_back(device);
+  }
+  return parts;
+}
+
+std::vector<DeviceSet> partsByKind(const Cluster &cluster) {
+  std::vector<DeviceSet> parts;
+  for (auto [position, device] : llvm::enumerate(cluster.devices)) {
+    auto part = llvm::find_if(parts, [&](const DeviceSet &members) {
+      const DeviceModel &first = cluster.devices[members.front()];
+      return first.name == device.name && first.fp32Flops == device.fp32Flops;
+    });
+    (part == parts.end() ? parts.emplace_back() : *part).push_back(static_cast<int>(position));
   }
   return parts;
 }
@@ -38,10 +53,10 @@ std::vector<DeviceSet> fullyJoinedParts(int deviceCount, Relation areJoined) {
 std::vector<double> rateSteps(const Cluster &cluster) {
   constexpr double step = 1.5;
   std::vector<double> rates, steps;
-  for (int a = 0; a < cluster.size(); ++a)
-    for (int b = 0; b < a; ++b)
-      if (cluster.devices[a].host == cluster.devices[b].host && !cluster.network->between(a, b).isNvLink())
-        rates.push_back(cluster.network->between(a, b).bytesPerSecond);
+  forEachPairInAHost(cluster, [&](int a, int b) {
+    if (const Link &link = cluster.network->between(a, b); !link.isNvLink())
+      rates.push_back(link.bytesPerSecond);
+  });
   llvm::sort(rates, std::greater());
   for (size_t i = 1; i < rates.size(); ++i)
     if (rates[i - 1] >= step * rates[i])
@@ -59,10 +74,8 @@ std::vector<DevicePartition> naturalPartitions(const Cluster &cluster) {
         llvm::none_of(partitions, [&](const DevicePartition &other) { return other.parts == parts; }))
       partitions.push_back({name.str(), std::move(parts)});
   };
-  auto shareHost = [&](int a, int b) { return cluster.devices[a].host == cluster.devices[b].host; };
   auto linkedBy = [&](auto isWanted) {
-    return
-        [&, isWanted](int a, int b) { return shareHost(a, b) && isWanted(cluster.network->between(a, b)); };
+    return [&, isWanted](int a, int b) { return isWanted(cluster.network->between(a, b)); };
   };
   auto byNvLink = linkedBy([](const Link &link) { return link.isNvLink(); });
   auto byPcieUpTo = [&](LinkPath path) {
@@ -70,22 +83,19 @@ std::vector<DevicePartition> naturalPartitions(const Cluster &cluster) {
   };
 
   // Where two coincide, the first gives the name.
-  add("host", connectedParts(count, shareHost));
-  add("NVLink island", connectedParts(count, byNvLink));
-  add("NVLink clique", fullyJoinedParts(count, byNvLink));
-  add("PCIe switch", connectedParts(count, byPcieUpTo(LinkPath::PcieSwitch)));
-  add("socket", connectedParts(count, byPcieUpTo(LinkPath::WithinSocket)));
+  add("host", connectedParts(cluster, [](int, int) { return true; }));
+  add("NVLink island", connectedParts(cluster, byNvLink));
+  add("NVLink clique", fullyJoinedParts(cluster, byNvLink));
+  add("PCIe switch", connectedParts(cluster, byPcieUpTo(LinkPath::PcieSwitch)));
+  add("socket", connectedParts(cluster, byPcieUpTo(LinkPath::WithinSocket)));
   for (double rate : rateSteps(cluster))
     add("faster links",
-        connectedParts(count, linkedBy([rate](const Link &link) { return link.bytesPerSecond >= rate; })));
+        connectedParts(cluster, linkedBy([rate](const Link &link) { return link.bytesPerSecond >= rate; })));
   llvm::stable_sort(partitions, [](const DevicePartition &a, const DevicePartition &b) {
     return a.parts.size() > b.parts.size();
   });
 
-  add("kind of device", connectedParts(count, [&](int a, int b) {
-        const DeviceModel &first = cluster.devices[a], &second = cluster.devices[b];
-        return first.name == second.name && first.fp32Flops == second.fp32Flops;
-      }));
+  add("kind of device", partsByKind(cluster));
   return partitions;
 }
 

@@ -37,12 +37,18 @@ Cluster joinHosts(llvm::ArrayRef<Cluster> hosts, const Link &between, int adapte
   return cluster;
 }
 
+void forEachPairInAHost(const Cluster &cluster, llvm::function_ref<void(int, int)> visit) {
+  for (int a = 0, first = 0; a < cluster.size(); ++a) {
+    if (cluster.devices[a].host != cluster.devices[first].host)
+      first = a;
+    for (int b = first; b < a; ++b)
+      visit(a, b);
+  }
+}
+
 std::string describeLinks(const Cluster &cluster) {
   std::set<llvm::StringRef> withinHosts;
-  for (int a = 0; a < cluster.size(); ++a)
-    for (int b = 0; b < a; ++b)
-      if (cluster.devices[a].host == cluster.devices[b].host)
-        withinHosts.insert(cluster.network->between(a, b).name);
+  forEachPairInAHost(cluster, [&](int a, int b) { withinHosts.insert(cluster.network->between(a, b).name); });
   std::vector<llvm::StringRef> names(withinHosts.begin(), withinHosts.end());
   if (cluster.hostCount() > 1)
     names.emplace_back(cluster.network->betweenHosts.name);

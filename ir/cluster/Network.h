@@ -3,9 +3,11 @@
 #include "ir/cluster/Cluster.h"
 #include "ir/plan/Step.h"
 
+#include <unordered_map>
+
 namespace allot {
 
-inline constexpr int maxClusterDevices = 256;
+inline constexpr int maxClusterDevices = 4096, maxHostDevices = 256;
 
 /// The way from one device to another. The three over PCIe are in the order of their length.
 enum class LinkPath : uint8_t {
@@ -50,15 +52,14 @@ struct MeasuredCollective {
 /// The links of a cluster.
 struct Network {
   /// With `link` between all pairs.
-  Network(int deviceCount, const Link &link)
-      : deviceCount(deviceCount), pairs(static_cast<size_t>(deviceCount) * deviceCount, link) {}
+  Network(int deviceCount, Link link) : deviceCount(deviceCount), usual(std::move(link)) {}
 
   /// For two devices of one host.
-  const Link &between(int a, int b) const { return pairs[a * deviceCount + b]; }
-  void connect(int a, int b, const Link &link) {
-    pairs[a * deviceCount + b] = link;
-    pairs[b * deviceCount + a] = link;
+  const Link &between(int a, int b) const {
+    auto found = others.find(keyOf(a, b));
+    return found == others.end() ? usual : found->second;
   }
+  void connect(int a, int b, const Link &link) { others[keyOf(a, b)] = link; }
 
   /// One network adapter, of which each host has `adapterCount`. A device uses one at a time.
   Link betweenHosts;
@@ -67,13 +68,19 @@ struct Network {
   std::vector<MeasuredCollective> measured;
 
 private:
+  int keyOf(int a, int b) const { return std::max(a, b) * deviceCount + std::min(a, b); }
+
   int deviceCount;
-  std::vector<Link> pairs;
+  Link usual;
+  std::unordered_map<int, Link> others;
 };
 
 /// One cluster of `hosts`, each a cluster on one host. Ordinals run on from each host to the next. The spec
 /// is left empty.
 Cluster joinHosts(llvm::ArrayRef<Cluster> hosts, const Link &between, int adapterCount = 1);
+
+/// Visits each pair of devices that share a host, the later one first.
+void forEachPairInAHost(const Cluster &cluster, llvm::function_ref<void(int, int)> visit);
 
 /// The names of the links in use, such as "nv1, nv2 and pcie3".
 std::string describeLinks(const Cluster &cluster);

@@ -104,6 +104,7 @@ llvm::Error readDevices(Fields &file, Cluster &cluster) {
   constexpr int highestOrdinal = 1 << 16;
   bool isGpu = cluster.backend == "cuda";
   std::vector<std::string> places;
+  int hostSize = 0;
   for (auto [index, entry] : llvm::enumerate(file.list("devices"))) {
     Fields fields(entry, placeOf(file, "devices", index),
                   {"gpu", "name", "count", "host", "ordinal", "memory", "fp32_tflops", "tf32_tflops",
@@ -115,9 +116,11 @@ llvm::Error readDevices(Fields &file, Cluster &cluster) {
       fields.refuse("host", "hosts the numbers 0, 1, 2 and so on, with the devices of each listed together");
     device.ordinal = fields.integer("ordinal", 0, highestOrdinal)
                          .value_or(cluster.devices.empty() ? 0 : cluster.devices.back().ordinal + 1);
-    int count = fields.integer("count", 1, maxClusterDevices).value_or(1);
-    if (cluster.size() + count > maxClusterDevices)
-      fields.fail("there are too many devices", "list at most " + llvm::Twine(maxClusterDevices));
+    int count = fields.integer("count", 1, maxHostDevices).value_or(1);
+    hostSize = count + (device.host == lastHost ? hostSize : 0);
+    if (cluster.size() + count > maxClusterDevices || hostSize > maxHostDevices)
+      fields.fail("there are too many devices", "list at most " + llvm::Twine(maxClusterDevices) + ", and " +
+                                                    llvm::Twine(maxHostDevices) + " on one host");
     ALLOT_TRY(fields.takeError());
     places.insert(places.end(), count, fields.place());
     for (; count > 0; --count, ++device.ordinal)
@@ -245,11 +248,11 @@ llvm::Error readNetwork(Fields &file, Cluster &cluster) {
          placeOf(file, "links", index),
          {"devices", "link", "path", "gb_per_s", "one_way_gb_per_s", "latency_us", "reduces_in_switch"}},
         cluster, *network));
-  for (int a = 0; a < cluster.size(); ++a)
-    for (int b = 0; b < a; ++b)
-      if (cluster.devices[a].host == cluster.devices[b].host && network->between(a, b).name.empty())
-        file.fail("no link joins the devices " + llvm::Twine(b) + " and " + llvm::Twine(a),
-                  R"(name one for all pairs, as in "link": "pcie4")");
+  forEachPairInAHost(cluster, [&](int a, int b) {
+    if (network->between(a, b).name.empty())
+      file.fail("no link joins the devices " + llvm::Twine(b) + " and " + llvm::Twine(a),
+                R"(name one for all pairs, as in "link": "pcie4")");
+  });
   if (cluster.hostCount() > 1)
     ALLOT_TRY(readHostNetwork(file, *network));
   else if (file.find("network"))

@@ -24,7 +24,7 @@ double sheetSeconds(const DeviceModel &device, const Work &work, plan::Precision
   // Packing and transforming operands are passes of their own, so a library's two times add up.
   if (std::optional<Routine> routine = routineOf(work.kind))
     return (1 + fillLaunches) * device.launchSeconds + memorySeconds +
-           work.flops / libraryFlops(device, *routine, arithmetic);
+           work.flops / libraryFlops(device, *routine, arithmetic) + 2 * work.scalarFlops / device.fp32Flops;
   // The peak counts a fused multiply-add as two operations, and most of a kernel's operations are single.
   return device.launchSeconds + std::max(2 * work.flops / device.fp32Flops, memorySeconds);
 }
@@ -34,7 +34,8 @@ double measuredSeconds(const DeviceModel &device, WorkRate rate, const Work &wor
   if (std::optional<Routine> routine = routineOf(work.kind))
     rate.secondsPerFlop *=
         libraryFlops(device, *routine, plan::Precision::Fp32) / libraryFlops(device, *routine, arithmetic);
-  return std::max(rate.secondsOf(work), device.launchSeconds);
+  double scalarSeconds = work.scalarFlops > 0 ? kernelSeconds(device, work.scalarFlops, 0) : 0;
+  return std::max(rate.secondsOf(work) + scalarSeconds, device.launchSeconds);
 }
 
 } // namespace
@@ -64,15 +65,17 @@ double librarySeconds(const DeviceModel &device, const LibraryWork &work, plan::
   return seconds / directionCount - device.launchSeconds;
 }
 
-double relativeSpeed(const Cluster &cluster, int device, plan::Precision precision) {
+std::vector<double> relativeSpeeds(const Cluster &cluster, plan::Precision precision) {
   constexpr double side = 4096;
-  auto secondsOn = [&](const DeviceModel &model) {
-    return librarySeconds(model, {Routine::Matmul, 2 * side * side * side, 12 * side * side}, precision);
-  };
-  double own = secondsOn(cluster.devices[device]), least = own;
-  for (const DeviceModel &other : cluster.devices)
-    least = std::min(least, secondsOn(other));
-  return least / own;
+  std::vector<double> speeds;
+  speeds.reserve(cluster.size());
+  for (const DeviceModel &device : cluster.devices)
+    speeds.push_back(
+        1 / librarySeconds(device, {Routine::Matmul, 2 * side * side * side, 12 * side * side}, precision));
+  double fastest = std::ranges::max(speeds);
+  for (double &speed : speeds)
+    speed /= fastest;
+  return speeds;
 }
 
 } // namespace allot

@@ -4,12 +4,18 @@
 #include "ir/cluster/Work.h"
 #include "ir/plan/Plan.h"
 
+#include <map>
+
 // Turns work into predicted seconds. The search and the simulator share these, so that they agree.
 // docs/cost-model.md gives the source of each constant.
 namespace allot {
 
 struct Link;
 struct MeasuredCollective;
+
+/// A transfer beside compute takes processors and memory bandwidth from it, for this share of its own
+/// duration.
+inline constexpr double overlapInterference = 0.25;
 
 /// A whole step, with its launch.
 double stepSeconds(const DeviceModel &device, const Work &work, plan::Precision arithmetic);
@@ -27,8 +33,8 @@ struct LibraryWork {
 /// A matmul, or the mean of a convolution's three directions, without its launch.
 double librarySeconds(const DeviceModel &device, const LibraryWork &work, plan::Precision precision);
 
-/// Large matmuls' rate on `device`, as a share of the fastest device's. Equal devices give equal numbers.
-double relativeSpeed(const Cluster &cluster, int device, plan::Precision precision);
+/// Large matmuls' rate on each device, as a share of the fastest one's. Equal devices give equal numbers.
+std::vector<double> relativeSpeeds(const Cluster &cluster, plan::Precision precision);
 
 /// Apart, because conversions that are launched together pay the latency once.
 struct TransferTime {
@@ -58,6 +64,9 @@ public:
   /// As `time`, from the links alone, even where this very collective was measured.
   TransferTime modelledTime(plan::CollectiveKind kind, double wholeBytes) const;
 
+  /// Adds what all members together send, under the names of the links that carry it.
+  void addTraffic(std::map<std::string, double> &bytes, plan::CollectiveKind kind, double wholeBytes) const;
+
   llvm::ArrayRef<SharedLink> sharedLinks() const { return shared; }
   /// The link that limits the group: the one between hosts if it has several. Null for one device.
   const Link *limitingLink() const { return limiting; }
@@ -85,7 +94,7 @@ private:
   double launchSeconds = 0, localBytesPerSecond = 0;
   /// How many times as long the streaming takes because of groups alongside.
   double contention = 1;
-  const Link *limiting = nullptr;
+  const Link *limiting = nullptr, *slowestWithinHosts = nullptr;
   llvm::SmallVector<SharedLink, 2> shared;
   llvm::SmallVector<const MeasuredCollective *, 0> measured;
 };

@@ -1,5 +1,7 @@
 #include "ir/cluster/Work.h"
 
+#include <algorithm>
+
 namespace allot {
 
 static constexpr int directionCount = 3;
@@ -10,6 +12,17 @@ llvm::StringRef nameOf(WorkKind kind) {
       "conv_filter",   "winograd",  "winograd_data",  "winograd_filter", "narrow", "narrow_data",
       "narrow_filter", "depthwise", "depthwise_data", "depthwise_filter"};
   return names[static_cast<size_t>(kind)];
+}
+
+Work attentionWork(double flops, double bytes, double headWidth, bool storesScores) {
+  // A score takes two products of a head's width. It is then scaled, compared, shifted, exponentiated, summed
+  // and rounded. In memory it is written and read, before the softmax and after.
+  constexpr double operationsPerScore = 8, bytesPerScore = 4 * sizeof(float);
+  double scores = flops / (4 * std::max(headWidth, 1.0));
+  return {.kind = WorkKind::Matmul,
+          .flops = flops,
+          .bytes = bytes + (storesScores ? bytesPerScore * scores : 0),
+          .scalarFlops = operationsPerScore * scores};
 }
 
 WorkKind workKindOf(Routine routine, int direction) {

@@ -49,7 +49,19 @@ struct Work {
   /// Those of `bytes` that may cost more than a read: a convolution's filter, which is repacked, or else
   /// results that are written to fresh memory.
   double costlyBytes = 0;
+  /// What a library call does beside its products, and so not on tensor cores: attention's softmax.
+  double scalarFlops = 0;
+
+  /// With `times` of `other` added to each figure.
+  Work plus(const Work &other, double times) const {
+    return {kind, flops + times * other.flops, bytes + times * other.bytes,
+            costlyBytes + times * other.costlyBytes, scalarFlops + times * other.scalarFlops};
+  }
 };
+
+/// Fused attention as a matmul, from the operations of its products and the bytes of its tensors. With
+/// `storesScores` it runs in blocks of queries whose scores pass through memory.
+Work attentionWork(double flops, double bytes, double headWidth, bool storesScores);
 
 /// The time of a step, its launch included, as a sum of four terms.
 struct WorkRate {

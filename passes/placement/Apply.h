@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/placement/Choices.h"
+#include "passes/placement/Mesh.h"
 
 namespace allot {
 
@@ -25,6 +26,8 @@ struct Placement {
   /// needs.
   std::vector<const Layout *> shared;
   OutputRule outputs;
+  /// If it is not null, the layouts are on its first stage, and stand for the same on each node's own.
+  const Mesh *mesh = nullptr;
 };
 
 /// Gives each node its group and local type, and each variable its home, and inserts the conversions.

@@ -26,6 +26,8 @@ struct Choice {
   }
 };
 
+struct SplitLoop;
+
 /// Which of the ways to split a node are offered.
 enum class Breadth : uint8_t {
   /// Those that can pay. A grid's rows share the batch or a home, or the grid acts as one line.
@@ -33,6 +35,10 @@ enum class Breadth : uint8_t {
   /// Also those that leave most devices idle, and any two factors on a grid.
   Every,
 };
+
+/// The rows of a graph whose batch is a fixed number: the first extent of its first input. It is 0 where the
+/// batch is symbolic.
+int64_t fixedRowsOf(const Graph &graph);
 
 /// Derives each node's choices from its factor rule.
 ///
@@ -44,6 +50,10 @@ public:
   ChoiceFinder(const Graph &graph, LayoutTable &layouts);
 
   std::vector<Choice> choicesFor(const Node &node, llvm::ArrayRef<DeviceGroup> groups, Breadth breadth) const;
+  /// On a group of `data` × `tensor` devices. The first axis shares out the batch, or with `shards` a
+  /// variable's home, and the second any other loop.
+  std::vector<Choice> choicesOnMesh(const Node &node, const DeviceGroup &group, int data, int tensor,
+                                    bool shards) const;
 
 private:
   using Cuts = llvm::SmallVector<Cut, 2>;
@@ -51,10 +61,14 @@ private:
     FactorRule rule;
     /// Of each factor, and of each axis of the result.
     llvm::SmallVector<Cuts, 4> ofFactor, ofAxis;
+    /// Where a fixed batch lies: in which factor and in which axis of the result, and by which cut of each.
+    std::optional<std::pair<int, Cut>> rowsInFactor, rowsInResult;
   };
 
   void spreadForward(const Node &node);
   void spreadBackward(const Node &node);
+  void followFixedRows(const Graph &graph, int64_t rows);
+  llvm::SmallVector<SplitLoop, 8> loopsOf(const Node &node) const;
 
   LayoutTable &layouts;
   std::vector<NodeCuts> nodes;

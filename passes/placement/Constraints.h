@@ -18,6 +18,8 @@ public:
 
 private:
   std::vector<Choice> freeChoices(const Node &node) const;
+  std::vector<Choice> meshChoices(const Node &node, const Variable *variable, const Mesh &mesh) const;
+  bool isSharded(const Variable &variable) const;
   std::vector<Choice> pinnedChoices(const Node &node, const Pin &pin, const DeviceGroup &parallel) const;
 
   const Module &module;
@@ -27,6 +29,8 @@ private:
   ChoiceFinder finder;
   /// The group of a parallel pin, and that of a baseline, which knows nothing of speeds.
   DeviceGroup bySpeed, inEqualShares;
+  /// By node, on a mesh.
+  std::vector<bool> isWeight, hasGradient;
 };
 
 } // namespace allot

@@ -12,7 +12,7 @@ namespace allot {
 
 Decisions::Decisions(const Module &module, const Graph &graph, const CompileOptions &options,
                      const SearchSpace &space, const PinTable &pins)
-    : module(module), graph(graph), options(options),
+    : module(module), graph(graph), options(options), mesh(space.mesh),
       outputs{space.groups.front().devices.front(), options.strategy.kind == Strategy::DataParallel},
       ownDecision(graph.nodes.size(), -1), sharedDecision(ownDecision), uses(graph.nodes.size()) {
   Constraints constraints(module, graph, options, space, layouts);
@@ -197,7 +197,7 @@ std::vector<int> Decisions::draw(uint64_t seed) const {
 }
 
 Placement Decisions::placementOf(llvm::ArrayRef<int> values) const {
-  Placement placement{.layouts = &layouts, .outputs = outputs};
+  Placement placement{.layouts = &layouts, .outputs = outputs, .mesh = mesh ? &*mesh : nullptr};
   for (auto [own, shared] : llvm::zip(ownDecision, sharedDecision)) {
     placement.choices.push_back(own < 0 ? nullptr : &decisions[own].choices[values[own]]);
     placement.shared.push_back(shared < 0 ? nullptr : &layouts[decisions[shared].offers[values[shared]]]);

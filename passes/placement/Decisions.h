@@ -46,6 +46,7 @@ private:
   const Module &module;
   const Graph &graph;
   const CompileOptions &options;
+  std::optional<Mesh> mesh;
   LayoutTable layouts;
   OutputRule outputs;
   std::vector<Decision> decisions;

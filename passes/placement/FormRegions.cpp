@@ -4,6 +4,7 @@
 #include "ir/graph/Ops.h"
 #include "ir/graph/Rewrite.h"
 #include "passes/Passes.h"
+#include "passes/placement/Choices.h"
 #include "passes/placement/Pins.h"
 #include "passes/placement/Regions.h"
 #include "passes/training/Analysis.h"
@@ -32,6 +33,7 @@ std::vector<Membership> findMemberships(const Graph &graph, const PinTable &pins
                                         const std::vector<bool> &isWeight) {
   std::vector<Membership> members(graph.nodes.size());
   std::vector<const Pin *> pinOfNode = pins.forNodes(graph);
+  int64_t fixedRows = fixedRowsOf(graph);
   auto forEachProducer = [&](const Node &node, auto visit) {
     for (Value input : node.inputs)
       if (Value producer = beforeConversions(input);
@@ -41,7 +43,8 @@ std::vector<Membership> findMemberships(const Graph &graph, const PinTable &pins
   for (const auto &node : graph.nodes) {
     Membership &own = members[node->id];
     const Pin *pin = pinOfNode[node->id];
-    own = {pin ? pin->glob : llvm::StringRef(node->origin->module).split('.').first.str(), styleOf(*node)};
+    own = {pin ? pin->glob : llvm::StringRef(node->origin->module).split('.').first.str(),
+           styleOf(*node, fixedRows)};
     forEachProducer(*node, [&](const Membership &producer) { own.completeFrom(producer); });
   }
   for (const auto &node : llvm::reverse(graph.nodes))
@@ -53,7 +56,8 @@ std::vector<Membership> findMemberships(const Graph &graph, const PinTable &pins
 void labelRegions(Graph &graph, const PinTable &pins) {
   std::vector<bool> isWeight = findWeightNodes(graph);
   std::vector<Membership> members = findMemberships(graph, pins, isWeight);
-  std::map<std::tuple<std::string, bool, std::string>, std::string> names;
+  std::vector<int> groups = numberGroups(graph);
+  std::map<std::tuple<std::string, bool, int>, std::string> names;
   llvm::StringMap<int> regionsInScope;
   for (const auto &node : graph.nodes) {
     if (node->group.size() < 2 || !isLayerWork(*node, isWeight))
@@ -61,7 +65,7 @@ void labelRegions(Graph &graph, const PinTable &pins) {
     const Membership &member = members[node->id];
     // On a grid the two styles alternate within every layer, and are one region.
     bool splitsModel = member.style == ParallelStyle::Model && !node->group.isGrid();
-    std::string &name = names[{member.scope, splitsModel, node->group.str()}];
+    std::string &name = names[{member.scope, splitsModel, groups[node->id]}];
     if (name.empty()) {
       name = member.scope.empty() ? "(top)" : member.scope;
       if (int count = ++regionsInScope[name]; count > 1)

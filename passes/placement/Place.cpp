@@ -38,6 +38,19 @@ bool isWorthAGrid(double secondsOnGrid, double secondsWithout) {
   return secondsOnGrid < 0.98 * secondsWithout;
 }
 
+llvm::Expected<SearchSpace> evenMeshSpace(const Module &module, const CompileOptions &options) {
+  Strategy degrees = degreesOf(options).value_or(Strategy());
+  int64_t chunkCount = degrees.pipeline * options.interleave.value_or(1);
+  UnitChain chain = findUnits(module.graphs.front(), module, chunkCount);
+  ALLOT_TRY(checkDegrees(degrees, chain, options));
+  Mesh mesh = Mesh::over(deviceOrder(options), degrees);
+  std::vector<int> chunkEnds;
+  for (int64_t chunk = 1; degrees.pipeline > 1 && chunk <= chunkCount; ++chunk)
+    chunkEnds.push_back(static_cast<int>(chunk * std::ssize(chain.units) / chunkCount));
+  mesh.assign(chain, chunkEnds);
+  return meshSpace(std::move(mesh), options);
+}
+
 llvm::Expected<bool> placeModule(Module &module, const CompileOptions &options, const SearchSpace &space,
                                  const SearchWeights &weights) {
   ALLOT_ASSIGN(PinTable pins, PinTable::create(options));
@@ -62,6 +75,14 @@ llvm::Error place(Module &module, const CompileOptions &options) {
   ALLOT_ASSIGN(PinTable pins, PinTable::create(options));
   ALLOT_TRY(pins.checkAllMatch(module));
   ALLOT_TRY(narrowGraphs(module));
+  if (Strategy::Kind kind = options.strategy.kind;
+      (kind == Strategy::Fsdp || kind == Strategy::Degrees) && !module.graphs.empty()) {
+    CompileOptions settled = options;
+    if (kind == Strategy::Fsdp)
+      settled.sharding = options.sharding.value_or(Sharding::Full);
+    ALLOT_ASSIGN(SearchSpace space, evenMeshSpace(module, settled));
+    return placeModule(module, settled, space, {}).takeError();
+  }
   return placeModule(module, options, cheapestSpace(module, options, pins), {}).takeError();
 }
 

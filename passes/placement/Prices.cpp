@@ -88,6 +88,11 @@ double shareInLine(const Layout &from, const Layout &to, int64_t batch) {
 double workSeconds(const Node &node, const Cost &cost, const DeviceModel &device,
                    const CompileOptions &options, double share, double bytes) {
   double flops = static_cast<double>(cost.points.at(options.batch)) * cost.flopsPerPoint * share;
+  if (node.op->multiplies) {
+    bool storesScores = options.cluster.backend == "cuda" && options.precision != plan::Precision::Bf16;
+    auto headWidth = static_cast<double>(node.inputType(0).dim(-1).size.at(1));
+    return stepSeconds(device, attentionWork(flops, bytes, headWidth, storesScores), options.precision);
+  }
   return device.launchSeconds * cost.passes +
          (node.op->kind == OpKind::Library
               ? librarySeconds(device, {cost.routine, flops, bytes}, options.precision)
@@ -96,13 +101,12 @@ double workSeconds(const Node &node, const Cost &cost, const DeviceModel &device
 
 Prices::Prices(const Module &module, const Graph &graph, const CompileOptions &options, LayoutTable &layouts)
     : options(options), layouts(layouts), isActive(graph.nodes.size()), isWeight(findWeightNodes(graph)),
-      stateCounts(findStateCounts(module, options)) {
+      stateCounts(findStateCounts(module, options)),
+      speeds(relativeSpeeds(options.cluster, options.precision)) {
   if (isDifferentiated(graph.name))
     isActive = findActiveNodes(module, graph);
   else
     residency = residencyOf(graph, options.batch);
-  for (int device = 0; device < options.cluster.size(); ++device)
-    speeds.push_back(relativeSpeed(options.cluster, device, options.precision));
 }
 
 llvm::ArrayRef<Prices::Straggler> Prices::stragglersOf(LayoutId id) {

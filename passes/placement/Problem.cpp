@@ -26,8 +26,16 @@ void PlacementProblem::charge(Answer &answer, const Price &price, double exposed
 
 Answer PlacementProblem::evaluate(std::vector<int> values, double exposedGradientShare) const {
   Answer answer{.values = std::move(values), .residentBytes = std::vector<double>(deviceCount)};
-  for (const Term &term : terms)
-    charge(answer, priceOf(term, answer.values), exposedGradientShare);
+  // Terms are many and holders few, so each holder's bytes are shared out over the devices once.
+  std::vector<Price> sums(shares.size());
+  for (const Term &term : terms) {
+    const Price &price = priceOf(term, answer.values);
+    answer.seconds += price.seconds + exposedGradientShare * price.gradientSeconds;
+    sums[price.holder].residentBytes += price.residentBytes;
+    sums[price.holder].holder = price.holder;
+  }
+  for (const Price &sum : sums)
+    charge(answer, sum, exposedGradientShare);
   return answer;
 }
 

@@ -2,29 +2,33 @@
 
 #include "ir/graph/Layout.h"
 #include "ir/graph/Op.h"
+#include "passes/placement/Choices.h"
 #include "passes/training/Analysis.h"
 
 #include <map>
 
 namespace allot {
 
-ParallelStyle styleOf(const Node &node) {
+ParallelStyle styleOf(const Node &node, int64_t fixedRows) {
   llvm::SmallVector<Value, 4> tensors = {&node};
   llvm::append_range(tensors, node.inputs);
   ParallelStyle style = ParallelStyle::None;
   for (Value tensor : tensors)
     for (const Dim &dim : tensor->type.shape)
       if (dim.cut)
-        style = std::max(style, dim.cut->parts.isStatic() ? ParallelStyle::Model : ParallelStyle::Batch);
+        style =
+            std::max(style, dim.cut->parts.isStatic() && dim.cut->parts != fixedRows ? ParallelStyle::Model
+                                                                                     : ParallelStyle::Batch);
   return style;
 }
 
 llvm::StringMap<ParallelStyle> regionStyles(const Graph &graph) {
   llvm::StringMap<ParallelStyle> styles;
   std::vector<bool> isWeight = findWeightNodes(graph);
+  int64_t fixedRows = fixedRowsOf(graph);
   for (const auto &node : graph.nodes) {
     ParallelStyle &style = styles.try_emplace(node->region, ParallelStyle::Batch).first->second;
-    if (isLayerWork(*node, isWeight) && styleOf(*node) == ParallelStyle::Model)
+    if (isLayerWork(*node, isWeight) && styleOf(*node, fixedRows) == ParallelStyle::Model)
       style = ParallelStyle::Model;
   }
   return styles;
@@ -47,6 +51,14 @@ std::vector<Value> findFirstWork(const Graph &graph) {
         firstWork[input->id] = work;
   }
   return firstWork;
+}
+
+std::vector<int> numberGroups(const Graph &graph) {
+  LayoutTable table;
+  std::vector<int> numbers;
+  for (const auto &node : graph.nodes)
+    numbers.push_back(table.idOf(node->group));
+  return numbers;
 }
 
 void packParameterBroadcasts(Graph &graph) {

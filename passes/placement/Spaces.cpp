@@ -40,12 +40,10 @@ class Topology {
 public:
   explicit Topology(const CompileOptions &options)
       : cluster(options.cluster), partitions(naturalPartitions(cluster)),
-        byPlace(DeviceGroup::firstDevices(cluster.size()).devices) {
-    for (int device : byPlace) {
-      speeds.push_back(relativeSpeed(cluster, device, options.precision));
-      capacities.push_back(
-          static_cast<double>(options.memoryCapBytes.value_or(cluster.devices[device].memoryBytes)));
-    }
+        byPlace(DeviceGroup::firstDevices(cluster.size()).devices),
+        speeds(relativeSpeeds(cluster, options.precision)) {
+    for (const DeviceModel &device : cluster.devices)
+      capacities.push_back(static_cast<double>(options.memoryCapBytes.value_or(device.memoryBytes)));
     // The coarsest division by links goes last, so that it counts most. Larger parts come first in each.
     for (const DevicePartition &partition : partitions) {
       std::vector<std::pair<int64_t, size_t>> placeOf(cluster.size());
@@ -69,11 +67,15 @@ public:
     return group;
   }
 
+  std::vector<int> fastestFirst() const {
+    std::vector<int> order(byPlace.begin(), byPlace.end());
+    llvm::stable_sort(order, [&](int a, int b) { return isFaster(a, b); });
+    return order;
+  }
+
   /// In the order of how likely they are to pay, with the fastest device first.
   std::vector<DeviceGroup> lines() const {
-    DeviceSet bySpeed = byPlace;
-    auto isFaster = [&](int a, int b) { return speedClass(a) > speedClass(b); };
-    llvm::stable_sort(bySpeed, isFaster);
+    std::vector<int> bySpeed = fastestFirst();
     auto fastest = [&](size_t count) { return line(llvm::ArrayRef(bySpeed).take_front(count)); };
 
     std::vector<DeviceGroup> groups = {fastest(1)};
@@ -106,6 +108,7 @@ public:
 private:
   /// Steps of 10% down from the fastest.
   int64_t speedClass(int device) const { return std::lround(10 * std::log(speeds[device])); }
+  bool isFaster(int a, int b) const { return speedClass(a) > speedClass(b); }
   double speedOf(const DeviceSet &devices) const {
     double total = 0;
     for (int device : devices)
@@ -150,6 +153,8 @@ void addRandomGroups(std::vector<DeviceGroup> &groups, int deviceCount, uint64_t
 
 SearchSpace SearchSpace::narrowedTo(llvm::ArrayRef<int> devices) const {
   SearchSpace narrowed = *this;
+  if (mesh)
+    return narrowed;
   llvm::erase_if(narrowed.groups, [&](const DeviceGroup &group) {
     return llvm::any_of(group.devices, [&](int device) { return !llvm::is_contained(devices, device); });
   });
@@ -159,6 +164,19 @@ SearchSpace SearchSpace::narrowedTo(llvm::ArrayRef<int> devices) const {
 }
 
 DeviceGroup everyDevice(const CompileOptions &options) { return Topology(options).whole(); }
+
+std::vector<int> deviceOrder(const CompileOptions &options) { return Topology(options).fastestFirst(); }
+
+bool sharesBySpeed(const Strategy &degrees) {
+  return degrees.kind == Strategy::Degrees && degrees.pipeline == 1;
+}
+
+SearchSpace meshSpace(Mesh mesh, const CompileOptions &options) {
+  DeviceGroup &first = mesh.stages.front();
+  if (sharesBySpeed(options.strategy))
+    first.weights = weighted(first.devices, relativeSpeeds(options.cluster, options.precision)).weights;
+  return {.groups = {first}, .mesh = std::move(mesh)};
+}
 
 std::vector<SearchSpace> searchSpaces(const CompileOptions &options) {
   Strategy::Kind kind = options.strategy.kind;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/Options.h"
+#include "passes/placement/Mesh.h"
 
 // Which groups of devices the search tries. They come from the machine's links and speeds.
 namespace allot {
@@ -13,6 +13,9 @@ struct SearchSpace {
   std::vector<DeviceGroup> groups;
   /// Whether each row of the one grid, or each device of the one line, serves rows of the batch by itself.
   bool keepsRowsApart = false;
+  /// With a mesh, the one group is its first stage. The graph is placed as if it all ran there, and each node
+  /// then moves to its own stage.
+  std::optional<Mesh> mesh;
 
   /// The groups that lie within `devices`, which is not empty.
   SearchSpace narrowedTo(llvm::ArrayRef<int> devices) const;
@@ -20,6 +23,15 @@ struct SearchSpace {
 
 /// Every device, with shares in proportion to speed.
 DeviceGroup everyDevice(const CompileOptions &options);
+
+/// Every device, the fastest first, and otherwise with those that share a link side by side.
+std::vector<int> deviceOrder(const CompileOptions &options);
+
+/// Whether unequal devices get shares in proportion to speed. Stages must all be alike, and a baseline knows
+/// nothing of speeds.
+bool sharesBySpeed(const Strategy &degrees);
+
+SearchSpace meshSpace(Mesh mesh, const CompileOptions &options);
 
 /// The space without grids, and then, for `auto`, one for each useful grid. For `random:SEED` there is one,
 /// with subsets and grids in any order and with any shares.

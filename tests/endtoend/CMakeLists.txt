@@ -1,4 +1,4 @@
-set(property_sources FindAttentionTest.cpp GraphInterpreter.cpp OpTableTest.cpp PropertyTest.cpp)
+set(property_sources FindAttentionTest.cpp GraphInterpreter.cpp MeshTest.cpp OpTableTest.cpp PropertyTest.cpp)
 allot_test(endtoend_tests ${property_sources} LINK allot_selftest allot_kernel_simplify)
 
 file(GLOB training_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)

@@ -63,9 +63,9 @@ llvm::Expected<std::vector<int>> ordinalsOf(llvm::StringRef spec) {
       runtime::parseOrdinals("--cluster " + spec, spec.split(':').second);
   if (!ordinals)
     return asUsageError(ordinals.takeError());
-  if (std::ssize(*ordinals) > maxClusterDevices)
+  if (std::ssize(*ordinals) > maxHostDevices)
     return usageError("--cluster", "there are too many devices",
-                      "list at most " + llvm::Twine(maxClusterDevices));
+                      "list at most " + llvm::Twine(maxHostDevices));
   return ordinals;
 }
 

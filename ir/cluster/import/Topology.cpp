@@ -134,9 +134,9 @@ llvm::Expected<Matrix> parseMatrix(llvm::StringRef text, llvm::StringRef name) {
   size_t gpuCount = 0;
   while (gpuCount < columns.size() && numberAfter("gpu", columns[gpuCount]) == static_cast<int>(gpuCount))
     ++gpuCount;
-  if (gpuCount > maxClusterDevices)
+  if (gpuCount > maxHostDevices)
     return userError(line->place(name), "there are too many devices",
-                     "list at most " + llvm::Twine(maxClusterDevices));
+                     "list at most " + llvm::Twine(maxHostDevices));
 
   Matrix matrix;
   for (++line; matrix.size() < gpuCount; ++line) {

@@ -62,8 +62,8 @@ TEST(Specs, NameSeveralHostsAndMixedGpus) {
 
   Cluster mixed = must(parseCluster("2xrtx4090+1xrtx3090:pcie4-nop2p"));
   EXPECT_THAT(partitionsOf(mixed), ElementsAre(Pair("kind of device", "01 2")));
-  EXPECT_EQ(relativeSpeed(mixed, 1, plan::Precision::Fp32), 1);
-  EXPECT_NEAR(relativeSpeed(mixed, 2, plan::Precision::Fp32), 35.6 / 82.6, 0.05);
+  EXPECT_EQ(relativeSpeeds(mixed, plan::Precision::Fp32)[1], 1);
+  EXPECT_NEAR(relativeSpeeds(mixed, plan::Precision::Fp32)[2], 35.6 / 82.6, 0.05);
 }
 
 TEST(Specs, NvLinkIsWiredAsServersWireIt) {
@@ -88,6 +88,7 @@ TEST(Specs, MistakesAreNamed) {
       {"tpu", "this is no cluster"},
       {"cpu:0", "'0' is not a number of devices"},
       {"999xt4:pcie3", "from 1 to 256"},
+      {"513x8xt4:pcie3:ib200", "from 1 to 4096"},
       {"200xt4+200xt4:pcie3", "'400' is not a number of devices"},
       {"64x8xt4:pcie3:ib100", "'512' is not a number of devices"},
       {"2xgtx:pcie3", "there is no GPU 'gtx'"},
