@@ -40,8 +40,8 @@ public:
                                  llvm::join(features, ","), std::to_string(vectorBytes));
   }
 
-  llvm::Expected<CompiledKernel> compile(const plan::Kernel &original, int threadCount) override {
-    plan::Kernel kernel = plan::simplifyKernel(original);
+  llvm::Expected<CompiledKernel> compile(const plan::SymbolicKernel &original, int threadCount) override {
+    plan::SymbolicKernel kernel = plan::simplifyKernel(original);
     assert(kernel.loops.size() <= maxLoopCount && "verify the kernel first");
     std::string name = "kernel_" + FileCache::digestOf({ALLOT_EMITTER_VERSION, LLVM_VERSION_STRING, targetKey,
                                                         std::to_string(threadCount), plan::keyOf(kernel)});
@@ -99,7 +99,7 @@ private:
     idleMachines.push_back(std::move(machine));
   }
 
-  llvm::Expected<std::string> generate(llvm::StringRef name, const plan::Kernel &kernel,
+  llvm::Expected<std::string> generate(llvm::StringRef name, const plan::SymbolicKernel &kernel,
                                        const LoopSchedule &schedule) {
     llvm::LLVMContext context;
     llvm::Module module(name, context);

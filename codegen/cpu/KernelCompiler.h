@@ -1,16 +1,17 @@
 #pragma once
 
-#include "ir/plan/Kernel.h"
+#include "codegen/kernel/SymbolicKernel.h"
 #include "ir/support/Error.h"
 
 #include <memory>
 
 namespace allot::cpu {
 
-/// Machine code for one bound kernel. It is valid while its compiler lives.
+/// Machine code for one kernel. It is valid while its compiler lives.
 struct CompiledKernel {
   /// `operands` holds the base address of each of `Kernel::operands`. `scratch` is aligned to 64 bytes.
-  using Entry = void (*)(void *const *operands, void *scratch, int phase, int thread);
+  /// `symbols` holds the value of each of the kernel's symbols.
+  using Entry = void (*)(void *const *operands, void *scratch, int phase, int thread, const int64_t *symbols);
 
   Entry entry = nullptr;
   /// Call `entry` for each phase in order and, within a phase, once for each thread number, concurrently or
@@ -31,8 +32,8 @@ public:
                                                                 int vectorBytes = 0);
   virtual ~KernelCompiler() = default;
 
-  /// `kernel` is bound and verified.
-  virtual llvm::Expected<CompiledKernel> compile(const plan::Kernel &kernel, int threadCount) = 0;
+  /// `kernel` is verified.
+  virtual llvm::Expected<CompiledKernel> compile(const plan::SymbolicKernel &kernel, int threadCount) = 0;
 };
 
 } // namespace allot::cpu

@@ -47,19 +47,17 @@ private:
 
 class Emitter {
 public:
-  Emitter(llvm::Function &function, const plan::Kernel &kernel, const LoopSchedule &schedule)
+  Emitter(llvm::Function &function, const plan::SymbolicKernel &kernel, const LoopSchedule &schedule)
       : builder(llvm::BasicBlock::Create(function.getContext(), "", &function)), memory(builder),
-        function(function), kernel(kernel), schedule(schedule), reductions(kernel.instructions.size()) {}
+        arguments(builder, kernel, function.getArg(0), function.getArg(4)), function(function),
+        kernel(kernel), schedule(schedule), reductions(kernel.instructions.size()) {}
 
   void run() {
-    for (size_t operand = 0; operand < kernel.operands.size(); ++operand)
-      operands.push_back(builder.CreateLoad(
-          builder.getPtrTy(), builder.CreateConstGEP1_64(builder.getPtrTy(), function.getArg(0), operand)));
     scratch = function.getArg(1);
     thread = builder.CreateZExt(function.getArg(3), builder.getInt64Ty());
     for (auto [phase, nest] : llvm::enumerate(schedule.nests)) {
       Value *inPhase = builder.CreateICmpEQ(function.getArg(2), builder.getInt32(phase));
-      emitIf(builder.CreateAnd(inPhase, builder.CreateICmpULT(thread, builder.getInt64(nest.threadCount))),
+      emitIf(builder.CreateAnd(inPhase, builder.CreateICmpULT(thread, busyThreadsOf(nest))),
              [&] { emitNest(nest); });
     }
     builder.CreateRetVoid();
@@ -99,6 +97,54 @@ private:
     builder.SetInsertPoint(after);
   }
 
+  /// How many pieces of `step` iterations cover `length`.
+  Value *pieceCount(Value *length, int64_t step) {
+    return builder.CreateUDiv(builder.CreateAdd(length, builder.getInt64(step - 1)), builder.getInt64(step));
+  }
+
+  Value *smallerOf(Value *a, Value *b) { return builder.CreateSelect(builder.CreateICmpULT(a, b), a, b); }
+
+  /// The threads that have work in `nest`: fewer than it allows, if a loop that varies is too short for all.
+  Value *busyThreadsOf(const Nest &nest) {
+    Value *allowed = builder.getInt64(nest.threadCount);
+    if (nest.threadCount == 1)
+      return allowed;
+    const Level &level = nest.levels[nest.sharedLevel];
+    return smallerOf(allowed, pieceCount(arguments.valueOf(kernel.loops[level.loop]), level.step));
+  }
+
+  /// Receives a piece of a level, and whether it is the first that this thread takes.
+  using PieceBody = llvm::function_ref<void(Tile::Span, Value *isFirstPiece)>;
+
+  /// Cuts a span whose length is known only at run time, and emits the share of thread `rank` of `threads`.
+  /// The last piece may be short. If the pieces `becomeLanes`, that one has code of its own, so that only it
+  /// pays for masks.
+  void emitVaryingPieces(const Tile::Span &span, int64_t step, bool becomeLanes, Value *rank, Value *threads,
+                         PieceBody emitPiece) {
+    Value *whole = builder.getInt64(step);
+    Value *pieces = pieceCount(span.length, step);
+    auto startOf = [&](Value *thread) {
+      return builder.CreateMul(builder.CreateUDiv(builder.CreateMul(thread, pieces), threads), whole);
+    };
+    Value *begin = startOf(rank);
+    Value *end = startOf(builder.CreateAdd(rank, builder.getInt64(1)));
+    auto emitFrom = [&](Value *start, Value *length) {
+      Value *base = span.base != nullptr ? builder.CreateNSWAdd(span.base, start) : start;
+      emitPiece({base, span.offset, step, length}, builder.CreateICmpEQ(start, begin));
+    };
+    if (step == 1 || !becomeLanes) {
+      emitLoop(begin, end, step, [&](Value *start) {
+        emitFrom(start, step == 1 ? nullptr : smallerOf(whole, builder.CreateSub(span.length, start)));
+      });
+      return;
+    }
+    Value *endsShort = builder.CreateICmpUGT(end, span.length);
+    Value *wholeEnd = builder.CreateSelect(endsShort, builder.CreateSub(end, whole), end);
+    emitIf(builder.CreateICmpNE(begin, wholeEnd),
+           [&] { emitLoop(begin, wholeEnd, step, [&](Value *start) { emitFrom(start, nullptr); }); });
+    emitIf(endsShort, [&] { emitFrom(wholeEnd, builder.CreateSub(span.length, wholeEnd)); });
+  }
+
   /// Emits `levels` from `position` on. `nest` is set if they are its own.
   void emitLevels(const Levels &levels, int position, const Nest *nest, const Tile &tile, Value *isFirst,
                   Body body) {
@@ -116,6 +162,14 @@ private:
     };
 
     bool shared = nest != nullptr && nest->threadCount > 1 && nest->sharedLevel == position;
+    if (span.length != nullptr) {
+      bool isCutAgain = (nest != nullptr && level.loop >= kernel.parallelCount) ||
+                        llvm::any_of(llvm::drop_begin(levels, position + 1),
+                                     [&](const Level &inner) { return inner.loop == level.loop; });
+      emitVaryingPieces(span, step, !isCutAgain, shared ? thread : builder.getInt64(0),
+                        shared ? busyThreadsOf(*nest) : builder.getInt64(1), emitPiece);
+      return;
+    }
     if (!shared && (pieces == 1 || level.unrolled)) {
       for (int64_t piece = 0; piece < pieces; ++piece)
         emitPiece({span.base, span.offset + (piece * step), step}, builder.getInt1(piece == 0));
@@ -147,9 +201,10 @@ private:
   //===--- Nests and stages ---===//
 
   void emitNest(const Nest &nest) {
-    llvm::SmallVector<int64_t> extents;
+    llvm::SmallVector<Tile::Span> extents;
     for (const plan::Size &extent : kernel.loops)
-      extents.push_back(extent.value());
+      extents.push_back({.count = kernel.rangeOf(extent).highest,
+                         .length = extent.isConstant() ? nullptr : arguments.valueOf(extent)});
     parallelOrder.clear();
     for (const Level &level : nest.levels)
       if (level.loop < kernel.parallelCount && !llvm::is_contained(parallelOrder, level.loop))
@@ -174,12 +229,11 @@ private:
 
   /// The row-major position within the stage's loops.
   Linear positionIn(const plan::Stage &stage) const {
-    Linear position;
-    position.strides.resize(kernel.loops.size());
-    int64_t stride = 1;
+    plan::Affine position{0, plan::Sizes(kernel.loops.size())};
+    plan::Size stride = 1;
     for (int loop : llvm::reverse(stage.loops))
-      position.strides[loop] = std::exchange(stride, stride * kernel.loops[loop].value());
-    return position;
+      position.strides[loop] = std::exchange(stride, stride * kernel.loops[loop]);
+    return arguments.linearOf(position);
   }
 
   void emitStage(const StageSchedule &stageSchedule, const Tile &points, Value *isFirst) {
@@ -193,8 +247,10 @@ private:
     llvm::SmallVector<int> laneOrder;
     Tile widest = points;
     int64_t termsPerLane = 1;
+    LoopSet ownLoops = 0;
     for (const Level &level : stageSchedule.levels) {
       laneOrder.push_back(level.loop);
+      ownLoops |= only(level.loop);
       int64_t count = points.span(level.loop).count;
       widest = widest.with(level.loop, {.count = std::min(level.step, count)});
       termsPerLane *= llvm::divideCeilSigned(count, level.step);
@@ -211,11 +267,17 @@ private:
       accumulators.emplace_back(builder, reducers.back().identity(widest.laneCount(widest.shape())));
     }
     emitLevels(stageSchedule.levels, 0, nullptr, block, builder.getFalse(), [&](const Tile &tile, Value *) {
-      TileEvaluator evaluator(builder, memory, kernel, operands, tile, reductions);
+      TileEvaluator evaluator(builder, memory, kernel, arguments, tile, reductions);
       evaluator.run(stage, stageSchedule.lookahead);
       for (auto [id, reducer, accumulator] : llvm::zip_equal(stage.reductions, reducers, accumulators)) {
         TileValue value = evaluator.valueOf(kernel.instructions[id].arguments[0]);
         value.value = emitCast(builder, value.value, termType(id), reducer.type());
+        if (TileValue exists = tile.existingLanes(builder, ownLoops); exists.value != nullptr) {
+          LoopSet shape = value.shape | exists.shape;
+          Value *terms = tile.broadcast(builder, value, shape);
+          Value *identity = tile.broadcast(builder, {reducer.identityValue()}, shape);
+          value = {builder.CreateSelect(tile.broadcast(builder, exists, shape), terms, identity), shape};
+        }
         Partial term{tile.pad(builder, value, widest, reducer.identityValue())};
         if (reducer.hasPosition())
           term.position = tile.pad(builder, tile.evaluate(builder, positionIn(stage), builder.getInt32Ty()),
@@ -275,20 +337,25 @@ private:
 
   Partial mergeCopies(int id, const Tile &points) {
     Accumulator total(builder, loadSlot(id, builder.getInt64(0), points));
-    if (int copyCount = schedule.slots.at(id).copyCount; copyCount > 1)
-      emitLoop(builder.getInt64(1), builder.getInt64(copyCount), 1, [&](Value *copy) {
-        Partial next = loadSlot(id, copy, points);
-        total.set(reducerOf(id, true).merge(total.get(), next));
+    if (const Slot &slot = schedule.slots.at(id); slot.copyCount > 1) {
+      Value *one = builder.getInt64(1);
+      Value *copyCount = busyThreadsOf(schedule.nests[slot.nest]);
+      emitIf(builder.CreateICmpNE(copyCount, one), [&] {
+        emitLoop(one, copyCount, 1, [&](Value *copy) {
+          Partial next = loadSlot(id, copy, points);
+          total.set(reducerOf(id, true).merge(total.get(), next));
+        });
       });
+    }
     return total.get();
   }
 
   Builder builder;
   Memory memory;
+  KernelArguments arguments;
   llvm::Function &function;
-  const plan::Kernel &kernel;
+  const plan::SymbolicKernel &kernel;
   const LoopSchedule &schedule;
-  llvm::SmallVector<Value *> operands;
   Value *scratch = nullptr;
   Value *thread = nullptr;
   /// The parallel loops of the current nest, outermost first.
@@ -299,11 +366,12 @@ private:
 
 } // namespace
 
-llvm::Function *emitKernel(llvm::Module &module, llvm::StringRef name, const plan::Kernel &kernel,
+llvm::Function *emitKernel(llvm::Module &module, llvm::StringRef name, const plan::SymbolicKernel &kernel,
                            const LoopSchedule &schedule) {
   Builder types(module.getContext());
   auto *signature = llvm::FunctionType::get(
-      types.getVoidTy(), {types.getPtrTy(), types.getPtrTy(), types.getInt32Ty(), types.getInt32Ty()}, false);
+      types.getVoidTy(),
+      {types.getPtrTy(), types.getPtrTy(), types.getInt32Ty(), types.getInt32Ty(), types.getPtrTy()}, false);
   llvm::Function *function = llvm::Function::Create(signature, llvm::Function::ExternalLinkage, name, module);
   function->setDoesNotThrow();
   Emitter(*function, kernel, schedule).run();

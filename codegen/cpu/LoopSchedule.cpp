@@ -26,7 +26,7 @@ using Lanes = llvm::SmallVector<int64_t, 6>;
 
 class Scheduler {
 public:
-  Scheduler(const plan::Kernel &kernel, int threadCount, int vectorBytes)
+  Scheduler(const plan::SymbolicKernel &kernel, int threadCount, int vectorBytes)
       : kernel(kernel), profiles(profileStages(kernel)), maxThreads(threadCount), width(vectorBytes / 4) {
     for (int loop = 0; loop < kernel.parallelCount; ++loop)
       pointCount *= extent(loop);
@@ -54,7 +54,7 @@ public:
 
 private:
   int stageCount() const { return static_cast<int>(kernel.stages.size()); }
-  int64_t extent(int loop) const { return kernel.loops[loop].value(); }
+  int64_t extent(int loop) const { return kernel.extent(loop); }
   bool isParallel(int loop) const { return loop < kernel.parallelCount; }
   int64_t pieceCount(const Level &level) const { return extent(level.loop) / level.step; }
 
@@ -65,14 +65,14 @@ private:
     const StageProfile &profile = profiles[stage];
     auto lanes = static_cast<double>(std::min(extent(loop), width));
     double cost = profile.totalWork() / lanes / 2;
-    for (const Stream &stream : profile.streams) {
-      double stride = stream.strides[loop];
+    for (const plan::Stream &stream : profile.streams) {
+      double stride = stream.steps[loop];
       double each = stream.isRegularAlong(loop) ? 1 : 2;
-      if (contains(stream.computed, loop))
+      if (stream.computed[loop])
         each = 2;
       else if (stride <= 1)
         each = stride / lanes;
-      else if (stride <= 4 && !stream.isStore)
+      else if (stride <= 4 && !stream.isStore())
         each = 0.4;
       cost += each * stream.elements;
     }
@@ -87,14 +87,14 @@ private:
   bool tilesWell(const StageProfile &profile, int first, int second) const {
     bool transposes = false;
     bool continues = extent(first) <= 4;
-    for (const Stream &stream : profile.streams) {
+    for (const plan::Stream &stream : profile.streams) {
       if (!stream.isRegularAlong(first) || !stream.isRegularAlong(second))
         return false;
       // A load with small gaps is cheaper than folding the lanes of a stage's own loop.
-      double nearStride = isParallel(second) || stream.isStore ? 1 : 4;
-      transposes |= stream.strides[first] > nearStride && stream.strides[second] == 1 &&
+      double nearStride = isParallel(second) || stream.isStore() ? 1 : 4;
+      transposes |= stream.steps[first] > nearStride && stream.steps[second] == 1 &&
                     4 * stream.elements >= profile.iterations;
-      continues &= stream.strides[second] <= static_cast<double>(extent(first));
+      continues &= stream.steps[second] <= static_cast<double>(extent(first));
     }
     return transposes || continues;
   }
@@ -137,10 +137,13 @@ private:
           lanes[loop] = std::min<int64_t>(extent(loop), large && profile.work > heavyWork ? 4 : 8);
         return lanes;
       }
-    bool gathers = llvm::any_of(profile.streams, [&](const Stream &stream) {
-      return stream.strides[first] > 1 || contains(stream.computed, first);
+    bool gathers = llvm::any_of(profile.streams, [&](const plan::Stream &stream) {
+      return stream.steps[first] > 1 || stream.computed[first];
     });
-    lanes[first] = std::min(extent(first), gathers ? width : unrolledWidth(stage, first));
+    // The last tile of a loop whose extent varies costs as much as a whole one.
+    bool mayBeShort =
+        !kernel.loops[first].isConstant() && kernel.rangeOf(kernel.loops[first]).lowest < 16 * width;
+    lanes[first] = std::min(extent(first), gathers || mayBeShort ? width : unrolledWidth(stage, first));
     return lanes;
   }
 
@@ -158,7 +161,7 @@ private:
   }
 
   static int64_t blockRows(const StageProfile &profile) {
-    auto isLarge = [&](const Stream &stream) { return stream.elements == profile.iterations; };
+    auto isLarge = [&](const plan::Stream &stream) { return stream.elements == profile.iterations; };
     return llvm::count_if(profile.streams, isLarge) > 1 ? rowsPerBlock / 2 : rowsPerBlock;
   }
 
@@ -331,9 +334,10 @@ private:
       return std::exchange(schedule.copyBytes, schedule.copyBytes + bytes);
     };
     int mostCopies = 1;
-    for (auto [nest, stage] : llvm::zip_equal(schedule.nests, kernel.stages))
+    for (auto [position, nest, stage] : llvm::enumerate(schedule.nests, kernel.stages))
       for (int id : stage.reductions) {
         Slot &slot = schedule.slots[id];
+        slot.nest = static_cast<int>(position);
         slot.valueOffsetBytes = allocate(sizeof(double));
         if (isArgReduction(kernel.instructions[id].reduction))
           slot.positionOffsetBytes = allocate(sizeof(int32_t));
@@ -344,7 +348,7 @@ private:
     schedule.scratchBytes = mostCopies * schedule.copyBytes;
   }
 
-  const plan::Kernel &kernel;
+  const plan::SymbolicKernel &kernel;
   std::vector<StageProfile> profiles;
   int maxThreads;
   /// The F32 lanes of a vector register.
@@ -356,7 +360,7 @@ private:
 
 } // namespace
 
-LoopSchedule scheduleKernel(const plan::Kernel &kernel, int threadCount, int vectorBytes) {
+LoopSchedule scheduleKernel(const plan::SymbolicKernel &kernel, int threadCount, int vectorBytes) {
   return Scheduler(kernel, threadCount, vectorBytes).run();
 }
 

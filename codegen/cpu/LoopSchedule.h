@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/plan/Kernel.h"
+#include "codegen/kernel/SymbolicKernel.h"
 
 #include <map>
 
@@ -44,6 +44,8 @@ struct Slot {
   int64_t valueOffsetBytes = 0;
   int64_t positionOffsetBytes = 0;
   int copyCount = 1;
+  /// The nest that fills it. Each of its threads that has work fills a copy.
+  int nest = 0;
 };
 
 /// How a kernel runs. Either one nest runs every stage at each parallel point, and scratch is not used, or
@@ -64,7 +66,8 @@ inline constexpr int64_t cacheLineBytes = 64;
 /// A sum of more terms than this is not kept in F32, where its error would grow with their number.
 inline constexpr int64_t maxNarrowSumTerms = 64;
 
-/// `kernel` is simplified, and has at most `maxLoopCount` loops.
-LoopSchedule scheduleKernel(const plan::Kernel &kernel, int threadCount, int vectorBytes);
+/// `kernel` is simplified, and has at most `maxLoopCount` loops. The schedule is tuned for its largest sizes,
+/// and holds for all of them.
+LoopSchedule scheduleKernel(const plan::SymbolicKernel &kernel, int threadCount, int vectorBytes);
 
 } // namespace allot::cpu

@@ -17,8 +17,8 @@ struct Memory::Run {
   int64_t offset = 0;
   /// The lane that each element belongs to, or -1.
   llvm::SmallVector<int> lanes;
-  /// The lane of `Address::inRange` that decides for the whole run, unless it is masked.
-  int piece = 0;
+  /// One of its lanes. Unless the run is masked, they all have the same checks and computed position.
+  int anyLane = 0;
 
   int length() const { return static_cast<int>(lanes.size()); }
 };
@@ -46,9 +46,9 @@ Memory::Layout Memory::layOut(const Tile &tile, const Address &address, LoopSet 
     layout.places.resize(offsets.size());
     for (int lane : order) {
       const Run *last = layout.runs.empty() ? nullptr : &layout.runs.back();
-      if (last == nullptr || last->piece != pieces[lane] ||
+      if (last == nullptr || pieces[last->anyLane] != pieces[lane] ||
           offsets[lane] - last->offset >= std::min(last->length() + maxGap, maxRunLength))
-        layout.runs.push_back({.offset = offsets[lane], .piece = pieces[lane]});
+        layout.runs.push_back({.offset = offsets[lane], .anyLane = lane});
       Run &run = layout.runs.back();
       auto place = static_cast<int>(offsets[lane] - run.offset);
       run.lanes.resize(place + 1, -1);
@@ -59,7 +59,8 @@ Memory::Layout Memory::layOut(const Tile &tile, const Address &address, LoopSet 
   };
 
   // A check that varies along one run of elements, as at the edge of a padded row, becomes a mask.
-  if (address.inRange.shape != 0 && address.computed.shape == 0) {
+  LoopSet apart = tile.varyingShapeOf(address.linear);
+  if (address.inRange.shape != 0 && address.computed.shape == 0 && apart == 0) {
     Layout layout = cut(llvm::SmallVector<int>(offsets.size()));
     llvm::SmallVector<int> &lanes = layout.runs[0].lanes;
     if (std::ssize(lanes) - llvm::count(lanes, -1) == std::ssize(offsets)) {
@@ -76,7 +77,7 @@ Memory::Layout Memory::layOut(const Tile &tile, const Address &address, LoopSet 
       return layout;
     }
   }
-  return cut(tile.projectLanes(shape, address.inRange.shape));
+  return cut(tile.projectLanes(shape, address.inRange.shape | apart));
 }
 
 llvm::Value *Memory::firstElement(const Tile &tile, const Address &address) {
@@ -90,14 +91,19 @@ llvm::Value *Memory::firstElement(const Tile &tile, const Address &address) {
 }
 
 /// A run that is out of range goes to `fallback`, if that is set.
-llvm::Value *Memory::pointerTo(const Run &run, const Address &address, llvm::Value *first,
-                               llvm::Value *fallback) {
-  llvm::Value *pointer = builder.CreateGEP(address.type, first, builder.getInt64(run.offset));
+llvm::Value *Memory::pointerTo(const Tile &tile, LoopSet shape, const Run &run, const Address &address,
+                               llvm::Value *first, llvm::Value *fallback) {
+  auto laneOf = [&](LoopSet part) { return tile.projectLanes(shape, part)[run.anyLane]; };
+  auto atRun = [&](TileValue value) { return pickLanes(builder, value.value, laneOf(value.shape)); };
+  llvm::Value *pointer = first;
+  for (auto [loop, stride] : address.linear.varyingStrides)
+    if (contains(shape, loop))
+      pointer = builder.CreateGEP(address.type, pointer,
+                                  builder.CreateMul(stride, builder.getInt64(laneOf(only(loop)))));
+  pointer = builder.CreateGEP(address.type, pointer, builder.getInt64(run.offset));
   if (address.computed.shape != 0)
-    pointer = builder.CreateGEP(address.type, pointer, pickLanes(builder, address.computed.value, run.piece));
-  if (fallback == nullptr)
-    return pointer;
-  return builder.CreateSelect(pickLanes(builder, address.inRange.value, run.piece), pointer, fallback);
+    pointer = builder.CreateGEP(address.type, pointer, atRun(address.computed));
+  return fallback == nullptr ? pointer : builder.CreateSelect(atRun(address.inRange), pointer, fallback);
 }
 
 /// One vector of all the parts, each padded to `partLength`.
@@ -165,8 +171,9 @@ void Memory::prefetch(const Address &address, llvm::Value *pointer, int length) 
          /*toWrite=*/builder.getInt32(0), /*locality=*/builder.getInt32(3), /*isData=*/builder.getInt32(1)});
 }
 
-TileValue Memory::load(const Tile &tile, const Address &address) {
-  LoopSet shape = tile.shapeOf(address.linear.strides) | address.inRange.shape;
+TileValue Memory::load(const Tile &tile, Address address) {
+  LoopSet shape = tile.shapeOf(address.linear) | address.inRange.shape;
+  address.inRange = tile.intersect(builder, address.inRange, tile.existingLanes(builder, shape));
   Layout layout = layOut(tile, address, shape, maxLoadGap);
   llvm::Value *first = firstElement(tile, address);
   llvm::SmallVector<llvm::Value *> parts;
@@ -175,13 +182,13 @@ TileValue Memory::load(const Tile &tile, const Address &address) {
     llvm::Type *type = typeWithLanes(address.type, run.length());
     partLength = std::max(partLength, run.length());
     if (layout.mask != nullptr) {
-      parts.push_back(builder.CreateMaskedLoad(type, pointerTo(run, address, first, nullptr),
+      parts.push_back(builder.CreateMaskedLoad(type, pointerTo(tile, shape, run, address, first, nullptr),
                                                alignmentOf(address), layout.mask,
                                                llvm::Constant::getNullValue(type)));
       continue;
     }
     llvm::Value *pointer =
-        pointerTo(run, address, first, address.inRange.value != nullptr ? zeros() : nullptr);
+        pointerTo(tile, shape, run, address, first, address.inRange.value != nullptr ? zeros() : nullptr);
     prefetch(address, pointer, run.length());
     parts.push_back(loadRun(address, pointer, run.length()));
   }
@@ -191,8 +198,9 @@ TileValue Memory::load(const Tile &tile, const Address &address) {
   return {pickLanes(builder, join(parts, partLength), lanes), shape};
 }
 
-void Memory::store(const Tile &tile, const Address &address, TileValue value) {
-  LoopSet shape = tile.shapeOf(address.linear.strides) | address.inRange.shape | value.shape;
+void Memory::store(const Tile &tile, Address address, TileValue value) {
+  LoopSet shape = tile.shapeOf(address.linear) | address.inRange.shape | value.shape;
+  address.inRange = tile.intersect(builder, address.inRange, tile.existingLanes(builder, shape));
   Layout layout = layOut(tile, address, shape, /*maxGap=*/1);
   llvm::SmallVector<int> lanes;
   for (const Run &run : layout.runs)
@@ -205,7 +213,7 @@ void Memory::store(const Tile &tile, const Address &address, TileValue value) {
     llvm::Value *part = sliceLanes(builder, ordered, done, run.length());
     done += run.length();
     bool diverts = address.inRange.value != nullptr && layout.mask == nullptr;
-    llvm::Value *pointer = pointerTo(run, address, first, diverts ? sink() : nullptr);
+    llvm::Value *pointer = pointerTo(tile, shape, run, address, first, diverts ? sink() : nullptr);
 
     if (layout.mask != nullptr)
       builder.CreateMaskedStore(part, pointer, alignmentOf(address), layout.mask);

@@ -12,8 +12,8 @@ struct Address {
   /// The position is `linear` plus `computed`, if that is set.
   Linear linear;
   TileValue computed;
-  /// If set, memory is touched only where this is true. It is set if `computed` is, and has its shape
-  /// unless that is a scalar.
+  /// If set, memory is touched only where this is true. It is set if `computed` is, and its shape
+  /// includes that of `computed`.
   TileValue inRange;
   /// Nothing in the kernel writes these elements.
   bool readOnly = false;
@@ -22,15 +22,16 @@ struct Address {
 };
 
 /// Emits the loads and stores of one function. They use vectors wherever elements are adjacent, have no
-/// branches, and touch nothing before the first or after the last element that is in range.
+/// branches, and touch nothing before the first or after the last element that is in range. Lanes that
+/// do not exist are out of range.
 class Memory {
 public:
   explicit Memory(Builder &builder) : builder(builder) {}
 
   /// Gives 0 where the address is out of range.
-  TileValue load(const Tile &tile, const Address &address);
+  TileValue load(const Tile &tile, Address address);
   /// No two points of the tile that are in range may share an element.
-  void store(const Tile &tile, const Address &address, TileValue value);
+  void store(const Tile &tile, Address address, TileValue value);
 
 private:
   struct Run;
@@ -38,7 +39,8 @@ private:
 
   Layout layOut(const Tile &tile, const Address &address, LoopSet shape, int maxGap);
   llvm::Value *firstElement(const Tile &tile, const Address &address);
-  llvm::Value *pointerTo(const Run &run, const Address &address, llvm::Value *first, llvm::Value *fallback);
+  llvm::Value *pointerTo(const Tile &tile, LoopSet shape, const Run &run, const Address &address,
+                         llvm::Value *first, llvm::Value *fallback);
   llvm::Value *join(llvm::ArrayRef<llvm::Value *> parts, int partLength);
   llvm::Value *loadRun(const Address &address, llvm::Value *pointer, int length);
   void prefetch(const Address &address, llvm::Value *pointer, int length);

@@ -40,11 +40,6 @@ llvm::Value *transpose(Builder &builder, llvm::Value *square, int side) {
 
 } // namespace
 
-Tile::Tile(llvm::ArrayRef<int64_t> extents) {
-  for (int64_t extent : extents)
-    spans.push_back({.count = extent});
-}
-
 Tile Tile::with(int loop, Span span) const {
   Tile result = *this;
   result.spans[loop] = span;
@@ -61,11 +56,18 @@ LoopSet Tile::shape() const {
   return result;
 }
 
-LoopSet Tile::shapeOf(llvm::ArrayRef<int64_t> strides) const {
-  LoopSet moving = 0;
+LoopSet Tile::shapeOf(const Linear &linear) const {
+  LoopSet moving = varyingShapeOf(linear);
   for (int loop : laneOrder)
-    if (strides[loop] != 0)
+    if (linear.strides[loop] != 0)
       moving |= only(loop);
+  return moving & shape();
+}
+
+LoopSet Tile::varyingShapeOf(const Linear &linear) const {
+  LoopSet moving = 0;
+  for (auto [loop, stride] : linear.varyingStrides)
+    moving |= only(loop);
   return moving & shape();
 }
 
@@ -100,6 +102,33 @@ llvm::SmallVector<int> Tile::projectLanes(LoopSet shape, LoopSet part) const {
   return llvm::to_vector_of<int>(laneOffsets(shape, strides));
 }
 
+llvm::Constant *Tile::coordinates(LoopSet shape, int loop, llvm::Type *type) const {
+  llvm::SmallVector<llvm::Constant *> lanes;
+  for (int coordinate : projectLanes(shape, only(loop)))
+    lanes.push_back(llvm::ConstantInt::get(type, coordinate));
+  return llvm::ConstantVector::get(lanes);
+}
+
+TileValue Tile::existingLanes(Builder &builder, LoopSet loops) const {
+  TileValue existing;
+  for (int loop : laneOrder)
+    if (const Span &span = spans[loop]; span.length != nullptr && contains(loops & shape(), loop)) {
+      llvm::Value *length = builder.CreateTrunc(span.length, builder.getInt32Ty());
+      llvm::Value *exists = builder.CreateICmpSLT(coordinates(only(loop), loop, builder.getInt32Ty()),
+                                                  builder.CreateVectorSplat(span.count, length));
+      existing = intersect(builder, existing, {exists, only(loop)});
+    }
+  return existing;
+}
+
+TileValue Tile::intersect(Builder &builder, TileValue a, TileValue b) const {
+  if (a.value == nullptr || b.value == nullptr)
+    return a.value != nullptr ? a : b;
+  LoopSet both = a.shape | b.shape;
+  llvm::Value *first = broadcast(builder, a, both);
+  return {builder.CreateAnd(first, broadcast(builder, b, both)), both};
+}
+
 llvm::Value *Tile::broadcast(Builder &builder, TileValue value, LoopSet shape) const {
   return value.shape == shape ? value.value
                               : pickLanes(builder, value.value, projectLanes(shape, value.shape));
@@ -126,8 +155,16 @@ llvm::Value *Tile::pad(Builder &builder, TileValue value, const Tile &larger, ll
 
 llvm::SmallVector<llvm::Value *> Tile::terms(Builder &builder, const Linear &linear) const {
   llvm::SmallVector<llvm::Value *> result;
+  if (linear.varyingOffset != nullptr)
+    result.push_back(linear.varyingOffset);
   int64_t constant = linear.offset;
   for (int loop : nesting) {
+    for (auto [moved, stride] : linear.varyingStrides) {
+      if (moved == loop && spans[loop].base != nullptr)
+        result.push_back(builder.CreateMul(spans[loop].base, stride));
+      if (moved == loop && spans[loop].offset != 0)
+        result.push_back(builder.CreateMul(builder.getInt64(spans[loop].offset), stride));
+    }
     int64_t stride = linear.strides[loop];
     constant = wrappingMultiplyAdd(stride, spans[loop].offset, constant);
     if (stride != 0 && spans[loop].base != nullptr)
@@ -142,16 +179,20 @@ TileValue Tile::evaluate(Builder &builder, const Linear &linear, llvm::Type *typ
   for (llvm::Value *term : terms(builder, linear))
     first = builder.CreateAdd(first, term);
   first = builder.CreateTrunc(first, type);
-  LoopSet moving = shapeOf(linear.strides);
+  LoopSet moving = shapeOf(linear);
   if (moving == 0)
     return {first};
   llvm::SmallVector<llvm::Constant *> offsets;
   for (int64_t offset : laneOffsets(moving, linear.strides))
     offsets.push_back(
         llvm::ConstantInt::get(type, llvm::APInt(64, offset).trunc(type->getIntegerBitWidth())));
-  return {
-      builder.CreateAdd(builder.CreateVectorSplat(offsets.size(), first), llvm::ConstantVector::get(offsets)),
-      moving};
+  llvm::Value *fromFirst = llvm::ConstantVector::get(offsets);
+  for (auto [loop, stride] : linear.varyingStrides)
+    if (contains(moving, loop)) {
+      llvm::Value *step = builder.CreateVectorSplat(offsets.size(), builder.CreateTrunc(stride, type));
+      fromFirst = builder.CreateAdd(fromFirst, builder.CreateMul(coordinates(moving, loop, type), step));
+    }
+  return {builder.CreateAdd(builder.CreateVectorSplat(offsets.size(), first), fromFirst), moving};
 }
 
 llvm::AllocaInst *addVariable(Builder &builder, llvm::Type *type) {

@@ -19,6 +19,9 @@ struct TileValue {
 struct Linear {
   int64_t offset = 0;
   llvm::SmallVector<int64_t, 6> strides;
+  /// The i64 values, if any, that stand in for an offset or strides of 0 because they are not constants.
+  llvm::Value *varyingOffset = nullptr;
+  llvm::SmallVector<std::pair<int, llvm::Value *>, 2> varyingStrides;
 };
 
 /// The box of the index space that the code being emitted handles at once. Its size is known when compiling.
@@ -29,9 +32,11 @@ public:
     llvm::Value *base = nullptr;
     int64_t offset = 0;
     int64_t count = 1;
+    /// If set, only this many of them exist: an i64 from 1 to `count`. The lanes of the rest hold anything.
+    llvm::Value *length = nullptr;
   };
 
-  explicit Tile(llvm::ArrayRef<int64_t> extents);
+  explicit Tile(llvm::ArrayRef<Span> spans) : spans(spans) {}
 
   const Span &span(int loop) const { return spans[loop]; }
   /// Also makes `loop` the innermost loop of those that addresses are built from.
@@ -41,14 +46,19 @@ public:
 
   /// The loops that have several lanes.
   LoopSet shape() const;
-  /// Those of them along which `strides` moves.
-  LoopSet shapeOf(llvm::ArrayRef<int64_t> strides) const;
+  /// Those of them along which `linear` moves, and those along which its stride is not a constant.
+  LoopSet shapeOf(const Linear &linear) const;
+  LoopSet varyingShapeOf(const Linear &linear) const;
   int laneCount(LoopSet shape) const;
   /// For each lane of `shape`, how far `strides` has moved from the first lane.
   llvm::SmallVector<int64_t> laneOffsets(LoopSet shape, llvm::ArrayRef<int64_t> strides) const;
   /// For each lane of `shape`, the lane of `part` that it shares its coordinates with.
   llvm::SmallVector<int> projectLanes(LoopSet shape, LoopSet part) const;
 
+  /// Which lanes exist along `loops`. It has no value if all do.
+  TileValue existingLanes(Builder &builder, LoopSet loops) const;
+  /// Where both masks are true. One that has no value is true everywhere.
+  TileValue intersect(Builder &builder, TileValue a, TileValue b) const;
   /// `value` in the larger `shape`.
   llvm::Value *broadcast(Builder &builder, TileValue value, LoopSet shape) const;
   /// `value` in the shape of `larger`, which starts where this tile does, with `filler` in the extra lanes.
@@ -60,6 +70,9 @@ public:
   TileValue evaluate(Builder &builder, const Linear &linear, llvm::Type *type) const;
 
 private:
+  /// For each lane of `shape`, its position along `loop`.
+  llvm::Constant *coordinates(LoopSet shape, int loop, llvm::Type *type) const;
+
   llvm::SmallVector<Span, 8> spans;
   llvm::SmallVector<int, 8> nesting;
   llvm::SmallVector<int, 8> laneOrder;

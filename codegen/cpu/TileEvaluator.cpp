@@ -7,15 +7,8 @@ namespace allot::cpu {
 
 using plan::Instruction;
 
-static Linear linearOf(const plan::Affine &affine) {
-  Linear linear{.offset = affine.offset.value()};
-  for (const plan::Size &stride : affine.strides)
-    linear.strides.push_back(stride.value());
-  return linear;
-}
-
 /// Whether `index` is an `Index` whose values fit in 32 bits.
-static bool isNarrow(const Instruction &index, const plan::Kernel &kernel) {
+static bool isNarrow(const Instruction &index, const plan::SymbolicKernel &kernel) {
   if (index.kind != Instruction::Index)
     return false;
   plan::ValueRange range = plan::rangeOf(index.access.affine, kernel);
@@ -44,8 +37,8 @@ TileValue TileEvaluator::evaluate(const Instruction &instruction) {
     return {emitConstant(builder, instruction.constant)};
   if (instruction.kind == Instruction::Index) {
     // Vectors of narrow indices let LLVM compare and convert twice as many at once.
-    Linear linear = linearOf(instruction.access.affine);
-    bool narrow = tile.shapeOf(linear.strides) != 0 && isNarrow(instruction, kernel);
+    Linear linear = kernelArguments.linearOf(instruction.access.affine);
+    bool narrow = tile.shapeOf(linear) != 0 && isNarrow(instruction, kernel);
     TileValue index = tile.evaluate(builder, linear, builder.getIntNTy(narrow ? 32 : 64));
     return {emitCast(builder, index.value, narrow ? ElementType::I32 : ElementType::I64, ElementType::I64),
             index.shape};
@@ -78,37 +71,36 @@ TileValue TileEvaluator::apply(ScalarOp op, ElementType type, llvm::ArrayRef<Til
 
 TileValue TileEvaluator::isInRange(const plan::CheckedIndex &checked) {
   TileValue index = values[checked.index];
-  int64_t extent = checked.extent.value();
-  if (index.shape != 0 && llvm::isInt<32>(extent) && isNarrow(kernel.instructions[checked.index], kernel))
+  llvm::Value *extent = kernelArguments.valueOf(checked.extent);
+  if (index.shape != 0 && kernel.rangeOf(checked.extent).fitsIn(31) &&
+      isNarrow(kernel.instructions[checked.index], kernel)) {
     index.value = emitCast(builder, index.value, ElementType::I64, ElementType::I32);
-  return {builder.CreateICmpULT(index.value, llvm::ConstantInt::get(index.value->getType(), extent)),
-          index.shape};
+    extent = builder.CreateTrunc(extent, builder.getInt32Ty());
+  }
+  return {builder.CreateICmpULT(index.value, tile.broadcast(builder, {extent}, index.shape)), index.shape};
 }
 
 Address TileEvaluator::addressOf(const plan::Access &access) {
-  Address address{.base = operands[access.operand],
+  Address address{.base = kernelArguments.operand(access.operand),
                   .type = memoryType(builder, kernel.operands[access.operand].type),
                   .readOnly = !isStored(access.operand, kernel)};
   plan::Affine affine = access.affine;
-  auto include = [&](TileValue &total, ScalarOp op, TileValue term) {
-    total = total.value == nullptr ? term : apply(op, ElementType::I64, {total, term});
-  };
   for (const plan::CheckedIndex &checked : access.checked) {
-    include(address.inRange, ScalarOp::And, isInRange(checked));
+    address.inRange = tile.intersect(builder, address.inRange, isInRange(checked));
     const Instruction &index = kernel.instructions[checked.index];
-    if (isNarrow(index, kernel) && llvm::isInt<32>(checked.stride.value()))
-      affine = plan::addScaled(affine, index.access.affine, checked.stride.value());
-    else if (checked.stride != 0)
-      include(address.computed, ScalarOp::Add,
-              apply(ScalarOp::Mul, ElementType::I64,
-                    {values[checked.index], {builder.getInt64(checked.stride.value())}}));
+    if (isNarrow(index, kernel) && kernel.rangeOf(checked.stride).fitsIn(31)) {
+      affine = plan::addScaled(affine, index.access.affine, checked.stride);
+    } else if (checked.stride != 0) {
+      TileValue term = apply(ScalarOp::Mul, ElementType::I64,
+                             {values[checked.index], {kernelArguments.valueOf(checked.stride)}});
+      address.computed = address.computed.value == nullptr
+                             ? term
+                             : apply(ScalarOp::Add, ElementType::I64, {address.computed, term});
+    }
   }
-  address.linear = linearOf(affine);
+  address.linear = kernelArguments.linearOf(affine);
   if (lookahead.distance != 0)
     address.lookahead = lookahead.distance * address.linear.strides[lookahead.loop];
-  if (address.computed.shape != 0)
-    address.computed = {tile.broadcast(builder, address.computed, address.inRange.shape),
-                        address.inRange.shape};
   return address;
 }
 

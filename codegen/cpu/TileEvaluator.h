@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/cpu/KernelArguments.h"
 #include "codegen/cpu/LoopSchedule.h"
 #include "codegen/cpu/Memory.h"
 
@@ -9,11 +10,10 @@ namespace allot::cpu {
 /// needed.
 class TileEvaluator {
 public:
-  /// `operands` are the base addresses. `reductions` has an entry for each instruction, set for the `Reduce`
-  /// instructions that are known.
-  TileEvaluator(Builder &builder, Memory &memory, const plan::Kernel &kernel,
-                llvm::ArrayRef<llvm::Value *> operands, const Tile &tile, std::vector<TileValue> reductions)
-      : builder(builder), memory(memory), kernel(kernel), operands(operands), tile(tile),
+  /// `reductions` has an entry for each instruction, set for the `Reduce` instructions that are known.
+  TileEvaluator(Builder &builder, Memory &memory, const plan::SymbolicKernel &kernel,
+                const KernelArguments &arguments, const Tile &tile, std::vector<TileValue> reductions)
+      : builder(builder), memory(memory), kernel(kernel), kernelArguments(arguments), tile(tile),
         values(std::move(reductions)) {}
 
   /// Evaluates what the stage needs, and then does its stores.
@@ -29,8 +29,8 @@ private:
 
   Builder &builder;
   Memory &memory;
-  const plan::Kernel &kernel;
-  llvm::ArrayRef<llvm::Value *> operands;
+  const plan::SymbolicKernel &kernel;
+  const KernelArguments &kernelArguments;
   const Tile &tile;
   std::vector<TileValue> values;
   Lookahead lookahead;

@@ -1,21 +1,46 @@
 #pragma once
 
-#include "ir/plan/Kernel.h"
+#include "codegen/cuda/Count.h"
 #include "ir/support/Error.h"
 
-#include <array>
 #include <string>
 
 namespace allot::cuda {
 
-/// One launch of an `extern "C" __global__` function, with no dynamic shared memory. Its arguments are the
-/// base address of each of `Kernel::operands`, in order, and then the address of the scratch. All are aligned
-/// to 256 bytes. One that the kernel has no use for may be null.
+/// The most elements that a thread moves at once.
+inline constexpr int maxVectorWidth = 4;
+
+/// One launch of an `extern "C" __global__` function, on a grid of one dimension and with no dynamic shared
+/// memory. The numbers of blocks and threads are never 0, and are within the limits of every GPU.
 struct KernelLaunch {
   std::string entry;
-  /// x, y and z. They are never 0, and are within the limits of every GPU.
-  std::array<uint32_t, 3> grid = {1, 1, 1};
-  std::array<uint32_t, 3> block = {1, 1, 1};
+  Count blockCount = 1;
+  int64_t blockThreads = 1;
+  /// The sizes that its code does not know, which it takes as arguments.
+  std::vector<Count> sizes;
+};
+
+/// What CUDA needs for a launch at some values of the kernel's symbols.
+class LaunchArguments {
+public:
+  /// `addresses` are the base of each of `Kernel::operands`, in order, and then that of the scratch. All are
+  /// aligned to 256 bytes. One that the kernel has no use for may be null.
+  LaunchArguments(const KernelLaunch &launch, llvm::ArrayRef<void *> addresses,
+                  llvm::ArrayRef<int64_t> symbolValues);
+
+  /// Points at each argument, until this object is moved.
+  void **pointers();
+
+  uint32_t blockCount, blockThreads;
+
+private:
+  union Argument {
+    void *address;
+    int32_t narrow;
+    int64_t wide;
+  };
+  std::vector<Argument> arguments;
+  std::vector<void *> pointerList;
 };
 
 struct EmittedKernel {
@@ -33,8 +58,8 @@ struct EmittedKernel {
 /// no option for it but the architecture.
 llvm::StringRef kernelPreamble();
 
-/// `kernel` is bound and verified. The result depends on nothing but the arguments, and not on the kernel's
+/// `kernel` is verified. The result depends on nothing but the arguments, and not on the kernel's
 /// buffers. It fails only if the kernel has more operands or blocks than a launch can take. Thread-safe.
-llvm::Expected<EmittedKernel> emitKernel(const plan::Kernel &kernel, int multiprocessorCount);
+llvm::Expected<EmittedKernel> emitKernel(const plan::SymbolicKernel &kernel, int multiprocessorCount);
 
 } // namespace allot::cuda

@@ -14,21 +14,11 @@ namespace {
 
 using plan::Access;
 using plan::Instruction;
-using plan::Kernel;
 using plan::Stage;
 
 //===--- Editing kernels ---===//
 
-void forEachAccess(Kernel &kernel, llvm::function_ref<void(Access &)> visit) {
-  for (Instruction &instruction : kernel.instructions)
-    if (instruction.kind == Instruction::Index || instruction.kind == Instruction::Load)
-      visit(instruction.access);
-  for (Stage &stage : kernel.stages)
-    for (plan::Store &store : stage.stores)
-      visit(store.access);
-}
-
-int addLoop(Kernel &kernel, int64_t extent) {
+int addLoop(Kernel &kernel, const plan::Size &extent) {
   kernel.loops.emplace_back(extent);
   forEachAccess(kernel, [](Access &access) { access.affine.strides.emplace_back(0); });
   return static_cast<int>(kernel.loops.size()) - 1;
@@ -103,24 +93,32 @@ void isolateScatters(Kernel &kernel) {
 /// The rows of the table that `store` adds to, if its checked indices alone pick one, and the parallel loops
 /// and they number distinct elements. Otherwise 0.
 int64_t tableRowsOf(const plan::Store &store, const Kernel &kernel) {
-  llvm::SmallVector<std::pair<int64_t, int64_t>> axes;
+  struct Axis {
+    plan::Size stride, extent;
+  };
+  llvm::SmallVector<Axis> axes;
   for (auto [loop, stride] : llvm::enumerate(store.access.affine.strides))
     if (std::cmp_less(loop, kernel.parallelCount))
-      axes.emplace_back(std::abs(stride.value()), kernel.loops[loop].value());
+      axes.push_back({stride * (kernel.rangeOf(stride).lowest < 0 ? -1 : 1), kernel.loops[loop]});
     else if (stride != 0)
       return 0;
-  for (const plan::CheckedIndex &checked : store.access.checked)
-    axes.emplace_back(checked.stride.value(), checked.extent.value());
-  llvm::sort(axes);
-  int64_t reach = 0;
-  for (auto [stride, extent] : axes) {
-    if (extent > 1 && stride <= reach)
+  int64_t rows = 1;
+  for (const plan::CheckedIndex &checked : store.access.checked) {
+    // The rows become loops, which may not be empty.
+    if (kernel.rangeOf(checked.extent).lowest < 1)
+      return 0;
+    axes.push_back({checked.stride, checked.extent});
+    rows *= kernel.rangeOf(checked.extent).highest;
+  }
+  llvm::stable_sort(axes, [&](const Axis &a, const Axis &b) {
+    return kernel.rangeOf(a.stride).highest < kernel.rangeOf(b.stride).highest;
+  });
+  plan::Size reach;
+  for (const auto &[stride, extent] : axes) {
+    if (extent != 1 && kernel.rangeOf(stride - reach).lowest <= 0)
       return 0;
     reach += stride * (extent - 1);
   }
-  int64_t rows = 1;
-  for (const plan::CheckedIndex &checked : store.access.checked)
-    rows *= checked.extent.value();
   return rows;
 }
 
@@ -136,6 +134,12 @@ bool areApart(const Access &a, const Access &b, const Kernel &kernel) {
       llvm::any_of(llvm::ArrayRef(distance.strides).take_front(kernel.parallelCount),
                    [](const plan::Size &stride) { return stride != 0; }))
     return false;
+  // Where they share no other loop, their distance is exact even if it depends on a symbol.
+  bool shareLoops = false;
+  for (int loop = kernel.parallelCount; loop < std::ssize(kernel.loops); ++loop)
+    shareLoops |= a.affine.strides[loop] != 0 && b.affine.strides[loop] != 0;
+  if (plan::ValueRange gap = plan::rangeOf(distance, kernel); !shareLoops)
+    return gap.highest < 0 || gap.lowest > 0;
   auto atFirstPoint = [&](plan::Affine affine) {
     std::fill_n(affine.strides.begin(), kernel.parallelCount, 0);
     return plan::rangeOf(affine, kernel);
@@ -149,8 +153,8 @@ bool areApart(const Access &a, const Access &b, const Kernel &kernel) {
 bool areIndependent(const Stage &earlier, const Stage &later, const AccessAnalysis &analysis) {
   for (const Stream &stream : analysis.streamsOf(earlier))
     for (const plan::Store &store : later.stores)
-      if (stream.load < 0 ? !areApart(*stream.access, store.access, analysis.kernel)
-                          : stream.access->operand == store.access.operand)
+      if (stream.isStore() ? !areApart(*stream.access, store.access, analysis.kernel)
+                           : stream.access->operand == store.access.operand)
         return false;
   return true;
 }
@@ -180,7 +184,7 @@ private:
     Access access{static_cast<int>(operands.size()), {0, plan::Sizes(kernel.loops.size())}};
     for (int loop : llvm::reverse(loops)) {
       access.affine.strides[loop] = count;
-      count *= kernel.loops[loop].value();
+      count *= kernel.extent(loop);
     }
     operands.push_back({.type = type});
     kernel.operands = operands;
@@ -232,7 +236,8 @@ private:
     if (kernel.stages.empty())
       return;
     // The few elements past a long vector's last multiple of 4 get a block of their own.
-    if (int64_t odd = kernel.loops.size() == 1 ? kernel.loops[0].value() % 4 : 0; odd > 0) {
+    bool isOneFixedLoop = kernel.loops.size() == 1 && kernel.loops[0].isConstant();
+    if (int64_t odd = isOneFixedLoop ? kernel.extent(0) % 4 : 0; odd > 0) {
       Kernel even = kernel;
       even.loops[0] += -odd;
       if (Pass pass = mapPoints(even, multiprocessorCount); std::get<Teams>(pass.mapping).points.width == 4) {
@@ -351,11 +356,12 @@ private:
     ElementType type = operands[target.operand].type;
 
     // Its loops are the parallel ones, one for each checked index, and the pieces.
-    Kernel sum{.loops = plan::Sizes(llvm::ArrayRef(pass.kernel.loops).take_front(parallelCount))};
+    Kernel sum({.loops = plan::Sizes(llvm::ArrayRef(pass.kernel.loops).take_front(parallelCount))},
+               pass.kernel.symbolLimits);
     target.affine.strides.truncate(parallelCount);
     Loops layout = owners.groups.loops;
     for (const plan::CheckedIndex &checked : std::exchange(target.checked, {})) {
-      layout.push_back(addLoop(sum, checked.extent.value()));
+      layout.push_back(addLoop(sum, checked.extent));
       target.affine.strides.push_back(checked.stride);
     }
     llvm::append_range(layout, owners.columns.loops);

@@ -17,6 +17,6 @@ struct LaunchList {
 
 /// Cuts a simplified kernel where blocks would have to wait for each other, or where its stages want
 /// different grids. Reductions cross the cuts in scratch.
-LaunchList planLaunches(plan::Kernel kernel, int multiprocessorCount);
+LaunchList planLaunches(Kernel kernel, int multiprocessorCount);
 
 } // namespace allot::cuda

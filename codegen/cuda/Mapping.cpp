@@ -5,6 +5,7 @@
 #include <llvm/Support/MathExtras.h>
 
 #include <bit>
+#include <cmath>
 
 namespace allot::cuda {
 namespace {
@@ -30,13 +31,24 @@ int64_t roundDownToPower(int64_t count) {
 }
 int64_t roundUp(int64_t count, int64_t unit) { return divideCeilSigned(count, unit) * unit; }
 
-Loops parallelLoops(const plan::Kernel &kernel) {
-  return llvm::to_vector<6>(llvm::seq(kernel.parallelCount));
+Loops parallelLoops(const Kernel &kernel) { return llvm::to_vector<6>(llvm::seq(kernel.parallelCount)); }
+
+/// `loops`, from the one that moves furthest through memory to the nearest. Each is judged by the first of
+/// `streams` that depends on it.
+Loops inMemoryOrder(Loops loops, llvm::ArrayRef<Stream> streams) {
+  auto distance = [&](int loop) -> std::pair<double, size_t> {
+    for (auto [rank, stream] : llvm::enumerate(streams))
+      if (stream.steps[loop] > 0)
+        return {stream.steps[loop], rank};
+    return {INFINITY, 0};
+  };
+  llvm::stable_sort(loops, [&](int a, int b) { return distance(a) > distance(b); });
+  return loops;
 }
 
 /// Stores are given first place, since a partly written sector costs more than a partly read one.
 std::vector<Stream> storesFirst(std::vector<Stream> streams) {
-  std::ranges::stable_partition(streams, [](const Stream &stream) { return stream.load < 0; });
+  std::ranges::stable_partition(streams, [](const Stream &stream) { return stream.isStore(); });
   return streams;
 }
 
@@ -61,13 +73,13 @@ Walk widestWalk(const AccessAnalysis &analysis, const Loops &loops, llvm::ArrayR
   for (int width : {4, 2}) {
     // Each value takes a register for each element.
     if (iterations < minVectorisedIterations || valueCount * width > 400 ||
-        analysis.extent(loops.back()) % width != 0)
+        !isMultiple(analysis.kernel.loops[loops.back()], width))
       continue;
     double vectorBytes = 0;
     double scalarBytes = 0;
     for (const Stream &stream : streams)
       if (stream.loops[loops.back()])
-        (analysis.isVector(*stream.access, loops.back(), width) ? vectorBytes : scalarBytes) += stream.bytes;
+        (isVector(analysis, *stream.access, loops.back(), width) ? vectorBytes : scalarBytes) += stream.bytes;
     if (vectorBytes >= 3 * scalarBytes)
       return {loops, width, walk.steps / width};
   }
@@ -77,10 +89,10 @@ Walk widestWalk(const AccessAnalysis &analysis, const Loops &loops, llvm::ArrayR
 /// About `count` pieces of `walk`, each a multiple of `unit` steps.
 Pieces cutInto(int64_t count, const Walk &walk, int64_t unit) {
   int64_t steps = roundUp(divideCeilSigned(walk.steps, std::max<int64_t>(count, 1)), unit);
-  return {divideCeilSigned(walk.steps, steps), steps};
+  return {divideCeilSigned(walk.steps, steps), steps, unit};
 }
 
-Pass withTeams(plan::Kernel kernel, Teams teams) {
+Pass withTeams(Kernel kernel, Teams teams) {
   int64_t threads = teams.stride * teams.lanes;
   if (teams.stride == 1) {
     int64_t all = teams.points.steps * teams.lanes * (teams.lanes == 1 ? teams.pieces.count : 1);
@@ -116,7 +128,7 @@ void shareColumns(Teams &teams, int64_t steps, int64_t busy) {
 
 /// The loop along which a load is contiguous, if that is not `written`, and it moves along that too.
 std::optional<int> transposedLoop(const Stream &stream, int written) {
-  if (stream.load < 0 || stream.steps[written] <= 2)
+  if (stream.isStore() || stream.steps[written] <= 2)
     return std::nullopt;
   const double *unit = llvm::find(stream.steps, 1);
   return unit == stream.steps.end() ? std::nullopt : std::optional<int>(unit - stream.steps.begin());
@@ -138,7 +150,6 @@ std::optional<Tiles> findTiles(const AccessAnalysis &analysis, Loops loops) {
   for (auto [side, other] : {std::pair(&tiles.read, written), std::pair(&tiles.written, tiles.read.loop)}) {
     int64_t room = roundDownToPower(4 * usualBlockThreads / firstSize(other));
     side->size = std::max(firstSize(side->loop), std::min(room, analysis.extent(side->loop)));
-    side->count = divideCeilSigned(analysis.extent(side->loop), side->size);
   }
   if (tiles.read.size * tiles.written.size < usualBlockThreads)
     return std::nullopt;
@@ -162,32 +173,13 @@ int workAlongOnly(const AccessAnalysis &analysis, int loop) {
   int work = 0;
   for (int id = 0; id < std::ssize(analysis.kernel.instructions); ++id)
     if (!analysis.loopsOf(id).test(analysis.setOf(loop)))
-      work += analysis.workOf(id);
+      work += workOf(analysis.kernel.instructions[id]);
   return work;
 }
 
 } // namespace
 
-int64_t teamsPerPiece(const Teams &teams, int64_t blockThreads) {
-  return roundUp(teams.points.steps, teams.lanes == 1 ? 1 : blockThreads / teams.lanes);
-}
-
-int64_t warpCount(const Owners &owners) {
-  return owners.pieces.count * owners.groups.steps * owners.buckets *
-         divideCeilSigned(owners.columns.steps, warpThreads);
-}
-
-int64_t blockCount(const Pass &pass) {
-  if (const auto *tiles = std::get_if<Tiles>(&pass.mapping))
-    return tiles->others.steps * tiles->read.count * tiles->written.count;
-  if (const auto *owners = std::get_if<Owners>(&pass.mapping))
-    return divideCeilSigned(warpCount(*owners), pass.blockThreads / warpThreads);
-  const auto &teams = std::get<Teams>(pass.mapping);
-  return divideCeilSigned(teams.pieces.count * teamsPerPiece(teams, pass.blockThreads),
-                          pass.blockThreads / teams.lanes);
-}
-
-Pass mapStages(const plan::Kernel &kernel, int multiprocessorCount, bool mayCut) {
+Pass mapStages(const Kernel &kernel, int multiprocessorCount, bool mayCut) {
   AccessAnalysis analysis(kernel);
   std::vector<Loops> stageLoops;
   size_t longest = 0;
@@ -230,7 +222,7 @@ Pass mapStages(const plan::Kernel &kernel, int multiprocessorCount, bool mayCut)
   return withTeams(kernel, teams);
 }
 
-Pass mapPoints(const plan::Kernel &kernel, int multiprocessorCount) {
+Pass mapPoints(const Kernel &kernel, int multiprocessorCount) {
   AccessAnalysis analysis(kernel);
   Loops loops = inMemoryOrder(parallelLoops(kernel), storesFirst(analysis.streamsOf(kernel.stages)));
   Teams teams = oneLaneEach(analysis, loops, Loops());
@@ -247,11 +239,12 @@ Pass mapPoints(const plan::Kernel &kernel, int multiprocessorCount) {
     int channels = loops.pop_back_val();
     teams = oneLaneEach(analysis, {channels}, loops);
     teams.pieces = cutInto(teams.stages[0].steps, teams.stages[0], roundDownToPower(trips));
+    teams.pieces.unit = 1;
   }
   return withTeams(kernel, teams);
 }
 
-bool loadsWhatItAccumulates(const plan::Stage &stage, const plan::Kernel &kernel) {
+bool loadsWhatItAccumulates(const plan::Stage &stage, const Kernel &kernel) {
   return llvm::any_of(stage.stores, [&](const plan::Store &store) {
     return store.accumulate && llvm::any_of(kernel.instructions, [&](const plan::Instruction &instruction) {
              return instruction.kind == plan::Instruction::Load &&
@@ -260,7 +253,7 @@ bool loadsWhatItAccumulates(const plan::Stage &stage, const plan::Kernel &kernel
   });
 }
 
-Pass mapScatter(const plan::Kernel &kernel, int multiprocessorCount, int64_t tableRows) {
+Pass mapScatter(const Kernel &kernel, int multiprocessorCount, int64_t tableRows) {
   AccessAnalysis analysis(kernel);
   const plan::Stage &stage = kernel.stages[0];
   Loops picks(stage.loops.begin(), stage.loops.end());
@@ -275,7 +268,7 @@ Pass mapScatter(const plan::Kernel &kernel, int multiprocessorCount, int64_t tab
   int64_t rows = 1;
   for (const plan::CheckedIndex &checked : target.checked) {
     indexed |= analysis.loopsOf(checked.index);
-    rows = std::min(busy, rows * std::min(busy, checked.extent.value()));
+    rows = std::min(busy, rows * std::min(busy, kernel.rangeOf(checked.extent).highest));
   }
   for (int loop : picks)
     if (target.affine.strides[loop] != 0)
@@ -286,17 +279,17 @@ Pass mapScatter(const plan::Kernel &kernel, int multiprocessorCount, int64_t tab
     (indexed[loop] ? groups : columns).push_back(loop);
   Owners owners{scalarWalk(analysis, groups), widestWalk(analysis, columns, stage),
                 scalarWalk(analysis, picks)};
-  if (owners.columns.width > 1 && !analysis.isVector(target, columns.back(), owners.columns.width))
+  if (owners.columns.width > 1 && !isVector(analysis, target, columns.back(), owners.columns.width))
     owners.columns = scalarWalk(analysis, columns);
 
   // Every bucket scans its whole piece, so pieces are the cheaper way to more warps while their tables are
   // small.
-  auto room = [&] { return busy / warpThreads / warpCount(owners); };
+  auto room = [&] { return busy / warpThreads / warpCount(owners, kernel).highest(); };
   int64_t steps = owners.picks.steps;
   if (tableRows > 0 && steps / tableRows >= 64 && steps > 8 * warpThreads)
     owners.pieces = cutInto(std::min(room(), steps / tableRows / 16), owners.picks, warpThreads);
   owners.buckets = roundDownToPower(std::min({room(), rows, steps / owners.pieces.count / 4}));
-  return {kernel, owners, std::min(usualBlockThreads, warpCount(owners) * warpThreads)};
+  return {kernel, owners, std::min(usualBlockThreads, warpCount(owners, kernel).highest() * warpThreads)};
 }
 
 } // namespace allot::cuda

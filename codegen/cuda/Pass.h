@@ -1,15 +1,33 @@
 #pragma once
 
-#include "codegen/cuda/AccessAnalysis.h"
+#include "codegen/cuda/Count.h"
+#include "codegen/kernel/AccessAnalysis.h"
 
 #include <variant>
 
 namespace allot::cuda {
 
+using plan::AccessAnalysis;
+using plan::Loops;
+using plan::LoopSet;
+using plan::Stream;
+using Kernel = plan::SymbolicKernel;
+
 inline constexpr int64_t warpThreads = 32;
 inline constexpr int64_t usualBlockThreads = 256;
 /// What a launch may declare, less room for padding.
 inline constexpr int64_t maxSharedBytes = 40 * 1024;
+
+/// Whether values in `range` are kept as `int`. The margin keeps each term of an affine sum an `int` too.
+inline bool isNarrow(plan::ValueRange range) { return range.fitsIn(30); }
+
+/// Whether `width` steps of `loop`, from a multiple of `width`, reach one aligned vector.
+bool isVector(const AccessAnalysis &analysis, const plan::Access &access, int loop, int width);
+
+/// A rough count of the machine instructions that evaluate one instruction.
+int workOf(const plan::Instruction &instruction);
+
+// The numbers of steps below are those at the kernel's largest sizes, which its mapping is chosen for.
 
 /// Loops that one counter steps through, outermost first. A step covers `width` iterations of the last.
 struct Walk {
@@ -19,10 +37,12 @@ struct Walk {
 };
 
 /// Cuts the walk of a pass's first stage into `count` pieces of `steps`, the last perhaps shorter, which run
-/// independently. The variable of `loop`, if it is not -1, numbers them.
+/// independently. The variable of `loop`, if it is not -1, numbers them. At smaller sizes there are as many
+/// pieces, of a smaller multiple of `unit` steps, and the last ones may be empty.
 struct Pieces {
   int64_t count = 1;
   int64_t steps = 0;
+  int64_t unit = 1;
   int loop = -1;
 };
 
@@ -43,7 +63,6 @@ struct Tiles {
   struct Side {
     int loop = 0;
     int64_t size = 1;
-    int64_t count = 1;
   };
   Side read;
   Side written;
@@ -67,14 +86,18 @@ struct Owners {
 /// Work whose blocks do not wait for each other.
 struct Pass {
   /// Its operands are those of the whole kernel, and then arrays in scratch.
-  plan::Kernel kernel;
+  Kernel kernel;
   std::variant<Teams, Tiles, Owners> mapping;
   int64_t blockThreads = usualBlockThreads;
 };
 
+/// The steps of `walk` at a launch, or those of its loops from position `firstLoop` on.
+Count stepsOf(const Walk &walk, const Kernel &kernel, size_t firstLoop = 0);
+Count stepsPerPiece(const Pieces &pieces, const Walk &walk, const Kernel &kernel);
 /// The teams that each piece takes. Teams of several lanes fill whole blocks, so some may be idle.
-int64_t teamsPerPiece(const Teams &teams, int64_t blockThreads);
-int64_t warpCount(const Owners &owners);
-int64_t blockCount(const Pass &pass);
+Count teamsPerPiece(const Teams &teams, int64_t blockThreads, const Kernel &kernel);
+Count tileCount(const Tiles::Side &side, const Kernel &kernel);
+Count warpCount(const Owners &owners, const Kernel &kernel);
+Count blockCount(const Pass &pass);
 
 } // namespace allot::cuda

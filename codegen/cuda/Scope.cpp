@@ -16,16 +16,6 @@ int elementsPerAccess(ElementType type, int width) {
   return std::min(width, static_cast<int>(16 / sizeInBytes(type)));
 }
 
-void addTerm(std::string &sum, const std::string &variable, int64_t factor) {
-  if (factor == 0)
-    return;
-  sum += sum.empty() ? (factor < 0 ? "-" : "") : (factor < 0 ? " - " : " + ");
-  if (variable.empty())
-    sum += std::to_string(std::abs(factor));
-  else
-    sum += std::abs(factor) == 1 ? variable : text("{0} * {1}", variable, std::abs(factor));
-}
-
 std::string guarded(const std::string &condition, const std::string &statement) {
   return condition.empty() ? statement : text("if ({0}) {1}", condition, statement);
 }
@@ -41,28 +31,39 @@ void Scope::enter(const Walk &walk, const std::string &counter) {
     vectorLoop = walk.loops.back();
     vectorWidth = walk.width;
   }
-  int64_t period = walk.steps;
-  for (int loop : walk.loops) {
+  for (auto [place, loop] : llvm::enumerate(walk.loops)) {
     int scale = loop == walk.loops.back() ? walk.width : 1;
-    int64_t steps = analysis.extent(loop) / scale;
-    period /= steps;
-    std::string position = period > 1 ? text("{0} / {1}", counter, period) : counter;
-    if (loop != walk.loops.front())
-      position += text(" % {0}", steps);
+    std::string period = out.number(stepsOf(walk, analysis.kernel, place + 1));
+    std::string position = period != "1" ? text("{0} / {1}", counter, period) : counter;
+    if (place > 0)
+      position += " % " + out.number(stepsOf({{loop}, scale}, analysis.kernel));
     defineLoop(loop, scale > 1 ? text("{0} * {1}", position, scale) : position);
   }
 }
 
-int64_t Scope::offsetAt(const plan::Affine &affine, int element) const {
-  uint64_t step = element > 0 ? affine.strides[vectorLoop].value() : 0;
-  return static_cast<int64_t>(affine.offset.value() + (step * element));
+void Scope::addTerm(std::string &sum, const std::string &variable, const plan::Size &factor) const {
+  if (factor == 0)
+    return;
+  bool subtracts = factor.isConstant() && factor.value() < 0;
+  sum += sum.empty() ? (subtracts ? "-" : "") : (subtracts ? " - " : " + ");
+  std::string magnitude = number(subtracts ? factor * -1 : factor);
+  if (variable.empty())
+    sum += magnitude;
+  else
+    sum += magnitude == "1" ? variable : text("{0} * {1}", variable, magnitude);
 }
 
 std::string Scope::sum(const plan::Affine &affine, int element) const {
   std::string result;
-  addTerm(result, "", offsetAt(affine, element));
+  plan::Size step = element > 0 ? affine.strides[vectorLoop] : 0;
+  if (affine.offset.isConstant() && step.isConstant()) {
+    addTerm(result, "", affine.offset + (step * element));
+  } else {
+    addTerm(result, "", affine.offset);
+    addTerm(result, text(isWide ? "{0}LL" : "{0}", element), step);
+  }
   for (auto [loop, stride] : llvm::enumerate(affine.strides))
-    addTerm(result, text("i{0}", loop), stride.value());
+    addTerm(result, text("i{0}", loop), stride);
   return result;
 }
 
@@ -70,10 +71,12 @@ std::string Scope::condition(const plan::Access &access, int element) {
   llvm::SmallVector<std::string, 2> checks;
   for (const plan::CheckedIndex &checked : access.checked) {
     plan::ValueRange range = analysis.rangeOf(checked.index);
-    int64_t extent = checked.extent.value();
-    if (range.lowest < 0 || range.highest >= extent)
-      checks.push_back(text("({0}){1} < {2}", isNarrow(range) && extent <= INT32_MAX ? "u32" : "u64",
-                            value(checked.index, element), extent));
+    plan::ValueRange extent = analysis.kernel.rangeOf(checked.extent);
+    if (range.lowest < 0 || range.highest >= extent.lowest) {
+      std::string index = value(checked.index, element);
+      checks.push_back(text("({0}){1} < {2}", isNarrow(range) && extent.highest <= INT32_MAX ? "u32" : "u64",
+                            index, number(checked.extent)));
+    }
   }
   return llvm::join(checks, " && ");
 }
@@ -83,13 +86,13 @@ std::string Scope::offset(const plan::Access &access, int element) {
   for (const plan::CheckedIndex &checked : access.checked) {
     const char *cast =
         isWide == isNarrow(analysis.rangeOf(checked.index)) ? (isWide ? "(i64)" : "(int)") : "";
-    addTerm(result, cast + value(checked.index, element), checked.extent == 1 ? 0 : checked.stride.value());
+    addTerm(result, cast + value(checked.index, element), checked.extent == 1 ? 0 : checked.stride);
   }
   return result.empty() ? "0" : result;
 }
 
 bool Scope::isVector(const plan::Access &access) const {
-  return vectorWidth > 1 && analysis.isVector(access, vectorLoop, vectorWidth);
+  return vectorWidth > 1 && cuda::isVector(analysis, access, vectorLoop, vectorWidth);
 }
 
 std::string Scope::expression(int id, int element) {
@@ -109,10 +112,15 @@ std::string Scope::expression(int id, int element) {
   assert(instruction.kind == Instruction::Index && "the writer of a stage defines its reductions");
   if (isNarrow(analysis.rangeOf(id)))
     return sum(access.affine, element);
-  std::string wrapping = text("{0}ULL", static_cast<uint64_t>(offsetAt(access.affine, element)));
+  auto wrapped = [&](const plan::Size &size) {
+    return size.isConstant() ? text("{0}ULL", static_cast<uint64_t>(size.value())) : "(u64)" + number(size);
+  };
+  std::string wrapping = wrapped(access.affine.offset);
+  if (element > 0)
+    wrapping += text(" + {0} * {1}", element, wrapped(access.affine.strides[vectorLoop]));
   for (auto [loop, stride] : llvm::enumerate(access.affine.strides))
     if (stride != 0)
-      wrapping += text(" + i{0} * {1}ULL", loop, static_cast<uint64_t>(stride.value()));
+      wrapping += text(" + i{0} * {1}", loop, wrapped(stride));
   return wrapping;
 }
 

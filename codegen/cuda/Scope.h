@@ -19,6 +19,8 @@ public:
       : analysis(analysis), out(out), isWide(isWide), names(analysis.kernel.instructions.size()) {}
 
   const char *counterType() const { return isWide ? "u64" : "u32"; }
+  /// A literal, or the name of an argument.
+  std::string number(const plan::Size &size) const { return out.number({size, analysis.kernel}); }
   int width() const { return vectorWidth; }
 
   void defineLoop(int loop, const std::string &value);
@@ -49,7 +51,7 @@ public:
 private:
   bool varies(const LoopSet &loops) const { return vectorWidth > 1 && loops[vectorLoop]; }
   bool isVector(const plan::Access &access) const;
-  int64_t offsetAt(const plan::Affine &affine, int element) const;
+  void addTerm(std::string &sum, const std::string &variable, const plan::Size &factor) const;
   std::string sum(const plan::Affine &affine, int element) const;
   std::string expression(int id, int element);
   void evaluate(int id);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include "codegen/cuda/Count.h"
+
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FormatVariadic.h>
 
 #include <string>
@@ -11,7 +14,7 @@ template <class... Arguments> std::string text(const char *format, const Argumen
   return llvm::formatv(format, arguments...);
 }
 
-/// Indented lines of CUDA C++.
+/// Indented lines of CUDA C++ for the body of an entry, and the numbers that they need as arguments.
 class Source {
 public:
   explicit Source(size_t depth) : depth(depth) {}
@@ -32,11 +35,24 @@ public:
     line("}");
   }
 
+  /// A literal, or the name of the argument that holds `count`: `nk` for `arguments()[k]`.
+  std::string number(const Count &count) {
+    if (count.isConstant())
+      return count.str();
+    auto known = llvm::find_if(counts, [&](const Count &other) { return other.str() == count.str(); });
+    size_t position = known - counts.begin();
+    if (known == counts.end())
+      counts.push_back(count);
+    return text("n{0}", position);
+  }
+
+  const std::vector<Count> &arguments() const { return counts; }
   const std::string &str() const { return lines; }
 
 private:
   size_t depth;
   std::string lines;
+  std::vector<Count> counts;
 };
 
 } // namespace allot::cuda

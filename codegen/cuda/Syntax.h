@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cuda/AccessAnalysis.h"
+#include "codegen/cuda/Pass.h"
 
 #include <string>
 

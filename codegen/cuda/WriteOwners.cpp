@@ -1,8 +1,6 @@
 #include "codegen/cuda/Syntax.h"
 #include "codegen/cuda/Writers.h"
 
-#include <llvm/Support/MathExtras.h>
-
 #include <numeric>
 
 namespace allot::cuda {
@@ -16,16 +14,20 @@ constexpr int batchPicks = 4;
 /// element's distance from its column's start, so all picks that meet have the same one.
 std::string isOwned(const Owners &owners, const plan::Access &target, Scope &scope) {
   plan::Access row{.affine = {0, plan::Sizes(target.affine.strides.size())}, .checked = target.checked};
-  int64_t unit = 0;
+  llvm::SmallVector<plan::Size *> strides;
   for (int loop : owners.picks.loops)
-    unit = std::gcd(unit, target.affine.strides[loop].value());
-  for (const plan::CheckedIndex &checked : target.checked)
-    unit = std::gcd(unit, checked.stride.value());
-  unit = std::max<int64_t>(unit, 1);
-  for (int loop : owners.picks.loops)
-    row.affine.strides[loop] = target.affine.strides[loop].value() / unit;
+    strides.push_back(&(row.affine.strides[loop] = target.affine.strides[loop]));
   for (plan::CheckedIndex &checked : row.checked)
-    checked.stride = checked.stride.value() / unit;
+    strides.push_back(&checked.stride);
+  llvm::erase_if(strides, [](const plan::Size *stride) { return *stride == 0; });
+  int64_t unit = 0;
+  for (const plan::Size *stride : strides) {
+    unit = std::gcd(unit, stride->constant());
+    for (const plan::Size::Term &term : stride->terms())
+      unit = std::gcd(unit, term.coefficient);
+  }
+  for (plan::Size *stride : strides)
+    *stride = strides.size() == 1 ? 1 : exactQuotient(*stride, unit);
 
   std::string checks = scope.condition(target);
   if (owners.buckets == 1)
@@ -39,20 +41,24 @@ void enterWarp(const Owners &owners, int64_t blockThreads, Scope &scope) {
   const char *counter = scope.counterType();
   out.line("const u32 lane = threadIdx.x % 32;");
   out.line("const {0} warp = block * {1} + threadIdx.x / 32;", counter, blockThreads / warpThreads);
-  out.line("if (warp >= {0}) return;", warpCount(owners));
-  int64_t period = llvm::divideCeilSigned(owners.columns.steps, warpThreads);
-  out.line("const {0} column = warp % {1} * 32 + lane;", counter, period);
+  const Kernel &kernel = scope.analysis.kernel;
+  out.line("if (warp >= {0}) return;", out.number(warpCount(owners, kernel)));
+  Count period = divideCeil(stepsOf(owners.columns, kernel), warpThreads);
+  out.line("const {0} column = warp % {1} * 32 + lane;", counter, out.number(period));
   if (owners.buckets > 1)
-    out.line("const u32 bucket = warp / {0} % {1};", period, owners.buckets);
-  period *= owners.buckets;
-  if (!owners.groups.loops.empty())
-    out.line("const {0} group = warp / {1} % {2};", counter, period, owners.groups.steps);
+    out.line("const u32 bucket = warp / {0} % {1};", out.number(period), owners.buckets);
+  period = period * owners.buckets;
+  Count groups = stepsOf(owners.groups, kernel);
+  if (!owners.groups.loops.empty()) {
+    std::string groupWarps = out.number(period);
+    out.line("const {0} group = warp / {1} % {2};", counter, groupWarps, out.number(groups));
+  }
   scope.enter(owners.groups, "group");
   if (owners.pieces.count == 1) {
-    out.line("const {0} begin = 0, end = {1};", counter, owners.picks.steps);
+    out.line("const {0} begin = 0, end = {1};", counter, out.number(stepsOf(owners.picks, kernel)));
     return;
   }
-  out.line("const {0} piece = warp / {1};", counter, period * owners.groups.steps);
+  out.line("const {0} piece = warp / {1};", counter, out.number(period * groups));
   enterPiece(owners.pieces, owners.picks, scope);
 }
 
@@ -82,7 +88,7 @@ void writePass(const Owners &owners, int64_t blockThreads, Scope scope) {
   out.line("isOwned = {0};", isOwned(owners, store.access, scanning));
   out.close();
   out.line("u32 owned = __ballot_sync(~0u, isOwned);");
-  out.open("while (owned != 0 && column < {0})", owners.columns.steps);
+  out.open("while (owned != 0 && column < {0})", out.number(stepsOf(owners.columns, scope.analysis.kernel)));
   out.line("{0} terms[{1}][{2}];", valueType(scope.analysis, store.value), batchPicks, scope.width());
   out.line("{0} targets[{1}];", counter, batchPicks);
 

@@ -16,7 +16,7 @@ using plan::Stage;
 constexpr int64_t maxNarrowSumTerms = 128;
 /// The registers that a thread may spend on keeping its part of a row from one stage to the next.
 constexpr int64_t maxKeptRegisters = 64;
-/// In the units of `AccessAnalysis::workOf`.
+/// In the units of `workOf`.
 constexpr int64_t maxUnrolledWork = 1000;
 /// The registers that the loads of a loop's unrolled trips may fill.
 constexpr int64_t maxLoadedRegisters = 48;
@@ -85,7 +85,7 @@ private:
     int64_t work = 1;
     llvm::BitVector needed = plan::neededBy(kernel.stages[stage], kernel);
     for (unsigned id : needed.set_bits())
-      work += analysis.workOf(static_cast<int>(id));
+      work += workOf(kernel.instructions[id]);
     return !isCut(stage) && tripCount(stage) <= (teams.lanes == 1 ? 32 : 8) &&
            tripCount(stage) * widthOf(stage) * work <= maxUnrolledWork;
   }
@@ -94,7 +94,7 @@ private:
   int64_t partialUnroll(size_t stage) const {
     int64_t registers = 1;
     for (const Stream &stream : analysis.streamsOf(kernel.stages[stage]))
-      if (stream.load >= 0 && stream.loops.anyCommon(analysis.setOf(teams.stages[stage].loops)))
+      if (!stream.isStore() && stream.loops.anyCommon(analysis.setOf(teams.stages[stage].loops)))
         registers += widthOf(stage) * registersOf(kernel.instructions[stream.load].type);
     return static_cast<int64_t>(std::bit_floor<uint64_t>(
         std::clamp<int64_t>(maxLoadedRegisters / registers, 1, 8 / std::min(widthOf(stage), 2))));
@@ -161,7 +161,8 @@ private:
   void enterPoint() {
     const char *counter = scope.counterType();
     int64_t blockTeams = blockThreads / teams.lanes;
-    int64_t perPiece = teamsPerPiece(teams, blockThreads);
+    Count points = stepsOf(teams.points, kernel);
+    Count perPiece = teamsPerPiece(teams, blockThreads, kernel);
     std::string inBlock = "threadIdx.x";
     if (teams.lanes > 1) {
       bool hasRows = teams.stride == 1;
@@ -171,16 +172,16 @@ private:
     }
     const char *team = teams.pieces.count > 1 ? "team" : "point";
     out.line("const {0} {1} = block * {2} + {3};", counter, team, blockTeams, inBlock);
-    if (perPiece * teams.pieces.count % blockTeams != 0)
-      out.line("if ({0} >= {1}) return;", team, perPiece * teams.pieces.count);
+    if (Count all = perPiece * teams.pieces.count; teams.lanes == 1 && !all.isMultipleOf(blockTeams))
+      out.line("if ({0} >= {1}) return;", team, out.number(all));
     if (teams.pieces.count > 1) {
-      out.line("const {0} piece = team / {1};", counter, perPiece);
-      out.line("const {0} point = team % {1};", counter, perPiece);
+      out.line("const {0} piece = team / {1};", counter, out.number(perPiece));
+      out.line("const {0} point = team % {1};", counter, out.number(perPiece));
       enterPiece(teams.pieces, teams.stages[0], scope);
     }
     // Idle teams stay for the barriers and shuffles.
-    if (perPiece > teams.points.steps)
-      isActive = text("point < {0}", teams.points.steps);
+    if (teams.lanes > 1 && !points.isMultipleOf(blockTeams))
+      isActive = text("point < {0}", out.number(points));
     scope.enter(teams.points, "point");
 
     if (teams.lanes * teams.stride > warpThreads &&
@@ -249,17 +250,17 @@ private:
     Scope inner = scope;
     inner.hoist(trips[index].evaluated, analysis.setOf(walk.loops));
     std::string lane = teams.lanes == 1 ? "0" : "lane";
-    bool isUnrolled = unrollsFully(index);
-    if (isUnrolled) {
+    Count steps = stepsOf(walk, kernel);
+    if (unrollsFully(index)) {
       out.line("#pragma unroll");
       out.open("for (u32 trip = 0; trip < {0}; ++trip)", tripCount(index));
       out.line("const u32 step = {0};", teams.lanes == 1 ? "trip" : text("lane + trip * {0}", teams.lanes));
-      if (walk.steps % teams.lanes != 0)
-        out.line("if (step >= {0}) continue;", walk.steps);
+      if (!steps.isConstant() || walk.steps % teams.lanes != 0)
+        out.line("if (step >= {0}) continue;", out.number(steps));
     } else {
       out.line("#pragma unroll {0}", partialUnroll(index));
       out.open("for ({0} step = {1}; step < {2}; step += {3})", scope.counterType(),
-               isCut(index) ? "begin + " + lane : lane, isCut(index) ? "end" : std::to_string(walk.steps),
+               isCut(index) ? "begin + " + lane : lane, isCut(index) ? "end" : out.number(steps),
                teams.lanes);
     }
     inner.enter(walk, "step");
@@ -312,7 +313,7 @@ private:
   int64_t blockThreads;
   Scope scope;
   const AccessAnalysis &analysis;
-  const plan::Kernel &kernel;
+  const Kernel &kernel;
   Source &out;
   /// One for each stage.
   std::vector<Trip> trips;
@@ -325,10 +326,13 @@ private:
 } // namespace
 
 void enterPiece(const Pieces &pieces, const Walk &walk, Scope &scope) {
-  scope.out.line("const {0} begin = piece * {1}, end = {2};", scope.counterType(), pieces.steps,
-                 walk.steps % pieces.steps == 0
-                     ? text("begin + {0}", pieces.steps)
-                     : text("piece == {0} ? {1} : begin + {2}", pieces.count - 1, walk.steps, pieces.steps));
+  Source &out = scope.out;
+  Count steps = stepsOf(walk, scope.analysis.kernel);
+  std::string length = out.number(stepsPerPiece(pieces, walk, scope.analysis.kernel));
+  std::string end = "begin + " + length;
+  if (!steps.isMultipleOf(pieces.steps) || !steps.isConstant())
+    end = text("{0} < {1} ? {0} : {1}", end, out.number(steps));
+  out.line("const {0} begin = piece * {1}, end = {2};", scope.counterType(), length, end);
   if (pieces.loop >= 0)
     scope.defineLoop(pieces.loop, "piece");
 }

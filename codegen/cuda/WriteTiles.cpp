@@ -21,8 +21,8 @@ static void openTile(const Tiles &tiles, bool alongRead, int64_t blockThreads, S
     checks.push_back(text("cell < {0}", count));
   for (auto [side, name] : {std::pair(tiles.read, "read"), std::pair(tiles.written, "written")}) {
     scope.defineLoop(side.loop, text("{0}Start + {0}", name));
-    if (int64_t extent = scope.analysis.extent(side.loop); extent % side.size != 0)
-      checks.push_back(text("i{0} < {1}", side.loop, extent));
+    if (const plan::Size &extent = scope.analysis.kernel.loops[side.loop]; !isMultiple(extent, side.size))
+      checks.push_back(text("i{0} < {1}", side.loop, scope.number(extent)));
   }
   out.openIf(llvm::join(checks, " && "));
 }
@@ -34,10 +34,13 @@ void writePass(const Tiles &tiles, int64_t blockThreads, Scope scope) {
   for (int load : tiles.loads)
     out.line("__shared__ {0} tile{1}[{2}][{3}];", valueType(scope.analysis, load), load, tiles.written.size,
              tiles.read.size | 1);
+  Count writtenCount = tileCount(tiles.written, scope.analysis.kernel);
+  Count readCount = tileCount(tiles.read, scope.analysis.kernel);
+  std::string across = out.number(writtenCount);
   out.line("const {0} writtenStart = block % {1} * {2}, readStart = block / {1} % {3} * {4};",
-           scope.counterType(), tiles.written.count, tiles.written.size, tiles.read.count, tiles.read.size);
+           scope.counterType(), across, tiles.written.size, out.number(readCount), tiles.read.size);
   if (!tiles.others.loops.empty())
-    out.line("const {0} point = block / {1};", scope.counterType(), tiles.written.count * tiles.read.count);
+    out.line("const {0} point = block / {1};", scope.counterType(), out.number(writtenCount * readCount));
   scope.enter(tiles.others, "point");
 
   Scope reading = scope;

@@ -1,1 +1,2 @@
-allot_library(allot_kernel_simplify KernelAnalysis.cpp KernelKey.cpp KernelSimplify.cpp LINK allot_plan)
+allot_library(allot_kernel_simplify AccessAnalysis.cpp KernelAnalysis.cpp KernelKey.cpp KernelSimplify.cpp KernelVariants.cpp
+              SymbolicKernel.cpp LINK allot_plan)

@@ -1,23 +1,24 @@
 #pragma once
 
-#include "ir/plan/Kernel.h"
+#include "codegen/kernel/SymbolicKernel.h"
 
 #include <llvm/ADT/BitVector.h>
+#include <llvm/ADT/STLFunctionalExtras.h>
 
-// Questions about bound kernels that simplification and the emitters share.
+// Questions about kernels that simplification and the emitters share.
 namespace allot::plan {
 
-/// Both ends are included.
-struct ValueRange {
-  int64_t lowest = INT64_MIN;
-  int64_t highest = INT64_MAX;
-};
-
 /// The values that `affine` takes: any, if it may wrap around.
-ValueRange rangeOf(const Affine &affine, const Kernel &kernel);
+ValueRange rangeOf(const Affine &affine, const SymbolicKernel &kernel);
 
-/// `sum` + `scale` · `term`, wrapping around as I64 arithmetic does.
-Affine addScaled(Affine sum, const Affine &term, int64_t scale);
+/// The values of `a` - `b`, which may be far fewer than their own ranges allow. Any, if either is huge.
+ValueRange rangeOfDifference(const Affine &a, const Affine &b, const SymbolicKernel &kernel);
+
+/// `sum` + `scale` · `term`. Constants wrap around as I64 arithmetic does; other sizes must not overflow.
+Affine addScaled(Affine sum, const Affine &term, const Size &scale);
+
+/// Visits the access of each index, load and store.
+void forEachAccess(Kernel &kernel, llvm::function_ref<void(Access &)> visit);
 
 /// The instructions whose values `instruction` reads: its arguments and its checked indices.
 llvm::SmallVector<int, 4> inputsOf(const Instruction &instruction);

@@ -8,11 +8,11 @@
 namespace allot::plan {
 
 static void print(llvm::raw_ostream &out, const Access &access) {
-  out << '@' << access.operand << '[' << access.affine.offset.value();
+  out << '@' << access.operand << '[' << access.affine.offset.str();
   for (const Size &stride : access.affine.strides)
-    out << ' ' << stride.value();
+    out << ' ' << stride.str();
   for (const CheckedIndex &checked : access.checked)
-    out << " %" << checked.index << '<' << checked.extent.value() << '*' << checked.stride.value();
+    out << " %" << checked.index << '<' << checked.extent.str() << '*' << checked.stride.str();
   out << ']';
 }
 
@@ -44,15 +44,18 @@ std::string keyOf(const Instruction &instruction) {
   return key;
 }
 
-std::string keyOf(const Kernel &kernel) {
+std::string keyOf(const SymbolicKernel &kernel) {
   std::string key;
   llvm::raw_string_ostream out(key);
   out << "operands";
   for (const KernelOperand &operand : kernel.operands)
     out << ' ' << nameOf(operand.type);
+  out << "\nsymbols";
+  for (int64_t limit : kernel.symbolLimits)
+    out << ' ' << limit;
   out << "\nloops";
   for (const Size &extent : kernel.loops)
-    out << ' ' << extent.value();
+    out << ' ' << extent.str();
   out << "\nparallel " << kernel.parallelCount << '\n';
   for (const Instruction &instruction : kernel.instructions)
     out << keyOf(instruction) << '\n';

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "ir/plan/Kernel.h"
+#include "codegen/kernel/SymbolicKernel.h"
 
 #include <string>
 
 namespace allot::plan {
 
-/// Text that two bound kernels share only if one's code can run the other. It does not depend on the buffers.
-std::string keyOf(const Kernel &kernel);
+/// Text that two kernels share only if one's code can run the other. It does not depend on the buffers.
+std::string keyOf(const SymbolicKernel &kernel);
 
-/// The same for one bound instruction.
+/// The same for one instruction.
 std::string keyOf(const Instruction &instruction);
 
 } // namespace allot::plan

@@ -14,15 +14,6 @@ Instruction constantOf(Scalar value) {
   return {.kind = Instruction::Constant, .type = value.type, .constant = value};
 }
 
-void forEachAffine(Kernel &kernel, llvm::function_ref<void(Affine &)> visit) {
-  for (Instruction &instruction : kernel.instructions)
-    if (instruction.kind == Instruction::Index || instruction.kind == Instruction::Load)
-      visit(instruction.access.affine);
-  for (Stage &stage : kernel.stages)
-    for (Store &store : stage.stores)
-      visit(store.access.affine);
-}
-
 void renumber(Access &access, llvm::ArrayRef<int> newIds) {
   for (CheckedIndex &checked : access.checked)
     checked.index = newIds[checked.index];
@@ -58,17 +49,28 @@ bool isFixed(const Affine &affine) {
   return llvm::all_of(affine.strides, [](const Size &stride) { return stride == 0; });
 }
 
+/// Whether arithmetic on `a` and `b` can be done on their sizes. Only constants wrap around as I64 does.
+bool canCombine(const Affine &a, const Affine &b, const SymbolicKernel &kernel) {
+  auto isConstant = [](const Affine &affine) {
+    return affine.offset.isConstant() && llvm::all_of(affine.strides, std::mem_fn(&Size::isConstant));
+  };
+  return (isConstant(a) && isConstant(b)) || (rangeOf(a, kernel).fitsIn(30) && rangeOf(b, kernel).fitsIn(30));
+}
+
 /// Moves the checks that always pass into the affine part. Returns false if one always fails.
-bool foldChecks(Access &access, const Kernel &kernel) {
+bool foldChecks(Access &access, const SymbolicKernel &kernel) {
   llvm::SmallVector<CheckedIndex, 0> kept;
   for (const CheckedIndex &checked : access.checked) {
     std::optional<Affine> index = affineOf(kernel.instructions[checked.index], kernel);
-    ValueRange range = index ? rangeOf(*index, kernel) : ValueRange();
-    int64_t extent = checked.extent.value();
-    if (extent <= 0 || range.highest < 0 || range.lowest >= extent)
+    ValueRange range, pastExtent;
+    if (index) {
+      range = rangeOf(*index, kernel);
+      pastExtent = rangeOfDifference(*index, {checked.extent, Sizes(kernel.loops.size())}, kernel);
+    }
+    if (kernel.rangeOf(checked.extent).highest <= 0 || range.highest < 0 || pastExtent.lowest >= 0)
       return false;
-    if (index && range.lowest >= 0 && range.highest < extent)
-      access.affine = addScaled(access.affine, *index, checked.stride.value());
+    if (range.lowest >= 0 && pastExtent.highest < 0)
+      access.affine = addScaled(access.affine, *index, checked.stride);
     else
       kept.push_back(checked);
   }
@@ -77,29 +79,26 @@ bool foldChecks(Access &access, const Kernel &kernel) {
 }
 
 std::optional<Instruction> foldIndexArithmetic(ScalarOp op, const Affine &a, const Affine &b,
-                                               const Kernel &kernel) {
-  std::optional<Affine> result;
-  if (op == ScalarOp::Add || op == ScalarOp::Sub)
-    result = addScaled(a, b, op == ScalarOp::Add ? 1 : -1);
-  else if (op == ScalarOp::Mul && (isFixed(a) || isFixed(b)))
-    result =
-        addScaled({0, Sizes(kernel.loops.size())}, isFixed(a) ? b : a, (isFixed(a) ? a : b).offset.value());
-  if (result)
-    return Instruction{.kind = Instruction::Index, .type = ElementType::I64, .access = {.affine = *result}};
-
-  ValueRange left = rangeOf(a, kernel);
-  ValueRange right = rangeOf(b, kernel);
-  if (op != ScalarOp::Less && op != ScalarOp::LessEqual)
+                                               const SymbolicKernel &kernel) {
+  if (op == ScalarOp::Less || op == ScalarOp::LessEqual) {
+    ValueRange difference = rangeOfDifference(a, b, kernel);
+    int64_t limit = op == ScalarOp::Less ? 0 : 1;
+    if (difference.highest < limit || difference.lowest >= limit)
+      return constantOf(Scalar::fromInteger(ElementType::Bool, difference.highest < limit ? 1 : 0));
     return std::nullopt;
-  auto holds = [&](int64_t x, int64_t y) { return op == ScalarOp::Less ? x < y : x <= y; };
-  bool always = holds(left.highest, right.lowest);
-  if (always || !holds(left.lowest, right.highest))
-    return constantOf(Scalar::fromInteger(ElementType::Bool, always ? 1 : 0));
-  return std::nullopt;
+  }
+  bool adds = op == ScalarOp::Add || op == ScalarOp::Sub;
+  bool scales = op == ScalarOp::Mul && (isFixed(a) || isFixed(b));
+  if ((!adds && !scales) || !canCombine(a, b, kernel))
+    return std::nullopt;
+  Affine result =
+      adds ? addScaled(a, b, op == ScalarOp::Add ? 1 : -1)
+           : addScaled({0, Sizes(kernel.loops.size())}, isFixed(a) ? b : a, (isFixed(a) ? a : b).offset);
+  return Instruction{.kind = Instruction::Index, .type = ElementType::I64, .access = {.affine = result}};
 }
 
 /// Replaces `apply` by a constant or an index where it is one.
-void foldApply(Instruction &apply, const Kernel &kernel) {
+void foldApply(Instruction &apply, const SymbolicKernel &kernel) {
   llvm::SmallVector<Scalar, 3> constants;
   for (int argument : apply.arguments)
     if (kernel.instructions[argument].kind == Instruction::Constant)
@@ -118,7 +117,7 @@ void foldIndex(Instruction &index, const Kernel &kernel) {
   for (auto [stride, extent] : llvm::zip_equal(index.access.affine.strides, kernel.loops))
     if (extent == 1)
       stride = 0;
-  if (isFixed(index.access.affine))
+  if (isFixed(index.access.affine) && index.access.affine.offset.isConstant())
     index = constantOf(Scalar::fromInteger(ElementType::I64, index.access.affine.offset.value()));
 }
 
@@ -139,7 +138,7 @@ std::optional<int> passedThrough(const Instruction &apply, const Kernel &kernel)
 }
 
 /// Leaves the instructions that it bypasses in place, unused.
-void foldValues(Kernel &kernel) {
+void foldValues(SymbolicKernel &kernel) {
   std::vector<int> newIds;
   llvm::StringMap<int> firstWithKey;
   for (Instruction &instruction : kernel.instructions) {
@@ -209,13 +208,20 @@ void removeLoop(Kernel &kernel, int loop) {
   kernel.loops.erase(kernel.loops.begin() + loop);
   if (loop < kernel.parallelCount)
     --kernel.parallelCount;
-  forEachAffine(kernel, [&](Affine &affine) { affine.strides.erase(affine.strides.begin() + loop); });
+  forEachAccess(kernel, [&](Access &access) { access.affine.strides.erase(&access.affine.strides[loop]); });
   for (Stage &stage : kernel.stages) {
     llvm::erase(stage.loops, loop);
     for (int &other : stage.loops)
       if (other > loop)
         --other;
   }
+}
+
+/// An extent that is not a constant is at least 1, so one that is never more is 1.
+void fixShortLoops(SymbolicKernel &kernel) {
+  for (Size &extent : kernel.loops)
+    if (!extent.isConstant() && kernel.rangeOf(extent).highest <= 1)
+      extent = 1;
 }
 
 void removeTrivialLoops(Kernel &kernel) {
@@ -228,7 +234,7 @@ void removeTrivialLoops(Kernel &kernel) {
   }
 }
 
-bool canMerge(Kernel &kernel, int outer, int inner) {
+bool canMerge(SymbolicKernel &kernel, int outer, int inner) {
   if (outer == inner || (outer < kernel.parallelCount) != (inner < kernel.parallelCount))
     return false;
   for (const Stage &stage : kernel.stages) {
@@ -241,16 +247,15 @@ bool canMerge(Kernel &kernel, int outer, int inner) {
       return false;
   }
   bool contiguous = true;
-  forEachAffine(kernel, [&](const Affine &affine) {
-    int64_t span = 0;
-    contiguous = contiguous &&
-                 !__builtin_mul_overflow(affine.strides[inner].value(), kernel.loops[inner].value(), &span) &&
-                 affine.strides[outer] == span;
+  forEachAccess(kernel, [&](const Access &access) {
+    const Size &stride = access.affine.strides[inner];
+    Size span = stride * kernel.loops[inner];
+    contiguous = contiguous && kernel.rangeOf(span).fitsIn(62) && access.affine.strides[outer] == span;
   });
   return contiguous;
 }
 
-bool mergeTwoLoops(Kernel &kernel) {
+bool mergeTwoLoops(SymbolicKernel &kernel) {
   int count = static_cast<int>(kernel.loops.size());
   for (int outer = 0; outer < count; ++outer)
     for (int inner = 0; inner < count; ++inner)
@@ -264,7 +269,8 @@ bool mergeTwoLoops(Kernel &kernel) {
 
 } // namespace
 
-Kernel simplifyKernel(Kernel kernel) {
+SymbolicKernel simplifyKernel(SymbolicKernel kernel) {
+  fixShortLoops(kernel);
   removeEmptyStages(kernel);
   foldValues(kernel);
   removeUnused(kernel);

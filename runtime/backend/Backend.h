@@ -80,6 +80,11 @@ struct Addresses {
   }
 };
 
+/// The sizes of a run on one device, and the largest that the plan allows there.
+struct KernelBinding {
+  plan::Binding run, largest;
+};
+
 /// One thread opens a device, makes every call on it, and destroys what it made and then the device itself.
 /// A call may wait for other devices only if `Backend::abort` ends the wait.
 class Device {
@@ -109,6 +114,13 @@ public:
   /// not the store.
   virtual Status prepare(const plan::Step &step, const Addresses &addresses,
                          std::unique_ptr<Launch> &launch) = 0;
+
+  /// The same for a step of the plan that is a kernel. It is not bound, and outlives the device, so that a
+  /// backend can compile it once for many sizes.
+  virtual Status prepareKernel(const plan::Step &step, const KernelBinding &binding,
+                               const Addresses &addresses, std::unique_ptr<Launch> &launch) {
+    return prepare(plan::bind(step, binding.run), addresses, launch);
+  }
 
   /// Follows the steps of a program, once all devices have prepared theirs.
   virtual Status finishPreparing() { return {}; }

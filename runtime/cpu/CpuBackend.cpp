@@ -1,4 +1,5 @@
 #include "codegen/cpu/KernelCompiler.h"
+#include "codegen/kernel/KernelVariants.h"
 #include "ir/plan/Transfer.h"
 #include "ir/support/HostLimits.h"
 #include "runtime/backend/CacheFolder.h"
@@ -18,8 +19,9 @@ Status statusOf(llvm::Error failure) { return {.problem = llvm::toString(std::mo
 
 class KernelLaunch final : public CpuLaunch {
 public:
-  KernelLaunch(const plan::Kernel &kernel, const CompiledKernel &code, const PrepareContext &context)
-      : code(code), team(context.team) {
+  KernelLaunch(const plan::Kernel &kernel, const CompiledKernel &code, plan::SymbolValues symbols,
+               const PrepareContext &context)
+      : code(code), symbols(std::move(symbols)), team(context.team) {
     for (const plan::KernelOperand &operand : kernel.operands)
       operands.push_back(context.addresses.of(operand.buffer, context.device));
     scratchLayout.reserve(code.scratchBytes);
@@ -27,12 +29,14 @@ public:
 
   Status run(uint8_t *scratch) override {
     for (int phase = 0; phase < code.phaseCount; ++phase)
-      team.run(code.threadCount, [&](int thread) { code.entry(operands.data(), scratch, phase, thread); });
+      team.run(code.threadCount,
+               [&](int thread) { code.entry(operands.data(), scratch, phase, thread, symbols.data()); });
     return {};
   }
 
 private:
   CompiledKernel code;
+  plan::SymbolValues symbols;
   const Team &team;
   std::vector<void *> operands;
 };
@@ -82,6 +86,24 @@ public:
     return {};
   }
 
+  Status prepareKernel(const plan::Step &step, const runtime::KernelBinding &binding,
+                       const runtime::Addresses &addresses,
+                       std::unique_ptr<runtime::Launch> &launch) override {
+    plan::SymbolValues symbols;
+    llvm::Expected<const CompiledKernel *> code =
+        kernels.find(step, binding.run, binding.largest, symbols, [&](const plan::SymbolicKernel &kernel) {
+          return shared.compiler->compile(kernel, team.size());
+        });
+    if (!code)
+      return statusOf(code.takeError());
+    auto prepared =
+        std::make_unique<KernelLaunch>(std::get<plan::Kernel>(step.work), **code, std::move(symbols),
+                                       PrepareContext{index, team, addresses});
+    ALLOT_CHECK(growScratch(prepared->scratchLayout.sizeBytes()));
+    launch = std::move(prepared);
+    return {};
+  }
+
   void forgetKeptWeights() override { calls.forgetKeptWeights(); }
 
   Status submit(runtime::Queue queue, runtime::Launch &launch) override {
@@ -125,7 +147,7 @@ private:
       llvm::Expected<CompiledKernel> code = shared.compiler->compile(*kernel, team.size());
       if (!code)
         return statusOf(code.takeError());
-      launch = std::make_unique<KernelLaunch>(*kernel, *code, context);
+      launch = std::make_unique<KernelLaunch>(*kernel, *code, plan::SymbolValues(), context);
     } else {
       launch = calls.prepare(step, context);
     }
@@ -144,6 +166,8 @@ private:
   Team team;
   Shared &shared;
   LibraryCalls calls;
+  /// Vectors need no alignment here.
+  plan::KernelVariants<CompiledKernel> kernels{1};
   std::unique_ptr<runtime::Memory> scratch;
   int64_t scratchBytes = 0;
 };

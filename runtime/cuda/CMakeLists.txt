@@ -4,7 +4,7 @@ allot_library(allot_cuda_deviceless CudnnGraph.cpp Nvrtc.cpp RepaddedConvolution
 
 add_library(allot-cuda MODULE
   CallerGpu.cpp Collective.cpp Convolution.cpp CopyTransport.cpp CudaBackend.cpp CudaDevice.cpp Discovery.cpp
-  EngineChoices.cpp Gpu.cpp GpuPort.cpp KernelLibrary.cpp LinkCheck.cpp Matmul.cpp MemoryBudget.cpp NcclTransport.cpp
+  EngineChoices.cpp Gpu.cpp GpuPort.cpp KernelLibrary.cpp Kernels.cpp LinkCheck.cpp Matmul.cpp MemoryBudget.cpp NcclTransport.cpp
   Nvml.cpp Peers.cpp PrepareContext.cpp Trials.cpp)
 target_link_libraries(allot-cuda PRIVATE
   allot_backend allot_cuda_deviceless allot_cuda_emitter Cuda::cublasLt Cuda::nccl ${CMAKE_DL_LIBS})

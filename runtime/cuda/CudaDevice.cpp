@@ -86,6 +86,13 @@ public:
     return addCollective(context, transport.get());
   }
 
+  Status prepareKernel(const plan::Step &step, const runtime::KernelBinding &binding,
+                       const runtime::Addresses &addresses,
+                       std::unique_ptr<runtime::Launch> &launch) override {
+    launch = std::make_unique<CudaLaunch>();
+    return kernels.add(step, binding, addresses, computeScratch, static_cast<CudaLaunch &>(*launch));
+  }
+
   Status finishPreparing() override {
     ALLOT_CHECK(kernels.load());
     return gpu.drain(gpu.compute());

@@ -5,42 +5,6 @@
 
 namespace allot::cuda {
 
-Status Kernels::add(const plan::Kernel &kernel, std::vector<void *> operands, Scratch &scratch,
-                    CudaLaunch &launch) {
-  llvm::Expected<EmittedKernel> emitted = emitKernel(kernel, multiprocessorCount);
-  if (!emitted)
-    return {.problem = llvm::toString(emitted.takeError())};
-  const LoadedKernel *loaded = &library->request(*emitted, architecture);
-  uint8_t *scratchAddress = nullptr;
-  ALLOT_CHECK(scratch.reserve(emitted->scratchBytes, scratchAddress));
-  added.push_back(loaded);
-  operands.push_back(scratchAddress);
-  // Moving a vector leaves its elements where they are.
-  std::vector<void *> arguments;
-  for (void *&operand : operands)
-    arguments.push_back(&operand);
-  launch.actions.emplace_back([loaded, shapes = std::move(emitted->launches), operands = std::move(operands),
-                               arguments = std::move(arguments)](cudaStream_t stream) mutable -> Status {
-    for (auto [shape, entry] : llvm::zip_equal(shapes, loaded->entries))
-      ALLOT_CALL(cudaLaunchKernel, entry, dim3(shape.grid[0], shape.grid[1], shape.grid[2]),
-                 dim3(shape.block[0], shape.block[1], shape.block[2]), arguments.data(), 0, stream);
-    return {};
-  });
-  return {};
-}
-
-Status Kernels::load() {
-  ALLOT_CHECK(library->load());
-  // Asking about a kernel loads it on this GPU. Left to the first launch, that may wait for the whole GPU,
-  // and so for a collective whose other members wait for this thread.
-  for (const LoadedKernel *kernel : std::exchange(added, {}))
-    for (cudaKernel_t entry : kernel->entries) {
-      cudaFuncAttributes attributes;
-      ALLOT_CALL(cudaFuncGetAttributes, &attributes, entry);
-    }
-  return {};
-}
-
 Status PrepareContext::addKernel(const plan::Kernel &kernel) const {
   std::vector<void *> operands;
   for (const plan::KernelOperand &operand : kernel.operands)

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
-#include "runtime/cuda/KernelLibrary.h"
+#include "runtime/cuda/Kernels.h"
 
 namespace allot::cuda {
 
@@ -16,24 +15,6 @@ struct CudaLaunch final : runtime::Launch {
       ALLOT_CHECK(action(stream));
     return {};
   }
-};
-
-/// One device's use of the session's kernels.
-class Kernels {
-public:
-  /// All devices are given one `multiprocessorCount`, so that replicas add in one order.
-  Kernels(std::shared_ptr<KernelLibrary> library, Architecture architecture, int multiprocessorCount)
-      : library(std::move(library)), architecture(architecture), multiprocessorCount(multiprocessorCount) {}
-
-  /// `operands` are aligned as buffers are. The launch can run after the next `load`.
-  Status add(const plan::Kernel &kernel, std::vector<void *> operands, Scratch &scratch, CudaLaunch &launch);
-  Status load();
-
-private:
-  std::shared_ptr<KernelLibrary> library;
-  Architecture architecture;
-  int multiprocessorCount;
-  std::vector<const LoadedKernel *> added;
 };
 
 /// The device that a step is being prepared for, and the launch that its actions go to.

@@ -19,10 +19,14 @@ plan::Kernel fillWithZeros(const plan::View &dense, ElementType type) {
           .stages = {{.stores = {store}}}};
 }
 
-/// Rewrites a bound step so that backends never meet an empty sum. Returns false if it has nothing to do.
+bool hasPoints(const plan::Kernel &kernel, const plan::Binding &binding) {
+  return llvm::all_of(llvm::ArrayRef(kernel.loops).take_front(kernel.parallelCount),
+                      [&](const plan::Size &extent) { return extent.evaluate(binding) > 0; });
+}
+
+/// Rewrites a bound step that is no kernel, so that backends never meet an empty sum. Returns false if it has
+/// nothing to do.
 bool simplify(plan::Step &step, const Addresses &addresses) {
-  if (const auto *kernel = std::get_if<plan::Kernel>(&step.work))
-    return plan::elementCount(llvm::ArrayRef(kernel->loops).take_front(kernel->parallelCount)) > 0;
   // These are the extents of whole tensors, so all members agree.
   if (const auto *collective = std::get_if<plan::Collective>(&step.work))
     return llvm::any_of(collective->conversions, [](const plan::Conversion &conversion) {
@@ -66,12 +70,14 @@ Status awaitOnHost(Device &device, Event &event, const Activity &activity) {
 Status PreparedProgram::prepare(const Addresses &addresses, int64_t batch, Activity &activity) {
   std::vector<QueuedWork> work = {{.isBarrier = true}};
   operations.push_back({.description = "the start of the run"});
+  KernelBinding binding{.run = {batch, deviceIndex, addresses.plan.splits},
+                        .largest = {addresses.plan.maxBatch, deviceIndex, addresses.plan.splits}};
   for (auto [index, symbolic] : llvm::enumerate(addresses.program.steps)) {
     if (!llvm::is_contained(symbolic.devices, deviceIndex))
       continue;
-    plan::Step step =
-        plan::bind(symbolic, {.batch = batch, .device = deviceIndex, .splits = addresses.plan.splits});
-    if (!simplify(step, addresses))
+    const auto *kernel = std::get_if<plan::Kernel>(&symbolic.work);
+    plan::Step step = kernel ? plan::Step() : plan::bind(symbolic, binding.run);
+    if (kernel ? !hasPoints(*kernel, binding.run) : !simplify(step, addresses))
       continue;
     operations.push_back({.description = plan::describeStep(addresses.program, index),
                           .queue = queueOf(step),
@@ -80,8 +86,9 @@ Status PreparedProgram::prepare(const Addresses &addresses, int64_t batch, Activ
     Operation &operation = operations.back();
     activity.begin(operation.description.c_str(), operation.kind());
     ALLOT_CHECK(activity.checkRunning());
-    ALLOT_CHECK(device.prepare(step, addresses, operation.launch));
-    work.push_back({operation.queue, {addresses.plan, addresses.program, step, deviceIndex}});
+    ALLOT_CHECK(kernel ? device.prepareKernel(symbolic, binding, addresses, operation.launch)
+                       : device.prepare(step, addresses, operation.launch));
+    work.push_back({operation.queue, {addresses.plan, addresses.program, symbolic, deviceIndex}});
   }
   work.push_back({.isBarrier = true});
   operations.push_back({.description = "the end of the run"});

@@ -4,7 +4,7 @@ namespace allot::test {
 
 using plan::Instruction;
 
-KernelBuilder::KernelBuilder(const Numbers &parallelExtents, const Numbers &stageExtents) {
+KernelBuilder::KernelBuilder(const SizeList &parallelExtents, const SizeList &stageExtents) {
   result.kernel.parallelCount = static_cast<int>(parallelExtents.size());
   result.kernel.loops.append(parallelExtents.begin(), parallelExtents.end());
   result.kernel.loops.append(stageExtents.begin(), stageExtents.end());
@@ -33,7 +33,7 @@ int KernelBuilder::indexOperand(int64_t lowest, int64_t highest) {
   return operand(ElementType::I64, std::move(contents));
 }
 
-plan::Access KernelBuilder::at(int operand, const Numbers &strides, int64_t offset,
+plan::Access KernelBuilder::at(int operand, const SizeList &strides, const plan::Size &offset,
                                llvm::ArrayRef<plan::CheckedIndex> checked) const {
   plan::Access access{.operand = operand,
                       .affine = {offset, {strides.begin(), strides.end()}},
@@ -51,7 +51,7 @@ int KernelBuilder::constant(Scalar value) {
   return add({.kind = Instruction::Constant, .type = value.type, .constant = value});
 }
 
-int KernelBuilder::index(const Numbers &strides, int64_t offset) {
+int KernelBuilder::index(const SizeList &strides, const plan::Size &offset) {
   return add({.kind = Instruction::Index, .type = ElementType::I64, .access = at(0, strides, offset)});
 }
 

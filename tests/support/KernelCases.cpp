@@ -1,5 +1,6 @@
 #include "tests/support/KernelCases.h"
 
+#include "codegen/kernel/KernelVariants.h"
 #include "tests/support/KernelPatterns.h"
 
 #include <limits>
@@ -102,6 +103,12 @@ std::vector<KernelCase> patternCases() {
   cases.push_back(geluCase(270001));
   cases.push_back(softmaxCase(3, 90001, 1));
   cases.push_back(batchNormStatisticsCase({2, 70, 45}));
+  return cases;
+}
+
+std::vector<KernelCase> generalized(std::vector<KernelCase> cases, int64_t alignment) {
+  for (KernelCase &each : cases)
+    each.symbolic = plan::generalize(each.kernel, alignment, each.symbolValues);
   return cases;
 }
 

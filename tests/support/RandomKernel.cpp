@@ -1,3 +1,4 @@
+#include "codegen/kernel/KernelVariants.h"
 #include "tests/support/KernelCases.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -9,6 +10,8 @@ namespace allot::test {
 namespace {
 
 using Loops = llvm::SmallVector<int, 6>;
+using plan::Size;
+using plan::Sizes;
 using enum ScalarOp;
 using enum ElementType;
 
@@ -29,8 +32,10 @@ private:
 
 class Generator {
 public:
-  Generator(Dice &dice, const Numbers &parallel, const Numbers &inner)
-      : dice(dice), b(parallel, inner), extents(parallel), parallelCount(static_cast<int>(parallel.size())) {
+  /// Indices and checks may use the sizes of `varying`.
+  Generator(Dice &dice, const Sizes &parallel, const Sizes &inner, const Sizes &varying)
+      : dice(dice), b(parallel, inner), extents(parallel), varying(varying),
+        parallelCount(static_cast<int>(parallel.size())) {
     llvm::append_range(extents, inner);
     usualOrder = llvm::to_vector<6>(llvm::seq(static_cast<int>(extents.size())));
     dice.shuffle(usualOrder);
@@ -96,14 +101,14 @@ private:
     Loops order = usualOrder;
     if (dice.oneIn(4))
       dice.shuffle(order);
-    Numbers strides(extents.size());
-    int64_t offset = 0;
-    int64_t stride = dice.oneIn(8) ? 2 * unit : unit;
+    Sizes strides(extents.size());
+    Size offset;
+    Size stride = dice.oneIn(8) ? 2 * unit : unit;
     for (int loop : order) {
       if (!llvm::is_contained(loops, loop))
         continue;
-      bool reversed = dice.oneIn(12) && extents[loop] > 0;
-      strides[loop] = reversed ? -stride : stride;
+      bool reversed = dice.oneIn(12) && extents[loop] != 0;
+      strides[loop] = reversed ? stride * -1 : stride;
       offset += reversed ? stride * (extents[loop] - 1) : 0;
       stride *= extents[loop] + (dice.oneIn(8) ? 1 : 0);
     }
@@ -117,11 +122,15 @@ private:
     return loops;
   }
 
+  Size orVarying(int64_t number) {
+    return !varying.empty() && dice.oneIn(4) ? varying[dice.below(varying.size())] : number;
+  }
+
   int affineIndex() {
-    Numbers strides(extents.size());
+    Sizes strides(extents.size());
     for (int loop : someLoops())
-      strides[loop] = dice.pick({0, 0, 1, 1, 2, -1});
-    return b.index(strides, dice.below(7) - 3);
+      strides[loop] = orVarying(1) * dice.pick({0, 0, 1, 1, 2, -1});
+    return b.index(strides, orVarying(dice.below(7)) - 3);
   }
 
   int anyIndex() {
@@ -141,7 +150,8 @@ private:
     ElementType type = dice.pick({F32, F32, F32, F32, F64, I32, U8, Bool});
     plan::Access access = denseAccess(type, someLoops());
     while (dice.oneIn(4))
-      access.checked.push_back({anyIndex(), dice.pick({1, 4, 11, 400}), dice.pick({0, 1, 1, 7})});
+      access.checked.push_back(
+          {anyIndex(), orVarying(dice.pick({1, 4, 11, 400})), orVarying(dice.pick({0, 1, 1, 7}))});
     return b.cast(b.load(access), F32);
   }
 
@@ -161,7 +171,7 @@ private:
 
   Dice &dice;
   KernelBuilder b;
-  Numbers extents;
+  Sizes extents, varying;
   int parallelCount;
   /// The memory order of most operands, innermost first.
   Loops usualOrder;
@@ -171,24 +181,58 @@ private:
   Loops reductions;
 };
 
+/// `varying` are sizes that loops may have, at `largest`.
+KernelCase drawCase(Dice &dice, std::string name, const Sizes &varying = {},
+                    const plan::Binding &largest = {}) {
+  int64_t room = 40000;
+  auto drawExtents = [&] {
+    Sizes extents(dice.below(4));
+    for (Size &extent : extents) {
+      extent = dice.oneIn(40)
+                   ? 0
+                   : std::min<int64_t>(room, dice.pick({1, 2, 3, 3, 4, 5, 8, 9, 16, 17, 35, 64, 131, 2500}));
+      if (!varying.empty() && dice.oneIn(2))
+        if (Size size = varying[dice.below(varying.size())]; size.evaluate(largest) <= room)
+          extent = size;
+      room /= std::max<int64_t>(extent.evaluate(largest), 1);
+    }
+    return extents;
+  };
+  Sizes parallel = drawExtents();
+  Sizes inner = drawExtents();
+  return Generator(dice, parallel, inner, varying).run(std::move(name));
+}
+
 } // namespace
 
 KernelCase randomCase(unsigned seed) {
   Dice dice(seed);
-  int64_t room = 40000;
-  auto drawExtents = [&] {
-    Numbers extents(dice.below(4));
-    for (int64_t &extent : extents) {
-      extent = dice.oneIn(40)
-                   ? 0
-                   : std::min<int64_t>(room, dice.pick({1, 2, 3, 3, 4, 5, 8, 9, 16, 17, 35, 64, 131, 2500}));
-      room /= std::max<int64_t>(extent, 1);
-    }
-    return extents;
-  };
-  Numbers parallel = drawExtents();
-  Numbers inner = drawExtents();
-  return Generator(dice, parallel, inner).run("random_" + std::to_string(seed));
+  return drawCase(dice, "random_" + std::to_string(seed));
+}
+
+std::vector<KernelCase> varyingRandomCases(unsigned seed, int64_t alignment) {
+  Dice dice(seed);
+  plan::Split split{.batchPower = 1, .group = DeviceGroup::firstDevices(3)};
+  plan::Binding largest{dice.pick({7, 20, 70, 300, 3000}), 1, split};
+  Size batch = Size::of({.kind = Size::Symbol::Batch});
+  Size shard = Size::of({.kind = Size::Symbol::ShardSize});
+  Size begin = Size::of({.kind = Size::Symbol::ShardBegin});
+  KernelCase drawn = drawCase(dice, "varying_" + std::to_string(seed),
+                              {batch, batch, batch - 1, batch * 4, shard, batch - begin}, largest);
+
+  plan::Step step{.work = drawn.kernel};
+  plan::KernelSpecializer specializer(step, alignment);
+  // Neighbours mostly share a variant, and so test it at several sizes for one compilation.
+  int64_t first = 1 + dice.below(largest.batch - 3);
+  std::vector<KernelCase> cases;
+  for (int64_t size : {first, first + 1, first + 2, (first + largest.batch) / 2}) {
+    plan::Binding binding{size, 1, split};
+    KernelCase &added = cases.emplace_back(drawn);
+    added.name += "_at_" + std::to_string(size);
+    added.kernel = std::get<plan::Kernel>(plan::bind(step, binding).work);
+    added.symbolic = specializer.specialize(specializer.classify(binding, largest, added.symbolValues));
+  }
+  return cases;
 }
 
 } // namespace allot::test

@@ -27,13 +27,13 @@ void expectMatchesInterpreter(cpu::KernelCompiler &compiler, const KernelCase &k
   KernelOperands expected(kernelCase);
   interpretKernel(kernelCase.kernel, expected.addresses());
   for (int threadCount : threadCounts) {
-    llvm::Expected<cpu::CompiledKernel> compiled = compiler.compile(kernelCase.kernel, threadCount);
+    llvm::Expected<cpu::CompiledKernel> compiled = compiler.compile(kernelCase.toEmit(), threadCount);
     ASSERT_TRUE(static_cast<bool>(compiled)) << kernelCase.name << ": " << toString(compiled.takeError());
     EXPECT_LE(compiled->threadCount, threadCount);
     KernelOperands forwards(kernelCase, /*protectEnds=*/true);
     KernelOperands backwards(kernelCase, /*protectEnds=*/false);
-    runKernel(*compiled, forwards);
-    runKernel(*compiled, backwards, /*backwards=*/true);
+    runKernel(*compiled, forwards, kernelCase.symbolValues);
+    runKernel(*compiled, backwards, kernelCase.symbolValues, /*backwards=*/true);
     EXPECT_TRUE(forwards.match(expected)) << threadCount << " threads";
     EXPECT_TRUE(backwards.match(expected)) << threadCount << " threads";
     for (int operand = 0; operand < std::ssize(kernelCase.contents); ++operand)
@@ -62,6 +62,40 @@ TEST(Emitter, RunsRandomKernelsAtEveryVectorWidth) {
   unsigned count = std::stoul(llvm::sys::Process::GetEnv("ALLOT_RANDOM_KERNELS").value_or("150"));
   for (unsigned seed = 0; seed < count; ++seed)
     expectMatchesInterpreter(*compilers[seed % 3], randomCase(seed), static_cast<int>(1 + (seed / 3 % 3)));
+}
+
+TEST(Emitter, RunsEveryPatternWithItsSizesAsArguments) {
+  auto compiler = makeCompiler();
+  for (const KernelCase &kernelCase : generalized(patternCases(), 1))
+    expectMatchesInterpreter(*compiler, kernelCase, 3);
+}
+
+TEST(Emitter, RunsRandomKernelsAtSizesThatVary) {
+  std::array compilers = {makeCompiler("", 16), makeCompiler("", 32), makeCompiler("", 64)};
+  unsigned count = std::stoul(llvm::sys::Process::GetEnv("ALLOT_RANDOM_KERNELS").value_or("100"));
+  for (unsigned seed = 0; seed < count; ++seed)
+    for (const KernelCase &kernelCase : varyingRandomCases(seed, 1))
+      expectMatchesInterpreter(*compilers[seed % 3], kernelCase, static_cast<int>(1 + (seed / 3 % 3)));
+}
+
+// The schedule is made for 4,096 rows, which have a piece for each thread.
+TEST(Emitter, LeavesThreadsIdleWhereALoopIsShort) {
+  auto compiler = makeCompiler();
+  auto sumOfRows = [](const plan::Size &rows) {
+    KernelBuilder b({200}, {rows});
+    b.stage(1);
+    int sum = b.reduce(ReduceKind::Sum, b.input({1, 200}));
+    b.stage();
+    b.output({1}, sum);
+    return b.finish("sum");
+  };
+  for (int64_t rows : {1, 8, 9, 30, 4096}) {
+    KernelCase kernelCase = sumOfRows(rows);
+    kernelCase.symbolic = {sumOfRows(plan::kernelSymbol(0) + 1).kernel, {4095}};
+    kernelCase.symbolValues = {rows - 1};
+    EXPECT_EQ(llvm::cantFail(compiler->compile(kernelCase.toEmit(), 8)).threadCount, 8);
+    expectMatchesInterpreter(*compiler, kernelCase, 8);
+  }
 }
 
 TEST(Emitter, SharesLargeKernelsAndNotSmallOnes) {
@@ -135,7 +169,8 @@ TEST(Emitter, ApproximatesFunctionsWithinThreeUlps) {
     KernelBuilder b({std::ssize(inputs)}, {});
     b.stage();
     b.output({1}, b.apply(op, b.input({1})));
-    llvm::cantFail(compiler->compile(b.finish("math").kernel, 1)).entry(operands.data(), nullptr, 0, 0);
+    llvm::cantFail(compiler->compile(b.finish("math").kernel, 1))
+        .entry(operands.data(), nullptr, 0, 0, nullptr);
     std::pair<double, float> worst;
     for (auto [input, output] : llvm::zip_equal(inputs, outputs))
       if (double error = errorInUlps(output, exact(input)); error > worst.first)

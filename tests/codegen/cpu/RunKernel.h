@@ -12,12 +12,12 @@ inline std::unique_ptr<cpu::KernelCompiler> makeCompiler(llvm::StringRef cacheFo
 
 /// Runs the threads of each phase one after another, in either order.
 inline void runKernel(const cpu::CompiledKernel &compiled, const KernelOperands &operands,
-                      bool backwards = false) {
+                      llvm::ArrayRef<int64_t> symbolValues = {}, bool backwards = false) {
   GuardedBuffer scratch(compiled.scratchBytes, /*protectEnd=*/true);
   for (int phase = 0; phase < compiled.phaseCount; ++phase)
     for (int thread = 0; thread < compiled.threadCount; ++thread)
       compiled.entry(operands.addresses().data(), scratch.bytes().data(), phase,
-                     backwards ? compiled.threadCount - 1 - thread : thread);
+                     backwards ? compiled.threadCount - 1 - thread : thread, symbolValues.data());
   EXPECT_TRUE(scratch.guardsAreIntact());
 }
 

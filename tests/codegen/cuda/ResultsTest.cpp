@@ -19,21 +19,23 @@ std::unique_ptr<HostKernels> compile(llvm::ArrayRef<cuda::EmittedKernel> kernels
 
 /// Scratch starts as NaN.
 void launchAll(const HostKernels &compiled, const cuda::EmittedKernel &emitted, std::vector<void *> bases,
-               uint64_t seed) {
+               uint64_t seed, llvm::ArrayRef<int64_t> symbolValues = {}) {
   GuardedBuffer scratch(emitted.scratchBytes, /*protectEnd=*/true);
   llvm::fill(scratch.bytes(), '\xff');
   bases.push_back(scratch.bytes().data());
-  std::vector<void *> arguments;
-  for (void *&base : bases)
-    arguments.push_back(static_cast<void *>(&base));
-  for (const cuda::KernelLaunch &launch : emitted.launches)
-    EXPECT_EQ(compiled.find(launch.entry)->launch(launch.grid, launch.block, arguments.data(), seed++), "");
+  for (const cuda::KernelLaunch &launch : emitted.launches) {
+    cuda::LaunchArguments arguments(launch, bases, symbolValues);
+    EXPECT_EQ(compiled.find(launch.entry)
+                  ->launch({arguments.blockCount, 1, 1}, {arguments.blockThreads, 1, 1}, arguments.pointers(),
+                           seed++),
+              "");
+  }
   EXPECT_TRUE(scratch.guardsAreIntact());
 }
 
 /// Runs on copies of `operands` that are aligned for vectors, and end within 16 bytes of a protected page.
 void launchAtPageEnds(const HostKernels &compiled, const cuda::EmittedKernel &emitted,
-                      const KernelOperands &operands) {
+                      const KernelOperands &operands, llvm::ArrayRef<int64_t> symbolValues) {
   std::vector<GuardedBuffer> copies;
   std::vector<void *> bases;
   for (int operand = 0; operand < std::ssize(operands.addresses()); ++operand) {
@@ -41,7 +43,7 @@ void launchAtPageEnds(const HostKernels &compiled, const cuda::EmittedKernel &em
     bases.push_back(copies.back().bytes().data());
     llvm::copy(operands.bytes(operand), copies.back().bytes().begin());
   }
-  launchAll(compiled, emitted, bases, 100);
+  launchAll(compiled, emitted, bases, 100, symbolValues);
   for (int operand = 0; operand < std::ssize(copies); ++operand)
     llvm::copy(copies[operand].bytes().take_front(operands.bytes(operand).size()),
                operands.bytes(operand).begin());
@@ -51,7 +53,7 @@ void launchAtPageEnds(const HostKernels &compiled, const cuda::EmittedKernel &em
 void expectMatchesInterpreter(llvm::ArrayRef<KernelCase> cases, int multiprocessorCount) {
   std::vector<cuda::EmittedKernel> kernels;
   for (const KernelCase &kernelCase : cases)
-    kernels.push_back(llvm::cantFail(cuda::emitKernel(kernelCase.kernel, multiprocessorCount)));
+    kernels.push_back(llvm::cantFail(cuda::emitKernel(kernelCase.toEmit(), multiprocessorCount)));
   std::unique_ptr<HostKernels> compiled = compile(kernels);
   ASSERT_TRUE(compiled);
   for (auto [kernelCase, emitted] : llvm::zip_equal(cases, kernels)) {
@@ -60,8 +62,8 @@ void expectMatchesInterpreter(llvm::ArrayRef<KernelCase> cases, int multiprocess
     interpretKernel(kernelCase.kernel, expected.addresses());
     KernelOperands first(kernelCase, /*protectEnds=*/false);
     KernelOperands second(kernelCase);
-    launchAll(*compiled, emitted, first.addresses(), 0);
-    launchAtPageEnds(*compiled, emitted, second);
+    launchAll(*compiled, emitted, first.addresses(), 0, kernelCase.symbolValues);
+    launchAtPageEnds(*compiled, emitted, second, kernelCase.symbolValues);
     EXPECT_TRUE(first.match(expected)) << emitted.source;
     for (int operand = 0; operand < std::ssize(kernelCase.contents); ++operand)
       EXPECT_TRUE(first.bytes(operand) == second.bytes(operand)) << "operand " << operand;
@@ -89,6 +91,21 @@ TEST(CudaEmitter, RunsRandomKernels) {
     for (unsigned seed = first; seed < std::min(first + 100, count); ++seed)
       cases.push_back(randomCase(seed));
     expectMatchesInterpreter(cases, first % 200 == 0 ? manyMultiprocessors : 1);
+  }
+}
+
+TEST(CudaEmitter, RunsEveryShapeWithItsSizesAsArguments) {
+  expectMatchesInterpreter(generalized(gpuCases(), cuda::maxVectorWidth), 1);
+  expectMatchesInterpreter(generalized(patternCases(), cuda::maxVectorWidth), manyMultiprocessors);
+}
+
+TEST(CudaEmitter, RunsRandomKernelsAtSizesThatVary) {
+  unsigned count = std::stoul(llvm::sys::Process::GetEnv("ALLOT_RANDOM_KERNELS").value_or("100"));
+  for (unsigned first = 0; first < count; first += 50) {
+    std::vector<KernelCase> cases;
+    for (unsigned seed = first; seed < std::min(first + 50, count); ++seed)
+      llvm::append_range(cases, varyingRandomCases(seed, cuda::maxVectorWidth));
+    expectMatchesInterpreter(cases, first % 100 == 0 ? manyMultiprocessors : 1);
   }
 }
 

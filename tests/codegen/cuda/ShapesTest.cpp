@@ -12,7 +12,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 cuda::EmittedKernel emit(const KernelCase &kernelCase) {
-  return llvm::cantFail(cuda::emitKernel(kernelCase.kernel, manyMultiprocessors));
+  return llvm::cantFail(cuda::emitKernel(kernelCase.toEmit(), manyMultiprocessors));
 }
 
 /// Each launch as "shape blocks x threads".
@@ -20,7 +20,8 @@ std::vector<std::string> launchesOf(const cuda::EmittedKernel &emitted) {
   std::vector<std::string> launches;
   for (const cuda::KernelLaunch &launch : emitted.launches)
     launches.push_back(launch.entry.substr(launch.entry.rfind('_') + 1) + " " +
-                       std::to_string(launch.grid[0]) + "x" + std::to_string(launch.block[0]));
+                       std::to_string(launch.blockCount.highest()) + "x" +
+                       std::to_string(launch.blockThreads));
   return launches;
 }
 

@@ -77,6 +77,20 @@ TEST(KernelSimplify, KeepsTheMeaningOfRandomKernels) {
   }
 }
 
+TEST(KernelSimplify, MergesLoopsAndDropsChecksAtSizesThatVary) {
+  plan::Size rows = plan::kernelSymbol(0) + 5, length = plan::kernelSymbol(1) + 17;
+  auto shiftedCopy = [&](int64_t shift) {
+    KernelBuilder b({rows, length, 8}, {});
+    b.stage();
+    b.output({length * 8, 8, 1},
+             b.load(b.at(b.operand(), {length * 8, 0, 1}, 0, {{b.index({0, 1}, shift), length, 8}})));
+    return simplifyKernel({b.finish("copy").kernel, {11, 47}});
+  };
+  EXPECT_EQ(shiftedCopy(0).loops, Sizes{rows * length * 8});
+  EXPECT_EQ(checkCount(shiftedCopy(0)), 0U);
+  EXPECT_EQ(checkCount(shiftedCopy(1)), 1U);
+}
+
 TEST(KernelKey, IgnoresBuffersAndNothingElse) {
   plan::Kernel kernel = scatterAddCase(4, 5, 6).kernel;
   auto changesKey = [&](auto change) {

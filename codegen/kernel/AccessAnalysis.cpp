@@ -1,14 +1,11 @@
-#include "codegen/cuda/AccessAnalysis.h"
+#include "codegen/kernel/AccessAnalysis.h"
 
 #include <llvm/ADT/STLExtras.h>
 
 #include <cmath>
 
-namespace allot::cuda {
+namespace allot::plan {
 namespace {
-
-using plan::Instruction;
-using plan::ValueRange;
 
 ValueRange rangeOfType(ElementType type) {
   if (type == ElementType::I32)
@@ -60,7 +57,7 @@ ValueRange rangeAfter(ScalarOp op, ValueRange a, ValueRange b) {
 
 } // namespace
 
-AccessAnalysis::AccessAnalysis(const plan::Kernel &kernel) : kernel(kernel) {
+AccessAnalysis::AccessAnalysis(const SymbolicKernel &kernel) : kernel(kernel) {
   for (const Instruction &instruction : kernel.instructions) {
     Value value{setOf({}), rangeOfType(instruction.type), llvm::SmallVector<double, 6>(kernel.loops.size())};
     if (instruction.kind == Instruction::Apply) {
@@ -114,51 +111,46 @@ LoopSet AccessAnalysis::setOf(llvm::ArrayRef<int> loops) const {
   return set;
 }
 
-LoopSet AccessAnalysis::loopsOf(const plan::Access &access) const {
+LoopSet AccessAnalysis::loopsOf(const Access &access) const {
   LoopSet loops = setOf({});
   for (auto [loop, stride] : llvm::enumerate(access.affine.strides))
     loops[loop] = stride != 0;
-  for (const plan::CheckedIndex &checked : access.checked)
+  for (const CheckedIndex &checked : access.checked)
     loops |= loopsOf(checked.index);
   return loops;
 }
 
-llvm::SmallVector<double, 6> AccessAnalysis::slopesOf(const plan::Access &access) const {
+double AccessAnalysis::magnitudeOf(const Size &size) const {
+  ValueRange range = kernel.rangeOf(size);
+  return std::max(-static_cast<double>(range.lowest), static_cast<double>(range.highest));
+}
+
+llvm::SmallVector<double, 6> AccessAnalysis::slopesOf(const Access &access) const {
   llvm::SmallVector<double, 6> slopes;
-  for (const plan::Size &stride : access.affine.strides)
-    slopes.push_back(std::fabs(static_cast<double>(stride.value())));
-  for (const plan::CheckedIndex &checked : access.checked)
+  for (const Size &stride : access.affine.strides)
+    slopes.push_back(magnitudeOf(stride));
+  for (const CheckedIndex &checked : access.checked)
     for (auto [slope, part] : llvm::zip_equal(slopes, values[checked.index].slopes))
-      slope += part * static_cast<double>(checked.stride.value());
+      slope += part * magnitudeOf(checked.stride);
   return slopes;
 }
 
-int AccessAnalysis::workOf(int id) const {
-  const Instruction &instruction = kernel.instructions[id];
-  if (instruction.kind != Instruction::Apply)
-    return instruction.kind == Instruction::Load
-               ? 2 + (2 * static_cast<int>(instruction.access.checked.size()))
-               : 0;
-  using enum ScalarOp;
-  if (!llvm::is_contained({Exp, Log, Sqrt, Tanh, Erf, Sin, Cos, Sigmoid, Log1p, Div, Rem, Pow},
-                          instruction.op))
-    return 1;
-  return instruction.type == ElementType::F64 ? 40 : 10;
-}
-
-std::vector<Stream> AccessAnalysis::streamsOf(llvm::ArrayRef<plan::Stage> stages) const {
+std::vector<Stream> AccessAnalysis::streamsOf(llvm::ArrayRef<Stage> stages) const {
   std::vector<Stream> streams;
-  auto add = [&](const plan::Access &access, int load) {
-    auto elementBytes = static_cast<double>(sizeInBytes(kernel.operands[access.operand].type));
-    Stream stream{&access, load, loopsOf(access), slopesOf(access), elementBytes};
+  auto add = [&](const Access &access, int load) {
+    Stream stream{&access, load, loopsOf(access), setOf({}), setOf({}), slopesOf(access)};
+    for (const CheckedIndex &checked : access.checked)
+      (kernel.instructions[checked.index].kind == Instruction::Index ? stream.guarded : stream.computed) |=
+          loopsOf(checked.index);
     for (int loop : stream.loops.set_bits())
-      stream.bytes *= static_cast<double>(extent(loop));
+      stream.elements *= static_cast<double>(extent(loop));
+    stream.bytes = stream.elements * static_cast<double>(sizeInBytes(kernel.operands[access.operand].type));
     streams.push_back(std::move(stream));
   };
   llvm::BitVector needed(kernel.instructions.size());
-  for (const plan::Stage &stage : stages) {
-    needed |= plan::neededBy(stage, kernel);
-    for (const plan::Store &store : stage.stores)
+  for (const Stage &stage : stages) {
+    needed |= neededBy(stage, kernel);
+    for (const Store &store : stage.stores)
       add(store.access, -1);
   }
   for (unsigned id : needed.set_bits())
@@ -168,26 +160,4 @@ std::vector<Stream> AccessAnalysis::streamsOf(llvm::ArrayRef<plan::Stage> stages
   return streams;
 }
 
-bool AccessAnalysis::isVector(const plan::Access &access, int loop, int width) const {
-  auto isAligned = [&](const plan::Size &size) { return size.value() % width == 0; };
-  for (auto [other, stride] : llvm::enumerate(access.affine.strides))
-    if (std::cmp_equal(other, loop) ? stride != 1 : !isAligned(stride))
-      return false;
-  return isAligned(access.affine.offset) &&
-         llvm::all_of(access.checked, [&](const plan::CheckedIndex &checked) {
-           return isAligned(checked.stride) && !loopsOf(checked.index)[loop];
-         });
-}
-
-Loops inMemoryOrder(Loops loops, llvm::ArrayRef<Stream> streams) {
-  auto distance = [&](int loop) -> std::pair<double, size_t> {
-    for (auto [rank, stream] : llvm::enumerate(streams))
-      if (stream.steps[loop] > 0)
-        return {stream.steps[loop], rank};
-    return {INFINITY, 0};
-  };
-  llvm::stable_sort(loops, [&](int a, int b) { return distance(a) > distance(b); });
-  return loops;
-}
-
-} // namespace allot::cuda
+} // namespace allot::plan
