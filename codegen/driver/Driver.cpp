@@ -19,8 +19,8 @@ namespace {
 
 bool takesBatchStatistics(const Graph &graph) {
   return llvm::any_of(graph.nodes, [](const auto &node) {
-    return node->is(ops::moment) && node->type.elementCount().isStatic() &&
-           !node->inputType(0).elementCount().isStatic();
+    return node->is(ops::moment) && !node->type.elementCount().hasBatch() &&
+           node->inputType(0).elementCount().hasBatch();
   });
 }
 

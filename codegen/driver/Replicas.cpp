@@ -9,7 +9,7 @@ namespace {
 
 /// Replicas run as one larger batch, which gives each its own result only if this holds.
 bool hasIndependentRows(const Graph &graph) {
-  auto hasRows = [](const GraphOutput &output) { return !output.value->type.elementCount().isStatic(); };
+  auto hasRows = [](const GraphOutput &output) { return output.value->type.elementCount().hasBatch(); };
   auto isRandom = [](const auto &node) { return node->is(ops::random) || node->is(ops::dropout); };
   return llvm::all_of(graph.outputs, hasRows) && llvm::none_of(graph.nodes, isRandom) &&
          !findRowInteraction(graph);

@@ -173,7 +173,7 @@ private:
         return false;
       if (member(load.base).coversAll || !isOverAll)
         return member(load.base).coversAll == isOverAll && *load.axes == everyAxis;
-      return *load.axes == keptAxes(kernel) && rowLength.isStatic() && rowLength.scale <= maxRevisitedRow;
+      return *load.axes == keptAxes(kernel) && !rowLength.hasBatch() && rowLength.at(1) <= maxRevisitedRow;
     });
   }
 

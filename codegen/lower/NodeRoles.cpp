@@ -37,7 +37,8 @@ void findLibraryCall(const Node &node, const Users &users, GraphStrides &strides
   };
   // A split or empty contraction may have nothing to do, and such a call cannot have an epilogue.
   const Dim &contraction = node.is(ops::conv) ? node.inputType(1).dim(1) : node.inputType(0).dim(-1);
-  if ((node.is(ops::conv) || node.is(ops::matmul)) && !contraction.cut && contraction.size != 0) {
+  if ((node.is(ops::conv) || node.is(ops::matmul)) && !contraction.cut &&
+      isAlwaysAtMost(1, contraction.size)) {
     if (Value user = soleUser(); user && biasOf(*user, node, strides)) {
       call.bias = biasOf(*user, node, strides);
       strides.mustStore[strides[call.bias].base->id] = true;

@@ -16,7 +16,7 @@ bool dependsOnBatch(plan::Step &step, llvm::ArrayRef<plan::Split> splits) {
   forEachSize(step, [&](const plan::Size &size) {
     for (const plan::Size::Term &term : size.terms())
       for (const plan::Size::Symbol &symbol : term.symbols)
-        depends |= symbol.kind == plan::Size::Symbol::Batch || splits[symbol.split].batchPower != 0;
+        depends |= !symbol.isOfShard() || splits[symbol.split].batchPower != 0;
   });
   return depends;
 }

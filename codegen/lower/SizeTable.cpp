@@ -4,13 +4,6 @@ namespace allot {
 
 using Symbol = plan::Size::Symbol;
 
-plan::Size toSize(Extent extent) {
-  plan::Size size = extent.scale;
-  for (int i = 0; i < extent.batchPower; ++i)
-    size *= plan::Size::of({Symbol::Batch});
-  return size;
-}
-
 plan::Sizes wholeSizes(llvm::ArrayRef<Dim> shape) {
   plan::Sizes sizes;
   for (const Dim &dim : shape)

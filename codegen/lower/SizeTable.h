@@ -5,7 +5,6 @@
 
 namespace allot {
 
-plan::Size toSize(Extent extent);
 plan::Sizes wholeSizes(llvm::ArrayRef<Dim> shape);
 
 /// Turns the graph's cuts into the plan's symbols, and collects the splits that those refer to.

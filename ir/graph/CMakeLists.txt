@@ -1,1 +1,1 @@
-allot_library(allot_graph GLOB *.cpp ops/*.cpp LINK allot_support)
+allot_library(allot_graph GLOB *.cpp ops/*.cpp LINK allot_plan)

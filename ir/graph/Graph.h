@@ -87,6 +87,10 @@ struct Variable {
   /// What the source program called it, where an exporter renamed it. Globs match these; weights files do
   /// not.
   std::vector<std::string> sourceNames;
+  /// An exporter renamed it, and left no sign of the module that it belongs to.
+  bool hasUnknownModule = false;
+  /// An exporter folded a normalisation into it, so training it would not train the source's model.
+  bool isFolded = false;
 
   /// Whether `matches` holds for its name, an alias or a source name.
   bool answersTo(llvm::function_ref<bool(llvm::StringRef)> matches) const {

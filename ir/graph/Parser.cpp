@@ -1,4 +1,5 @@
 #include "ir/graph/Builder.h"
+#include "ir/graph/Lengths.h"
 #include "ir/graph/Ops.h"
 #include "ir/graph/Scanner.h"
 #include "ir/graph/Syntax.h"
@@ -149,6 +150,8 @@ void parseDeclaration(Scanner &scan, Module &module) {
   for (auto [role, keyword] : llvm::enumerate(syntax::roleKeywords))
     if (scan.acceptKeyword(keyword))
       return parseVariable(scan, module, static_cast<VariableRole>(role));
+  if (scan.acceptKeyword("length"))
+    return scan.declareLength();
   if (!scan.acceptKeyword("graph"))
     return scan.failExpecting("a variable or a graph");
   scan.expect('@');
@@ -172,6 +175,8 @@ llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file) {
     parseDeclaration(scan, module);
   ALLOT_TRY(scan.takeError());
   ALLOT_TRY(verify(module));
+  for (const Graph &graph : module.graphs)
+    ALLOT_TRY(checkInputsGiveLengths(graph));
   return module;
 }
 

@@ -1,3 +1,4 @@
+#include "ir/graph/Lengths.h"
 #include "ir/graph/Ops.h"
 #include "ir/graph/Syntax.h"
 #include "ir/graph/Text.h"
@@ -144,6 +145,11 @@ private:
 
 void print(const Module &module, llvm::raw_ostream &stream, const PrintOptions &options) {
   stream << "version " << syntax::version << '\n';
+  llvm::StringSet<> declared;
+  for (const Graph &graph : module.graphs)
+    for (const plan::Length *length : namedLengthsOf(graph))
+      if (declared.insert(length->key).second)
+        stream << "length " << length->name << ": " << length->range().str() << '\n';
   for (const Variable &variable : module.variables()) {
     stream << syntax::roleKeywords[static_cast<size_t>(variable.role)] << " @" << symbol(variable.name)
            << ": " << variable.type.str() << (variable.frozen ? " frozen" : "");

@@ -1,5 +1,7 @@
 #include "ir/graph/ReshapeGroups.h"
 
+#include <tuple>
+
 namespace allot {
 
 llvm::SmallVector<ReshapeGroup, 4> reshapeGroups(llvm::ArrayRef<Dim> from, llvm::ArrayRef<Dim> to) {
@@ -14,7 +16,9 @@ llvm::SmallVector<ReshapeGroup, 4> reshapeGroups(llvm::ArrayRef<Dim> from, llvm:
   };
   // Both running products only grow in this order, so stepping the smaller one meets every point where they
   // agree.
-  auto rankOf = [](Extent count) { return std::pair(count.batchPower, count.scale); };
+  auto rankOf = [](Extent count) {
+    return std::tuple(count.batchPower, count.lengths ? count.lengths->degree : 0, count.scale);
+  };
   while (fromAxis < std::ssize(from) || toAxis < std::ssize(to)) {
     if (toAxis == std::ssize(to) || (fromAxis < std::ssize(from) && rankOf(fromCount) <= rankOf(toCount)))
       advance(from, fromAxis, fromCount, group.from);

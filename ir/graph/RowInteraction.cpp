@@ -14,7 +14,7 @@ struct Rows {
   Value interaction = nullptr;
 };
 
-bool isBatchAxis(const Dim &dim) { return !dim.size.isStatic(); }
+bool isBatchAxis(const Dim &dim) { return dim.size.hasBatch(); }
 
 Rows rowsOfInput(const Node &input) {
   const Shape &shape = input.type.shape;
@@ -27,7 +27,7 @@ Rows rowsOfInput(const Node &input) {
 }
 
 bool countsRows(const Node &node) {
-  return node.is(ops::size) ||
+  return (node.is(ops::size) && node.attributes.extent("of").hasBatch()) ||
          (node.is(ops::iota) && isBatchAxis(node.type.dim(node.attributes.integer("axis"))));
 }
 
@@ -88,7 +88,7 @@ Value findRowInteraction(const Graph &graph, llvm::ArrayRef<Value> results) {
 Value findRowInteraction(const Graph &graph) {
   std::vector<Value> results;
   for (const GraphOutput &output : graph.outputs)
-    if (!output.value->type.elementCount().isStatic())
+    if (output.value->type.elementCount().hasBatch())
       results.push_back(output.value);
   return findRowInteraction(graph, results);
 }

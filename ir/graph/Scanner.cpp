@@ -1,5 +1,6 @@
 #include "ir/graph/Scanner.h"
 
+#include "ir/graph/Lengths.h"
 #include "ir/graph/Syntax.h"
 
 #include <llvm/Support/Base64.h>
@@ -125,15 +126,98 @@ double Scanner::real() {
   return value;
 }
 
-Extent Scanner::extent() {
-  int64_t scale = peek('B') ? 1 : integer();
-  if (!rest.starts_with("B"))
-    return scale;
+bool Scanner::peekReal() {
+  llvm::StringRef text = peekNumber();
+  llvm::StringRef digits = text.drop_while([](char c) { return c == '-' || llvm::isDigit(c); });
+  bool hasExponent = digits.starts_with("e") && digits.size() < text.size() &&
+                     llvm::isDigit(text[text.size() - digits.size() - 1]);
+  return digits.starts_with(".") || hasExponent || llvm::is_contained({"inf", "infinity", "nan"}, digits);
+}
+
+void Scanner::declareLength() {
+  std::string declared = name();
+  expect(':');
+  plan::LengthRange range{.least = integer()};
+  expect('.');
+  expect('.');
+  range.greatest = integer();
+  if (acceptKeyword("step"))
+    range.step = integer();
+  if (!isLengthName(declared))
+    fail("a length cannot be named '" + declared + "'",
+         "use letters, digits and underscores, and neither B, inf, nan nor an element type");
+  else if (!range.isValid())
+    fail("the length '" + declared + "' cannot have the range " + range.str(),
+         "give its least and greatest values, from 0 to 2^31, as multiples of its step");
+  else if (!lengths.try_emplace(declared, Extent::of(plan::namedLength(declared, range))).second)
+    fail("the length '" + declared + "' is declared twice", "rename one");
+}
+
+Extent Scanner::batchPower() {
   advance(1);
   int64_t power = accept('^') ? integer() : 1;
   if (power < 1 || power > maxBatchPower)
     fail("the batch has a power outside 1 to " + llvm::Twine(maxBatchPower), "correct the size");
-  return {scale, static_cast<int>(std::clamp<int64_t>(power, 1, maxBatchPower))};
+  return {1, static_cast<int>(std::clamp<int64_t>(power, 1, maxBatchPower))};
+}
+
+Extent Scanner::factor(int depth) {
+  constexpr int deepest = 64;
+  if (depth > deepest)
+    fail("an extent is nested more than " + llvm::Twine(deepest) + " deep", "simplify it");
+  if (accept('(')) {
+    Extent inner = extent(depth + 1);
+    expect(')');
+    return inner;
+  }
+  if (peek('-') && (rest.size() < 2 || !llvm::isDigit(rest[1])) && accept('-'))
+    return factor(depth + 1) * -1;
+  llvm::StringRef word = peekWord();
+  if (word == "B")
+    return batchPower();
+  if (isLengthName(word)) {
+    advance(word.size());
+    if (!lengths.contains(word))
+      fail("the length '" + word + "' is not declared",
+           "give a number, or put a line such as `length " + word + ": 1..512` before the graphs");
+    return lengths.lookup(word);
+  }
+  int64_t number = integer();
+  return rest.starts_with("B") ? batchPower() * number : Extent(number);
+}
+
+bool Scanner::peekTimes() { return peek('*') && !rest.drop_front().ltrim().starts_with("|"); }
+
+Extent Scanner::product(int depth) {
+  Extent result = factor(depth);
+  while (peekTimes() || peek('/')) {
+    bool divides = peek('/');
+    advance(1);
+    Extent next = factor(depth);
+    std::optional<Extent> combined = divides ? divideExtents(result, next) : result * next;
+    if (!combined)
+      fail(result.str() + " cannot be divided by " + next.str(),
+           "divide exactly, or divide lengths by a positive number");
+    else if (combined->batchPower > maxBatchPower)
+      fail("the batch has a power outside 1 to " + llvm::Twine(maxBatchPower), "correct the size");
+    result = combined.value_or(1);
+  }
+  return result;
+}
+
+Extent Scanner::extent(int depth) {
+  Extent result = product(depth);
+  while (peek('+') || peek('-')) {
+    int sign = peek('+') ? 1 : -1;
+    advance(1);
+    Extent next = product(depth);
+    std::optional<Extent> sum = addExtents(result, next * sign);
+    if (!sum)
+      fail(result.str() + " and " + next.str() + " have no sum that is an extent",
+           "make the batch a factor of every term, or of none");
+    result = sum.value_or(1);
+  }
+  return result;
 }
 
 Dim Scanner::dim() {
@@ -152,7 +236,7 @@ Dim Scanner::dim() {
   }
   expect('|');
   if (accept('*'))
-    cut.unit = extent();
+    cut.unit = product(0);
   if (outer.scale < 1 || cut.parts.scale < 1 || cut.unit.scale < 1) {
     fail("a split axis has a part that is not positive", "correct the size");
     return {};
@@ -238,7 +322,7 @@ Attribute Scanner::attribute() {
   }
   if (parseElementType(peekWord()))
     return literal();
-  if (peekNumber().find_first_of(".en") != llvm::StringRef::npos)
+  if (peekReal())
     return real();
   return extent();
 }

@@ -31,6 +31,8 @@ public:
   DeviceGroup group();
   Literal literal();
   Attribute attribute();
+  /// Reads what follows the keyword `length`. Later extents may use the name.
+  void declareLength();
 
   /// At the line of the last token.
   void fail(const llvm::Twine &problem, const llvm::Twine &remedy);
@@ -46,12 +48,20 @@ private:
   llvm::StringRef peekNumber();
   void advance(size_t length);
   double real();
-  Extent extent();
+  /// `depth` counts the parentheses and signs that are open.
+  Extent extent(int depth = 0);
+  Extent product(int depth);
+  Extent factor(int depth);
+  Extent batchPower();
+  /// Whether a `*` is next, other than the one before a cut's bar.
+  bool peekTimes();
+  bool peekReal();
   Dim dim();
   ElementType elementType();
 
   llvm::StringRef rest, file;
   int line = 1, lastTokenLine = 1;
+  llvm::StringMap<Extent> lengths;
   std::optional<std::string> failure;
 };
 

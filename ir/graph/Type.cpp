@@ -2,46 +2,17 @@
 
 namespace allot {
 
-Extent operator*(Extent a, Extent b) {
-  int64_t scale = 0;
-  if (__builtin_mul_overflow(a.scale, b.scale, &scale))
-    scale = (a.scale < 0) == (b.scale < 0) ? INT64_MAX : -INT64_MAX;
-  return {scale, a.batchPower + b.batchPower};
-}
-
-int64_t Extent::at(int64_t batch) const {
-  Extent value = scale;
-  for (int i = 0; i < batchPower; ++i)
-    value = value * batch;
-  return value.scale;
-}
-
-bool Extent::divides(Extent multiple) const {
-  return scale > 0 && multiple.scale % scale == 0 && batchPower <= multiple.batchPower;
-}
-
-std::string Extent::str() const {
-  if (isStatic())
-    return std::to_string(scale);
-  return (scale == 1 ? "" : std::to_string(scale)) + "B" +
-         (batchPower == 1 ? "" : "^" + std::to_string(batchPower));
-}
-
-std::optional<Extent> addExtents(Extent a, Extent b) {
-  if (a.scale == 0 || b.scale == 0)
-    return a.scale == 0 ? b : a;
-  int64_t scale = 0;
-  if (a.batchPower != b.batchPower || __builtin_add_overflow(a.scale, b.scale, &scale))
-    return std::nullopt;
-  return Extent(scale, a.batchPower);
+/// As it stands beside a cut's bars.
+static std::string factorText(Extent extent) {
+  return extent.lengths ? "(" + extent.str() + ")" : extent.str();
 }
 
 std::string Dim::str() const {
   if (!cut)
     return size.str();
-  return (outer() == 1 ? "" : outer().str() + "*") + "|" + cut->parts.str() +
+  return (outer() == 1 ? "" : factorText(outer()) + "*") + "|" + cut->parts.str() +
          (cut->over == GridAxis::Both ? "" : ":" + nameOf(cut->over).str()) + "|" +
-         (cut->unit == 1 ? "" : "*" + cut->unit.str());
+         (cut->unit == 1 ? "" : "*" + factorText(cut->unit));
 }
 
 Extent elementCount(llvm::ArrayRef<Dim> shape) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/graph/Extent.h"
 #include "ir/support/DeviceGroup.h"
 #include "ir/support/Scalar.h"
 
@@ -7,34 +8,8 @@
 
 namespace allot {
 
-/// `scale` · B^`batchPower`, where B is the batch, which stays symbolic until a program runs.
-struct Extent {
-  int64_t scale = 1;
-  int batchPower = 0;
-
-  // NOLINTNEXTLINE(google-explicit-constructor): most extents are plain numbers.
-  constexpr Extent(int64_t scale = 1, int batchPower = 0)
-      : scale(scale), batchPower(scale == 0 ? 0 : batchPower) {}
-  static constexpr Extent batch() { return {1, 1}; }
-
-  bool isStatic() const { return batchPower == 0; }
-  /// Products saturate, and the builder refuses a tensor long before that.
-  int64_t at(int64_t batch) const;
-  /// Whether `multiple` is a whole number of these at every batch.
-  bool divides(Extent multiple) const;
-  /// Such as "7B" or "B^2".
-  std::string str() const;
-
-  friend Extent operator*(Extent a, Extent b);
-  /// `b` must divide `a`.
-  friend Extent operator/(Extent a, Extent b) { return {a.scale / b.scale, a.batchPower - b.batchPower}; }
-  friend bool operator==(const Extent &, const Extent &) = default;
-};
-
-/// Empty where the sum is no extent, as B + 1 is not.
-std::optional<Extent> addExtents(Extent a, Extent b);
-
 /// Views a dimension as outer × `parts` × `unit`. Devices share out the parts, and keep the other two whole.
+/// `parts` never depends on a length.
 struct Cut {
   Extent parts;
   Extent unit;
@@ -75,7 +50,7 @@ struct TensorType {
   /// A negative axis counts from the end.
   const Dim &dim(int64_t axis) const { return shape[axis < 0 ? axis + rank() : axis]; }
   Extent elementCount() const { return allot::elementCount(shape); }
-  /// Of the whole tensor.
+  /// Of the whole tensor, with each length at its greatest.
   int64_t sizeBytes(int64_t batch) const { return (elementCount() * sizeInBytes(element)).at(batch); }
   /// The first dimension whose cut uses `over`, or -1. `Both` uses, and is used by, every cut.
   int splitAxis(GridAxis over = GridAxis::Both) const;

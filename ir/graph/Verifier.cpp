@@ -17,9 +17,15 @@ llvm::Error checkType(const Origin &origin, const TensorType &type) {
         (dim.cut && (dim.size == 0 || !(dim.cut->parts * dim.cut->unit).divides(dim.size))))
       return nodeError(origin, "a tensor has a negative size, or is not split along one whole axis",
                        "check the sizes that reach this node");
+    if (dim.cut && dim.cut->parts.lengths)
+      return nodeError(origin, type.str() + " is split along a length", "split the batch or a fixed axis");
+    if (dim.size.lengths && !dim.size.lengths->staysWithinBounds)
+      return nodeError(origin,
+                       "an axis of " + dim.size.str() + " may be negative, or shrink as a length grows",
+                       "narrow the length's range, or give it one size");
     count = count * (dim.size == 0 ? 1 : dim.size);
   }
-  if (type.rank() > maxRank || count.scale > maxElementScale || count.batchPower > maxBatchPower)
+  if (type.rank() > maxRank || count.at(1) > maxElementScale || count.batchPower > maxBatchPower)
     return nodeError(origin, "the tensor " + type.str() + " is too large",
                      "keep tensors within " + llvm::Twine(maxRank) + " axes and 2^40 elements");
   return llvm::Error::success();

@@ -1,4 +1,5 @@
 #include "ir/plan/Description.h"
+#include "ir/plan/Length.h"
 
 #include <bit>
 
@@ -35,12 +36,30 @@ public:
   BufferId decode(const file::BufferId &id) { return {Space{id.space()}, id.index()}; }
   Allocation decode(const file::Allocation &place) { return {place.offset_bytes(), place.size_bytes()}; }
   Size decode(const file::Symbol &symbol) {
-    return Size::of({Size::Symbol::Kind{symbol.kind()}, symbol.split()});
+    Size::Symbol::Kind kind{symbol.kind()};
+    // The term lists its lengths apart.
+    return kind == Size::Symbol::Length ? 1 : Size::of({kind, symbol.split()});
+  }
+
+  Size decode(const file::Length &length) {
+    std::optional<Size> value;
+    LengthRange range{length.least(), length.greatest(), length.divisor()};
+    if (length.dividend() && range.step > 0) {
+      if (Size dividend = decode(*length.dividend()); dividend.hasOnlyLengths())
+        value = divideRoundingDown(dividend, range.step);
+    } else if (range.isValid() && !text(length.name()).empty()) {
+      value = divideRoundingDown(namedLength(text(length.name()), range), range.step);
+    }
+    if (!value)
+      problem = "a length is malformed";
+    return value.value_or(0);
   }
 
   Size decode(const file::Term &term) {
     Size product = term.coefficient();
     for (const Size &factor : list<Sizes>(term.symbols()))
+      product *= factor;
+    for (const Size &factor : list<Sizes>(term.lengths()))
       product *= factor;
     return product;
   }

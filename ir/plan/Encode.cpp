@@ -1,4 +1,5 @@
 #include "ir/plan/Description.h"
+#include "ir/plan/Length.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -37,13 +38,25 @@ public:
   file::Allocation encode(Allocation place) { return {place.offsetBytes, place.sizeBytes}; }
   file::Symbol encode(Size::Symbol symbol) { return {byteOf(symbol.kind), symbol.split}; }
 
+  Offset<file::Length> encode(const Length *length) {
+    if (!length->isNamed())
+      return file::CreateLength(builder, 0, 0, 0, length->divisor, encode(length->dividend));
+    LengthRange range = length->range();
+    return file::CreateLength(builder, encode(length->name), range.least, range.greatest, range.step);
+  }
+
   Offset<file::Term> encode(const Size::Term &term) {
-    return file::CreateTerm(builder, term.coefficient, list(term.symbols));
+    std::vector<const Length *> lengths;
+    for (Size::Symbol symbol : term.symbols)
+      if (symbol.length)
+        lengths.push_back(symbol.length);
+    auto symbols = list(term.symbols);
+    return file::CreateTerm(builder, term.coefficient, symbols, list(lengths));
   }
 
   /// A plan has few distinct sizes, and each is stored once.
   Offset<file::Size> encode(const Size &size) {
-    auto [entry, isNew] = sizes.try_emplace(size.str());
+    auto [entry, isNew] = sizes.try_emplace(size.key());
     if (isNew)
       entry->second = file::CreateSize(builder, size.constant(), list(size.terms()));
     return entry->second;

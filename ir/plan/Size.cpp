@@ -1,5 +1,7 @@
 #include "ir/plan/Size.h"
 
+#include "ir/plan/Length.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -31,10 +33,41 @@ ShardBounds Split::bounds(int64_t batch, int device) const {
   return rank < 0 ? ShardBounds{} : group.shard(parts(batch), rank, over);
 }
 
+std::string RunSizes::str() const {
+  std::string text = std::to_string(batch);
+  for (const LengthValue &bound : lengths)
+    text += (&bound == &lengths.back() ? " and " : ", ") + bound.length->name + " = " +
+            std::to_string(bound.value);
+  return text;
+}
+
+std::strong_ordering operator<=>(const RunSizes &a, const RunSizes &b) {
+  if (a.batch != b.batch)
+    return a.batch <=> b.batch;
+  return std::lexicographical_compare_three_way(a.lengths.begin(), a.lengths.end(), b.lengths.begin(),
+                                                b.lengths.end());
+}
+
+std::strong_ordering operator<=>(const Size::Symbol &a, const Size::Symbol &b) {
+  if (a.length && b.length && a.length != b.length)
+    return a.length->key <=> b.length->key;
+  return a.kind != b.kind ? a.kind <=> b.kind : a.split <=> b.split;
+}
+
 Size Size::of(Symbol symbol) {
   Size size;
   size.symbolicTerms.push_back({.coefficient = 1, .symbols = {symbol}});
   return size;
+}
+
+bool Size::dependsOnBatch() const {
+  return std::ranges::any_of(symbolicTerms,
+                             [](const Term &term) { return term.symbols.front().kind == Symbol::Batch; });
+}
+
+bool Size::hasOnlyLengths() const {
+  return std::ranges::all_of(symbolicTerms,
+                             [](const Term &term) { return term.symbols.front().length != nullptr; });
 }
 
 int64_t Size::evaluate(const Binding &binding) const {
@@ -42,8 +75,8 @@ int64_t Size::evaluate(const Binding &binding) const {
   for (const Term &term : symbolicTerms) {
     int64_t product = term.coefficient;
     for (Symbol symbol : term.symbols) {
-      int64_t factor = binding.batch;
-      if (symbol.kind != Symbol::Batch) {
+      int64_t factor = symbol.length ? symbol.length->evaluate(binding) : binding.batch;
+      if (symbol.isOfShard()) {
         ShardBounds bounds = binding.splits[symbol.split].bounds(binding.batch, binding.device);
         factor = symbol.kind == Symbol::ShardSize ? bounds.size : bounds.begin;
       }
@@ -54,19 +87,24 @@ int64_t Size::evaluate(const Binding &binding) const {
   return sum;
 }
 
-std::string Size::str() const {
-  std::string text = constantPart != 0 || isConstant() ? std::to_string(constantPart) : "";
-  for (const Term &term : symbolicTerms) {
+static std::string textOf(const Size &size, std::string Length::*spelling) {
+  std::string text = size.constant() != 0 || size.isConstant() ? std::to_string(size.constant()) : "";
+  for (const Size::Term &term : size.terms()) {
     text += (text.empty() ? "" : "+") + std::to_string(term.coefficient);
-    for (Symbol symbol : term.symbols) {
-      if (symbol.kind == Symbol::Batch)
+    for (Size::Symbol symbol : term.symbols) {
+      if (symbol.length)
+        text += "*(" + symbol.length->*spelling + ")";
+      else if (symbol.kind == Size::Symbol::Batch)
         text += "*B";
       else
-        text += (symbol.kind == Symbol::ShardSize ? "*size" : "*begin") + std::to_string(symbol.split);
+        text += (symbol.kind == Size::Symbol::ShardSize ? "*size" : "*begin") + std::to_string(symbol.split);
     }
   }
   return text;
 }
+
+std::string Size::str() const { return textOf(*this, &Length::text); }
+std::string Size::key() const { return textOf(*this, &Length::key); }
 
 void Size::addTerm(Term term) {
   if (term.coefficient == 0)

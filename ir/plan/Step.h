@@ -60,13 +60,13 @@ struct Convolution {
   }
 };
 
-/// A function that each backend runs whole, on dense row-major tensors whose results have buffers of their
-/// own. Functions.h lists them. An operand is empty only if all the results are.
+/// A function that each backend runs whole. Functions.h lists them, and says what tensors each takes.
 struct Call {
   /// The name of the graph's op.
   std::string function;
   std::vector<View> operands, results;
-  /// The op's attributes in the order that it declares them, each a number; 0 for one that is left out.
+  /// The op's attributes in the order that it declares them, each a number. The op says what stands for one
+  /// that is left out.
   std::vector<double> settings;
 };
 

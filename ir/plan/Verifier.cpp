@@ -46,8 +46,8 @@ llvm::Error checkSplit(const Split &split, const Plan &plan) {
 bool hasKnownSymbols(const Size &size, size_t splitCount) {
   return llvm::all_of(size.terms(), [&](const Size::Term &term) {
     return llvm::all_of(term.symbols, [&](Size::Symbol symbol) {
-      return symbol.kind == Size::Symbol::Batch ||
-             (symbol.kind <= Size::Symbol::ShardBegin && isIndex(symbol.split, splitCount));
+      return symbol.isOfShard() ? isIndex(symbol.split, splitCount)
+                                : symbol.kind == Size::Symbol::Batch || symbol.length;
     });
   });
 }
@@ -146,14 +146,14 @@ llvm::Error checkSignature(const Signature &signature, llvm::ArrayRef<Distribute
   return llvm::Error::success();
 }
 
-llvm::Error checkSignatureAt(const Signature &signature, llvm::ArrayRef<Distributed> places, int64_t batch,
-                             const Buffers &buffers) {
-  Sizes shape = atBatch(signature.shape, batch);
+llvm::Error checkSignatureAt(const Signature &signature, llvm::ArrayRef<Distributed> places,
+                             const RunSizes &sizes, const Buffers &buffers) {
+  Sizes shape = atBatch(signature.shape, sizes);
   ALLOT_TRY(checkExtents(shape));
   ALLOT_TRY(require(elementCount(shape) <= elementCount(atBatch(signature.shape, buffers.plan.maxBatch)),
                     "is larger than at the largest batch"));
   for (const Distributed &place : places) {
-    Distributed bound = atBatch(place, batch);
+    Distributed bound = atBatch(place, sizes);
     ALLOT_TRY(checkPieces(bound, buffers));
     if (elementCount(bound.extents) != elementCount(shape))
       return fault("has shape " + shapeStr(shape) + ", but is held as " + shapeStr(bound.extents));
@@ -293,10 +293,10 @@ llvm::Error checkCollectiveRanges(const Collective &collective, const Buffers &b
 }
 
 /// Each member binds a collective for itself, and all must find the same tensors.
-llvm::Error checkMembersAgree(const Step &step, int64_t batch, const Plan &plan) {
+llvm::Error checkMembersAgree(const Step &step, const RunSizes &sizes, const Plan &plan) {
   auto isAgreed = [&](const Size &extent) {
     return hasKnownSymbols(extent, 0) || llvm::all_equal(llvm::map_range(step.devices, [&](int device) {
-             return extent.evaluate({batch, device, plan.splits});
+             return extent.evaluate(sizes.on(device, plan.splits));
            }));
   };
   for (const Conversion &conversion : std::get<Collective>(step.work).conversions)
@@ -304,12 +304,12 @@ llvm::Error checkMembersAgree(const Step &step, int64_t batch, const Plan &plan)
   return llvm::Error::success();
 }
 
-llvm::Error checkStepAt(const Step &step, int64_t batch, const Buffers &buffers) {
+llvm::Error checkStepAt(const Step &step, const RunSizes &sizes, const Buffers &buffers) {
   bool same = std::holds_alternative<Collective>(step.work);
   if (same)
-    ALLOT_TRY(checkMembersAgree(step, batch, buffers.plan));
+    ALLOT_TRY(checkMembersAgree(step, sizes, buffers.plan));
   for (int device : llvm::ArrayRef(step.devices).take_front(same ? 1 : step.devices.size())) {
-    Step bound = plan::bind(step, {.batch = batch, .device = device, .splits = buffers.plan.splits});
+    Step bound = plan::bind(step, sizes.on(device, buffers.plan.splits));
     ALLOT_TRY(std::visit(
         [&]<class Work>(const Work &work) {
           if constexpr (std::is_same_v<Work, Collective>)
@@ -340,16 +340,16 @@ llvm::Error checkProgram(const Program &program, const Plan &plan) {
   return llvm::Error::success();
 }
 
-llvm::Error checkProgramAt(const Program &program, int64_t batch, const Plan &plan) {
+llvm::Error checkProgramAt(const Program &program, const RunSizes &sizes, const Plan &plan) {
   Buffers buffers{plan, program.arena};
   for (const Input &input : program.inputs)
     ALLOT_TRY(within(quoted("input", input.signature.name),
-                     checkSignatureAt(input.signature, input.copies, batch, buffers)));
+                     checkSignatureAt(input.signature, input.copies, sizes, buffers)));
   for (const Output &output : program.outputs)
     ALLOT_TRY(within(quoted("output", output.signature.name),
-                     checkSignatureAt(output.signature, output.value, batch, buffers)));
+                     checkSignatureAt(output.signature, output.value, sizes, buffers)));
   for (auto [index, step] : llvm::enumerate(program.steps))
-    ALLOT_TRY(within(describeStep(program, index), checkStepAt(step, batch, buffers)));
+    ALLOT_TRY(within(describeStep(program, index), checkStepAt(step, sizes, buffers)));
   return llvm::Error::success();
 }
 
@@ -386,10 +386,10 @@ namespace allot::plan {
 
 llvm::Error verify(const Plan &plan) { return verifier::checkPlan(plan); }
 
-llvm::Error verifyAtBatch(const Plan &plan, const Program &program, int64_t batch) {
-  assert(batch >= 1 && batch <= plan.maxBatch);
-  return verifier::within("program '" + program.name + "' at batch " + llvm::Twine(batch),
-                          verifier::checkProgramAt(program, batch, plan));
+llvm::Error verifyAtBatch(const Plan &plan, const Program &program, const RunSizes &sizes) {
+  assert(sizes.batch >= 1 && sizes.batch <= plan.maxBatch);
+  return verifier::within("program '" + program.name + "' at batch " + sizes.str(),
+                          verifier::checkProgramAt(program, sizes, plan));
 }
 
 } // namespace allot::plan

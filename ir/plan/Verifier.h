@@ -9,7 +9,7 @@ namespace allot::plan {
 /// plan is wrong and how, and has no remedy: the caller knows whether a file or a compiler is at fault.
 llvm::Error verify(const Plan &plan);
 
-/// Checks that a program of a verified plan stays inside its buffers at `batch`.
-llvm::Error verifyAtBatch(const Plan &plan, const Program &program, int64_t batch);
+/// Checks that a program of a verified plan stays inside its buffers at `sizes`.
+llvm::Error verifyAtBatch(const Plan &plan, const Program &program, const RunSizes &sizes);
 
 } // namespace allot::plan

@@ -4,14 +4,14 @@
 
 namespace allot::plan {
 
-Sizes atBatch(Sizes sizes, int64_t batch) {
+Sizes atBatch(Sizes sizes, const RunSizes &run) {
   for (Size &size : sizes)
-    size = size.evaluate({.batch = batch});
+    size = size.evaluate(run.on());
   return sizes;
 }
 
-Distributed atBatch(Distributed tensor, int64_t batch) {
-  tensor.extents = atBatch(std::move(tensor.extents), batch);
+Distributed atBatch(Distributed tensor, const RunSizes &run) {
+  tensor.extents = atBatch(std::move(tensor.extents), run);
   return tensor;
 }
 

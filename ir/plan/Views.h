@@ -5,9 +5,9 @@
 // Facts about bound sizes and views, on which the verifier and the backends must agree.
 namespace allot::plan {
 
-/// Binds sizes that depend on the batch alone.
-Sizes atBatch(Sizes sizes, int64_t batch);
-Distributed atBatch(Distributed tensor, int64_t batch);
+/// Binds sizes that depend on no shard.
+Sizes atBatch(Sizes sizes, const RunSizes &run);
+Distributed atBatch(Distributed tensor, const RunSizes &run);
 
 llvm::SmallVector<int64_t, 6> valuesOf(llvm::ArrayRef<Size> sizes);
 

@@ -1,6 +1,7 @@
 #include "passes/placement/Apply.h"
 
 #include "ir/graph/Builder.h"
+#include "ir/graph/Lengths.h"
 #include "ir/graph/Ops.h"
 #include "passes/training/Analysis.h"
 
@@ -26,7 +27,7 @@ public:
                              : placement.outputs.defaultLayout();
       result.outputs.push_back({output.name, inLayout(output.value, layout, stages[output.value->id])});
     }
-    keepBatchKnown();
+    keepSizesKnown();
     ALLOT_TRY(b.takeError());
     return std::move(result);
   }
@@ -106,13 +107,10 @@ private:
                     convert(b, inLayout(value, *from, fromStage), onStage(*from, fromStage), wanted, marks));
   }
 
-  /// Unused inputs are dropped, so callers need not supply them; but the runtime learns the batch from one.
-  void keepBatchKnown() {
-    auto hasBatch = [](Value input) { return !input->type.elementCount().isStatic(); };
-    std::vector<Value> inputs = graph.inputs();
-    auto carrier = llvm::find_if(inputs, hasBatch);
-    if (carrier != inputs.end() && llvm::none_of(result.inputs(), hasBatch))
-      inLayout(*carrier, placement.outputs.defaultLayout());
+  /// Unused inputs are dropped, so callers need not supply them; but the runtime learns its sizes from some.
+  void keepSizesKnown() {
+    for (Value input : inputsThatGiveSizes(graph, result))
+      inLayout(input, placement.outputs.defaultLayout());
   }
 
   Module &module;

@@ -183,7 +183,7 @@ void ChoiceFinder::spreadForward(const Node &node) {
     for (auto [input, site] : llvm::zip(node.inputs, factor.operands))
       if (site)
         adoptCuts(cuts, factor, *site, nodes[input->id].ofAxis[site->axis]);
-    if (!factor.size.isStatic() && llvm::all_of(cuts, [](const Cut &cut) { return cut.parts.isStatic(); }))
+    if (factor.size.hasBatch() && llvm::all_of(cuts, [](const Cut &cut) { return cut.parts.isStatic(); }))
       addCut(cuts, {Extent::batch(), factor.size / Extent::batch()});
     if (factor.result)
       for (const Cut &cut : cuts)

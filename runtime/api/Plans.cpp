@@ -1,5 +1,6 @@
 #include "runtime/api/Plans.h"
 
+#include "ir/plan/Length.h"
 #include "ir/plan/PlanFile.h"
 #include "runtime/api/CallerTensor.h"
 #include "runtime/api/DeviceList.h"
@@ -32,21 +33,37 @@ AllotPlan::AllotPlan(plan::Plan read)
           .variables = variableList.data(),
           .variableCount = variableList.size(),
           .controls = controlList.data(),
-          .controlCount = controlList.size()};
+          .controlCount = controlList.size(),
+          .lengths = lengthList.data(),
+          .lengthCount = lengthList.size()};
+}
+
+void AllotPlan::describe(const plan::Length &length) {
+  plan::LengthRange range = length.range();
+  // Lengths are interned, so their names last, and tell them apart by address.
+  if (llvm::none_of(lengths, [&](const AllotLengthInfo &known) { return known.name == length.name.c_str(); }))
+    lengthList.push_back(
+        &lengths.emplace_back(AllotLengthInfo{length.name.c_str(), range.least, range.greatest, range.step}));
 }
 
 const AllotTensorInfo *AllotPlan::describe(const plan::Signature &signature, AllotRole role) {
   Tensor &tensor = tensors.emplace_back();
   for (const plan::Size &extent : signature.shape) {
     tensor.shape.push_back(extent.evaluate({.batch = plan->maxBatch}));
-    tensor.batchPowers.push_back(extent.isConstant() ? 0 : std::ssize(extent.terms().back().symbols));
+    tensor.batchPowers.push_back(
+        extent.isConstant() ? 0 : llvm::count(extent.terms().back().symbols, plan::Size::Symbol()));
+    tensor.formulaTexts.push_back(plan::formulaOf(extent, "batch"));
+    plan::forEachNamedLength(extent, [&](const plan::Length &length) { describe(length); });
   }
+  for (const std::string &text : tensor.formulaTexts)
+    tensor.formulas.push_back(text.c_str());
   tensor.info = {.name = signature.name.c_str(),
                  .role = role,
                  .dtype = dlpackTypeOf(signature.type),
                  .ndim = static_cast<int32_t>(tensor.shape.size()),
                  .shape = tensor.shape.data(),
-                 .batchPowers = tensor.batchPowers.data()};
+                 .batchPowers = tensor.batchPowers.data(),
+                 .formulas = tensor.formulas.data()};
   return &tensor.info;
 }
 

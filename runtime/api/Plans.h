@@ -20,6 +20,8 @@ private:
     AllotTensorInfo info{};
     std::vector<int64_t> shape;
     std::vector<int32_t> batchPowers;
+    std::vector<std::string> formulaTexts;
+    std::vector<const char *> formulas;
   };
   struct Program {
     AllotProgramInfo info{};
@@ -27,11 +29,14 @@ private:
   };
 
   const AllotTensorInfo *describe(const allot::plan::Signature &signature, AllotRole role);
+  void describe(const allot::plan::Length &length);
   const AllotProgramInfo *describe(const allot::plan::Program &program);
 
   std::string devices;
   std::deque<Tensor> tensors;
   std::deque<Program> programs;
+  std::deque<AllotLengthInfo> lengths;
+  std::vector<const AllotLengthInfo *> lengthList;
   std::vector<const AllotProgramInfo *> programList;
   std::vector<const AllotTensorInfo *> variableList;
   std::vector<const char *> controlList;

@@ -1,8 +1,8 @@
+#include "ir/plan/Views.h"
 #include "ir/support/Names.h"
 #include "ir/support/ProgramName.h"
 #include "runtime/api/CallerTensor.h"
 #include "runtime/api/Sessions.h"
-#include "runtime/data/Dataset.h"
 #include "runtime/executor/InputChecks.h"
 #include "runtime/transfer/CallerMemory.h"
 
@@ -34,15 +34,16 @@ public:
     for (const CallerTensor &input : givenInputs)
       if (!input.gpu)
         ALLOT_TRY(open->preprocessor.apply(*program, input.name, inputs[input.name]));
-    std::optional<int64_t> knownBatch;
+    plan::RunSizes sizes;
     if (options.forward) {
       ALLOT_TRY(bindForward(*options.forward));
-      knownBatch = differentiated->batch;
+      sizes = differentiated->sizes;
+      ALLOT_TRY(runtime::checkInputs(*program, inputs, sizes));
     } else {
       ALLOT_ASSIGN(program, runtime::chooseVariant(*open->plan, *program, inputs));
+      ALLOT_ASSIGN(sizes, runtime::deriveSizes(*open->plan, *program, inputs));
     }
-    ALLOT_ASSIGN(int64_t batch, runtime::deriveBatch(*open->plan, *program, inputs, knownBatch));
-    ALLOT_TRY(bindOutputs(buffers, batch));
+    ALLOT_TRY(bindOutputs(buffers, sizes));
     return bindGpuInputs(givenInputs);
   }
 
@@ -69,15 +70,15 @@ private:
     return session.startForward(program->name, inputs, memory).moveInto(activations);
   }
 
-  llvm::Error bindOutputs(llvm::ArrayRef<CallerTensor> buffers, int64_t batch) {
+  llvm::Error bindOutputs(llvm::ArrayRef<CallerTensor> buffers, const plan::RunSizes &sizes) {
     std::vector<std::string> names;
     for (const plan::Output &output : program->outputs) {
       const plan::Signature &signature = output.signature;
       names.push_back(signature.name);
       const auto *buffer = std::ranges::find(buffers, signature.name, &CallerTensor::name);
       if (buffer != buffers.end())
-        ALLOT_TRY(runtime::checkTensor(buffer->view(), signature, batch, "output"));
-      outputs.push_back(buffer != buffers.end() ? *buffer : allocate(signature, batch));
+        ALLOT_TRY(runtime::checkTensor(buffer->view(), signature, sizes, "output"));
+      outputs.push_back(buffer != buffers.end() ? *buffer : allocate(signature, sizes));
     }
     for (const CallerTensor &buffer : buffers)
       if (!llvm::is_contained(names, buffer.name))
@@ -89,8 +90,9 @@ private:
     return llvm::Error::success();
   }
 
-  CallerTensor allocate(const plan::Signature &signature, int64_t batch) {
-    CallerTensor tensor{.name = signature.name, .type = signature.type, .shape = shapeAt(signature, batch)};
+  CallerTensor allocate(const plan::Signature &signature, const plan::RunSizes &sizes) {
+    CallerTensor tensor{.name = signature.name, .type = signature.type};
+    llvm::append_range(tensor.shape, plan::valuesOf(plan::atBatch(signature.shape, sizes)));
     tensor.strides = denseStridesOf(tensor.shape);
     tensor.sizeBytes = llvm::product_of(tensor.shape, sizeInBytes(tensor.type));
     tensor.address = ownElements.emplace_back(allocateElements(tensor.sizeBytes)).get();

@@ -53,7 +53,7 @@ static bool isReplicatedAcrossRanks(plan::Step step, const plan::Plan &plan,
   plan::forEachSize(step, [&](const plan::Size &size) {
     for (const plan::Size::Term &term : size.terms())
       for (plan::Size::Symbol symbol : term.symbols)
-        if (symbol.kind != plan::Size::Symbol::Batch)
+        if (symbol.isOfShard())
           splits.insert(symbol.split);
   });
   // Two devices do the same work if they hold the same shard of all that is split.

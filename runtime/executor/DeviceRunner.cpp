@@ -94,31 +94,29 @@ Status DeviceRunner::allocateArena(uint8_t *&arenaAddress) {
 }
 
 Status DeviceRunner::prepare(const RunTarget &target, const Addresses &addresses) {
-  int64_t batch = target.batch;
   const plan::Program &program = addresses.program;
   activity.begin("allocating room for its inputs and outputs", Activity::Alone);
   ALLOT_CHECK(allocateStaging(program, programs[&program]));
   Prepared &entry = prepared.try_emplace(target, *device, index, programs.at(&program), traces).first->second;
   forEachInput(program, [&](size_t position, const plan::Distributed &place) {
-    entry.inputs.add(position, plan::atBatch(place, batch), addresses);
+    entry.inputs.add(position, plan::atBatch(place, target.sizes), addresses);
   });
   forEachResult(program, [&](size_t position, const plan::Distributed &place) {
-    entry.results.add(position, plan::atBatch(place, batch), addresses);
+    entry.results.add(position, plan::atBatch(place, target.sizes), addresses);
   });
-  return entry.steps.prepare(addresses, batch, activity);
+  return entry.steps.prepare(addresses, target.sizes, activity);
 }
 
 Status DeviceRunner::prepareGpuLinks(const RunTarget &target, const Addresses &addresses) {
-  int64_t batch = target.batch;
   activity.begin("preparing for tensors in GPU memory", Activity::Alone);
   Prepared &entry = prepared.at(target);
   entry.gpuInputs.emplace(*device->gpuPort(), index, CopyDirection::ToDevice);
   entry.gpuOutputs.emplace(*device->gpuPort(), index, CopyDirection::ToHost);
   for (auto [position, input] : llvm::enumerate(addresses.program.inputs))
     for (const plan::Distributed &copy : input.copies)
-      ALLOT_CHECK(entry.gpuInputs->add(position, plan::atBatch(copy, batch), addresses));
+      ALLOT_CHECK(entry.gpuInputs->add(position, plan::atBatch(copy, target.sizes), addresses));
   for (auto [position, output] : llvm::enumerate(addresses.program.outputs))
-    ALLOT_CHECK(entry.gpuOutputs->add(position, plan::atBatch(output.value, batch), addresses));
+    ALLOT_CHECK(entry.gpuOutputs->add(position, plan::atBatch(output.value, target.sizes), addresses));
   return device->finishPreparing();
 }
 

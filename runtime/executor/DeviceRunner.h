@@ -11,7 +11,7 @@ namespace allot::runtime {
 /// What steps are prepared for, since they hold sizes and addresses.
 struct RunTarget {
   const plan::Program *program = nullptr;
-  int64_t batch = 0;
+  plan::RunSizes sizes;
   int arena = 0;
   friend auto operator<=>(const RunTarget &, const RunTarget &) = default;
 };

@@ -99,11 +99,10 @@ llvm::Error DeviceSet::prepare(const RunTarget &target) {
   ALLOT_TRY(settle());
   // Collectives are prepared with the addresses of all their members.
   ALLOT_TRY(allocateArenas(target.arena + 1));
-  std::string task =
-      "preparing '" + target.program->name + "' for a batch of " + std::to_string(target.batch);
+  std::string task = "preparing '" + target.program->name + "' for a batch of " + target.sizes.str();
   ALLOT_TRY(meetOthers(task));
   if (others)
-    others->prepare(*target.program, target.batch);
+    others->prepare(*target.program, target.sizes);
   ALLOT_TRY(onAll([this, target](int device, Activity & /*activity*/) {
     return runners[device]->prepare(target, addressesOf(target));
   }));

@@ -25,8 +25,8 @@ struct Run {
   /// Room for each output at the largest batch.
   std::vector<Blob> outputs;
   std::vector<int64_t> checkValues;
-  /// Views of `outputs`, for each batch that is prepared.
-  std::map<int64_t, TensorMap> outputsAtBatch;
+  /// Views of `outputs`, for all the sizes that are prepared.
+  std::map<plan::RunSizes, TensorMap> outputsAtSizes;
 };
 
 /// All that the devices' threads may touch.
@@ -39,13 +39,13 @@ struct SharedState {
   DeviceSet devices;
 };
 
-int64_t sizeAt(const plan::Signature &signature, int64_t batch) {
-  return plan::elementCount(plan::atBatch(signature.shape, batch)) * sizeInBytes(signature.type);
+int64_t sizeAt(const plan::Signature &signature, const plan::RunSizes &sizes) {
+  return plan::elementCount(plan::atBatch(signature.shape, sizes)) * sizeInBytes(signature.type);
 }
 
-HostTensor tensorAt(const plan::Signature &signature, int64_t batch, Blob data) {
+HostTensor tensorAt(const plan::Signature &signature, const plan::RunSizes &sizes, Blob data) {
   HostTensor tensor{.type = signature.type, .data = std::move(data)};
-  llvm::append_range(tensor.shape, plan::valuesOf(plan::atBatch(signature.shape, batch)));
+  llvm::append_range(tensor.shape, plan::valuesOf(plan::atBatch(signature.shape, sizes)));
   return tensor;
 }
 
@@ -152,14 +152,14 @@ public:
       return userError("program '" + name + "'", "it needs the activations of a forward run",
                        "run the forward program first, and give that run with this one");
     ALLOT_ASSIGN(program, chooseVariant(*loaded, *program, inputs));
-    ALLOT_ASSIGN(int64_t batch, deriveBatch(*loaded, *program, inputs));
-    RunTarget target{program, batch, freeArena()};
+    ALLOT_ASSIGN(plan::RunSizes sizes, deriveSizes(*loaded, *program, inputs));
+    RunTarget target{program, sizes, freeArena()};
     std::shared_ptr<const Activations> activations;
     if (programKindOf(name) == ProgramName::Forward) {
       ALLOT_ASSIGN(const plan::Program *backward, findProgram(*loaded, backwardProgramOf(program->name)));
       // Preparing it later could write over the activations.
-      ALLOT_TRY(prepare({backward, batch, target.arena}));
-      activations = std::make_shared<const Activations>(Activations{backward, batch, target.arena});
+      ALLOT_TRY(prepare({backward, sizes, target.arena}));
+      activations = std::make_shared<const Activations>(Activations{backward, sizes, target.arena});
       heldArenas.resize(std::max<size_t>(heldArenas.size(), target.arena + 1));
       heldArenas[target.arena] = activations;
     }
@@ -170,8 +170,8 @@ public:
   llvm::Error startBackward(const Activations &activations, const TensorMap &gradients,
                             const CallerMemory *caller) override {
     ALLOT_TRY(checkRoomToStart());
-    ALLOT_TRY(deriveBatch(*loaded, *activations.backward, gradients, activations.batch).takeError());
-    return launch({activations.backward, activations.batch, activations.arena}, gradients, caller);
+    ALLOT_TRY(checkInputs(*activations.backward, gradients, activations.sizes));
+    return launch({activations.backward, activations.sizes, activations.arena}, gradients, caller);
   }
 
   llvm::Expected<const TensorMap &> finish() override {
@@ -185,7 +185,7 @@ public:
     llvm::fill(run.inputs, Blob());
     ALLOT_ASSIGN(trace, shared->devices.traceOf(run.request));
     ALLOT_TRY(evaluateChecks(run));
-    return run.outputsAtBatch.at(run.request.batch);
+    return run.outputsAtSizes.at(run.request.sizes);
   }
 
   llvm::Error prepare(llvm::StringRef name, int64_t batch) override {
@@ -263,15 +263,15 @@ private:
   }
 
   llvm::Error prepare(const RunTarget &target) {
-    ALLOT_TRY(prepareHost(*target.program, target.batch));
+    ALLOT_TRY(prepareHost(*target.program, target.sizes));
     return shared->devices.prepare(target);
   }
 
-  llvm::Error prepareHost(const plan::Program &program, int64_t batch) {
+  llvm::Error prepareHost(const plan::Program &program, const plan::RunSizes &sizes) {
     auto found = shared->runs.find(&program);
-    if (found != shared->runs.end() && found->second[0].outputsAtBatch.contains(batch))
+    if (found != shared->runs.end() && found->second[0].outputsAtSizes.contains(sizes))
       return llvm::Error::success();
-    if (llvm::Error failure = plan::verifyAtBatch(*loaded, program, batch))
+    if (llvm::Error failure = plan::verifyAtBatch(*loaded, program, sizes))
       return internalError("the plan is not valid: " + llvm::toString(std::move(failure)));
     if (found == shared->runs.end()) {
       PerSlot<Run> runs;
@@ -280,10 +280,10 @@ private:
       found = shared->runs.emplace(&program, std::move(runs)).first;
     }
     for (Run &run : found->second) {
-      TensorMap &views = run.outputsAtBatch[batch];
+      TensorMap &views = run.outputsAtSizes[sizes];
       for (auto [output, bytes] : llvm::zip_equal(program.outputs, run.outputs))
         views[output.signature.name] =
-            tensorAt(output.signature, batch, bytes.slice(0, sizeAt(output.signature, batch)));
+            tensorAt(output.signature, sizes, bytes.slice(0, sizeAt(output.signature, sizes)));
     }
     return llvm::Error::success();
   }

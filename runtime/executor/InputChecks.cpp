@@ -1,5 +1,6 @@
 #include "runtime/executor/InputChecks.h"
 
+#include "ir/plan/Length.h"
 #include "ir/support/ProgramName.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -8,14 +9,11 @@
 
 namespace allot::runtime {
 
+using Symbol = plan::Size::Symbol;
+
 /// Such as "f32[batch,10]".
 static std::string signatureStr(const plan::Signature &signature) {
-  auto extentStr = [](const plan::Size &extent) {
-    std::string text = extent.str();
-    for (size_t at = 0; (at = text.find('B', at)) != std::string::npos;)
-      text.replace(at, 1, "batch");
-    return text.starts_with("1*") ? text.substr(2) : text;
-  };
+  auto extentStr = [](const plan::Size &extent) { return plan::formulaOf(extent, "batch"); };
   return nameOf(signature.type).str() + "[" + llvm::join(llvm::map_range(signature.shape, extentStr), ",") +
          "]";
 }
@@ -29,37 +27,122 @@ static llvm::Error missingInput(const plan::Program &program, const plan::Signat
                    "add a tensor of that name, of type " + signatureStr(signature));
 }
 
-/// The least batch at which the first extent that depends on it is as large as the tensor's.
-static std::optional<int64_t> solveForBatch(const plan::Signature &signature, const HostTensor &tensor) {
-  for (auto [symbolic, extent] : llvm::zip(signature.shape, tensor.shape)) {
-    if (symbolic.isConstant())
-      continue;
-    int64_t low = 0, high = extent;
+namespace {
+
+/// Works out the batch and the lengths from the shapes of a program's inputs, one axis at a time. It leaves
+/// what no axis gives at its largest, and does not check the other axes.
+class SizeSolver {
+public:
+  SizeSolver(const plan::Program &program, const TensorMap &inputs, int64_t maxBatch) : sizes(maxBatch) {
+    auto isKnown = [&](Symbol symbol) { return sourceOf(symbol) != nullptr; };
+    for (bool isLearning = true; std::exchange(isLearning, false);)
+      for (const plan::Input &input : program.inputs)
+        if (auto found = inputs.find(input.signature.name); found != inputs.end())
+          for (auto [symbolic, extent] : llvm::zip(input.signature.shape, found->second.shape))
+            if (std::optional<Symbol> symbol = plan::symbolGivenBy(symbolic, isKnown)) {
+              solve(*symbol, symbolic, extent);
+              sources.push_back({*symbol, &input.signature, symbolic.evaluate(sizes.on()) == extent});
+              isLearning = true;
+            }
+  }
+
+  /// The input that gave a symbol, or null.
+  const plan::Signature *sourceOf(Symbol symbol) const {
+    const auto *found = std::ranges::find(sources, symbol, &Source::symbol);
+    return found == sources.end() ? nullptr : found->input;
+  }
+
+  /// Checks the lengths that one input gave.
+  llvm::Error checkLengths(const plan::Signature &input) const {
+    for (const Source &source : sources) {
+      const plan::Length *length = source.symbol.length;
+      if (!length || source.input != &input)
+        continue;
+      plan::LengthRange range = length->range();
+      int64_t value = length->evaluate(sizes.on()) * range.step;
+      if (!source.isExact && range.step > 1)
+        return userError("input '" + input.name + "'",
+                         llvm::formatv("its length '{0}' is no multiple of {1}", length->name, range.step),
+                         "give an input that is, or compile with a range that has another step");
+      if (source.isExact && (value < range.least || value > range.greatest))
+        return userError("input '" + input.name + "'",
+                         llvm::formatv("its length '{0}' is {1}, but the plan takes {2}", length->name, value,
+                                       range.str()),
+                         llvm::formatv("give a {0} input, or compile with a range that includes {1}",
+                                       value < range.least ? "longer" : "shorter", value));
+    }
+    return llvm::Error::success();
+  }
+
+  plan::RunSizes sizes;
+
+private:
+  struct Source {
+    Symbol symbol;
+    const plan::Signature *input = nullptr;
+    /// Whether some value of the symbol gives the axis its size.
+    bool isExact = false;
+  };
+
+  /// Takes the least value at which `symbolic` is as large as `extent`.
+  void solve(Symbol symbol, const plan::Size &symbolic, int64_t extent) {
+    const plan::Length *length = symbol.length;
+    int64_t &value = length ? sizes.lengths.emplace_back(plan::LengthValue{length}).value : sizes.batch;
+    int64_t step = length ? length->divisor : 1;
+    int64_t low = 0, high = length ? std::min(extent, plan::LengthRange::limit) + length->least : extent;
     while (low < high) {
       int64_t middle = low + (high - low) / 2;
-      if (symbolic.evaluate({.batch = middle}) < extent)
+      value = middle * step;
+      if (symbolic.evaluate(sizes.on()) < extent)
         low = middle + 1;
       else
         high = middle;
     }
-    return low;
+    value = low * step;
   }
-  return std::nullopt;
-}
 
-static bool hasShape(const HostTensor &tensor, const plan::Signature &signature, int64_t batch) {
+  llvm::SmallVector<Source, 6> sources;
+};
+
+} // namespace
+
+static bool hasShape(const HostTensor &tensor, const plan::Signature &signature,
+                     const plan::RunSizes &sizes) {
   return llvm::equal(signature.shape, tensor.shape, [&](const plan::Size &symbolic, int64_t extent) {
-    return symbolic.evaluate({.batch = batch}) == extent;
+    return symbolic.evaluate(sizes.on()) == extent;
   });
 }
 
-/// What is missing, or of another type or batch, is left for `deriveBatch` to report.
+/// What is missing, or of another type or batch, is left for `deriveSizes` to report.
 static bool takesShapes(const plan::Program &program, const TensorMap &inputs) {
+  SizeSolver solver(program, inputs, 1);
+  static const plan::Size batch = plan::Size::of({Symbol::Batch});
+  plan::RunSizes own = solver.sizes;
   return llvm::all_of(program.inputs, [&](const plan::Input &input) {
     auto found = inputs.find(input.signature.name);
-    return found == inputs.end() || hasShape(found->second, input.signature,
-                                             solveForBatch(input.signature, found->second).value_or(1));
+    if (found == inputs.end())
+      return true;
+    for (auto [symbolic, extent] : llvm::zip(input.signature.shape, found->second.shape))
+      if (symbolic == batch)
+        own.batch = extent;
+    return hasShape(found->second, input.signature, own);
   });
+}
+
+/// Such as " with a batch of 4 and seq = 17": those of `sizes` that the signature depends on.
+static std::string sizesStr(const plan::Signature &signature, const plan::RunSizes &sizes) {
+  std::vector<std::string> parts;
+  if (llvm::any_of(signature.shape, std::mem_fn(&plan::Size::dependsOnBatch)))
+    parts.push_back("a batch of " + std::to_string(sizes.batch));
+  for (const plan::Size &extent : signature.shape)
+    plan::forEachNamedLength(extent, [&](const plan::Length &length) {
+      const auto *bound = std::ranges::find(sizes.lengths, &length, &plan::LengthValue::length);
+      std::string part = length.name + (bound == sizes.lengths.end() ? " in " + length.range().str()
+                                                                     : " = " + std::to_string(bound->value));
+      if (!llvm::is_contained(parts, part))
+        parts.push_back(part);
+    });
+  return parts.empty() ? "" : " with " + llvm::join(parts, " and ");
 }
 
 llvm::Expected<const plan::Program *> findProgram(const plan::Plan &plan, llvm::StringRef name) {
@@ -122,14 +205,13 @@ llvm::Error checkBatch(const plan::Plan &plan, int64_t batch, const llvm::Twine 
   return llvm::Error::success();
 }
 
-llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signature, int64_t batch,
-                        llvm::StringRef what) {
+llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signature,
+                        const plan::RunSizes &sizes, llvm::StringRef what) {
   auto place = [&] { return (what + " '" + signature.name + "'").str(); };
-  if (tensor.type != signature.type || !hasShape(tensor, signature, batch)) {
-    bool fixed = llvm::all_of(signature.shape, [](const plan::Size &extent) { return extent.isConstant(); });
+  if (tensor.type != signature.type || !hasShape(tensor, signature, sizes)) {
     return userError(place(),
                      "is " + tensor.typeStr() + ", but the plan takes " + signatureStr(signature) +
-                         (fixed ? "" : " with a batch of " + std::to_string(batch)),
+                         sizesStr(signature, sizes),
                      tensor.type == signature.type ? "give a tensor of that shape"
                                                    : "convert it to " + nameOf(signature.type).str());
   }
@@ -144,21 +226,35 @@ llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signatu
   return llvm::Error::success();
 }
 
-llvm::Expected<int64_t> deriveBatch(const plan::Plan &plan, const plan::Program &program,
-                                    const TensorMap &inputs, std::optional<int64_t> batch) {
+static llvm::Error checkInput(const plan::Program &program, const plan::Signature &signature,
+                              const TensorMap &inputs, const plan::RunSizes &sizes) {
+  if (isControlInput(signature.name))
+    return llvm::Error::success();
+  auto found = inputs.find(signature.name);
+  if (found == inputs.end())
+    return missingInput(program, signature, inputs);
+  return checkTensor(found->second, signature, sizes, "input");
+}
+
+llvm::Expected<plan::RunSizes> deriveSizes(const plan::Plan &plan, const plan::Program &program,
+                                           const TensorMap &inputs) {
+  SizeSolver solver(program, inputs, plan.maxBatch);
   for (const plan::Input &input : program.inputs) {
     const plan::Signature &signature = input.signature;
-    if (isControlInput(signature.name))
-      continue;
-    auto found = inputs.find(signature.name);
-    if (found == inputs.end())
-      return missingInput(program, signature, inputs);
-    if (!batch)
-      batch = solveForBatch(signature, found->second);
-    ALLOT_TRY(checkTensor(found->second, signature, batch.value_or(plan.maxBatch), "input"));
-    ALLOT_TRY(checkBatch(plan, batch.value_or(1), "input '" + llvm::Twine(signature.name) + "'"));
+    if (auto found = inputs.find(signature.name);
+        found != inputs.end() && found->second.shape.size() == signature.shape.size())
+      ALLOT_TRY(solver.checkLengths(signature));
+    ALLOT_TRY(checkInput(program, signature, inputs, solver.sizes));
+    if (solver.sourceOf({Symbol::Batch}) == &signature)
+      ALLOT_TRY(checkBatch(plan, solver.sizes.batch, "input '" + llvm::Twine(signature.name) + "'"));
   }
-  return batch.value_or(plan.maxBatch);
+  return solver.sizes;
+}
+
+llvm::Error checkInputs(const plan::Program &program, const TensorMap &inputs, const plan::RunSizes &sizes) {
+  for (const plan::Input &input : program.inputs)
+    ALLOT_TRY(checkInput(program, input.signature, inputs, sizes));
+  return llvm::Error::success();
 }
 
 } // namespace allot::runtime

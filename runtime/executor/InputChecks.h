@@ -7,13 +7,15 @@
 namespace allot::runtime {
 
 /// Checks the type, shape and size of a caller's tensor. `what` says what it is for, such as "input".
-llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signature, int64_t batch,
-                        llvm::StringRef what);
+llvm::Error checkTensor(const HostTensor &tensor, const plan::Signature &signature,
+                        const plan::RunSizes &sizes, llvm::StringRef what);
 
-/// Checks that `inputs` suit the program, and returns their batch: the largest, if no shape depends on it. A
-/// backward pass has the `batch` of its forward run.
-llvm::Expected<int64_t> deriveBatch(const plan::Plan &plan, const plan::Program &program,
-                                    const TensorMap &inputs, std::optional<int64_t> batch = std::nullopt);
+/// Checks that `inputs` suit the program, and returns their batch and lengths. The batch is the largest if no
+/// shape depends on it.
+llvm::Expected<plan::RunSizes> deriveSizes(const plan::Plan &plan, const plan::Program &program,
+                                           const TensorMap &inputs);
+/// The same where the sizes are known, as a backward pass has those of its forward run.
+llvm::Error checkInputs(const plan::Program &program, const TensorMap &inputs, const plan::RunSizes &sizes);
 
 llvm::Expected<const plan::Program *> findProgram(const plan::Plan &plan, llvm::StringRef name);
 
@@ -21,7 +23,7 @@ llvm::Expected<const plan::Program *> findProgram(const plan::Plan &plan, llvm::
 llvm::Expected<const plan::Program *> chooseVariant(const plan::Plan &plan, const plan::Program &program,
                                                     const TensorMap &inputs);
 
-/// Checks the values of one of the inputs that have passed `deriveBatch`.
+/// Checks the values of one of the inputs that have passed `deriveSizes`.
 llvm::Error checkBounds(const plan::Input &input, const TensorMap &inputs);
 
 llvm::Error checkBatch(const plan::Plan &plan, int64_t batch, const llvm::Twine &place);

@@ -21,18 +21,18 @@ Status OtherRanks::meet(const std::string &task) const {
   return {};
 }
 
-void OtherRanks::prepare(const plan::Program &program, int64_t batch) {
-  auto [entry, isNew] = results.try_emplace({&program, batch}, *setup.ranks, setup.deviceRanks);
+void OtherRanks::prepare(const plan::Program &program, const plan::RunSizes &sizes) {
+  auto [entry, isNew] = results.try_emplace({&program, sizes}, *setup.ranks, setup.deviceRanks);
   if (!isNew)
     return;
   ResultShare &share = entry->second;
   forEachResult(program, [&](size_t position, const plan::Distributed &place) {
-    share.add(position, plan::atBatch(place, batch), plan.buffer(program, place.buffer).type);
+    share.add(position, plan::atBatch(place, sizes), plan.buffer(program, place.buffer).type);
   });
 }
 
 Status OtherRanks::shareResults(const RunRequest &run) {
-  return results.at({run.program, run.batch}).run(run.results, resultStaging, "the end of a step");
+  return results.at({run.program, run.sizes}).run(run.results, resultStaging, "the end of a step");
 }
 
 std::optional<int> OtherRanks::localReplicaOf(const plan::Variable &variable) const {

@@ -14,8 +14,8 @@ public:
   /// Waits for all ranks, and fails unless they have come to do the same `task`.
   Status meet(const std::string &task) const;
 
-  /// Before the first run of the program at the batch.
-  void prepare(const plan::Program &program, int64_t batch);
+  /// Before the first run of the program at these sizes.
+  void prepare(const plan::Program &program, const plan::RunSizes &sizes);
   /// Fills in what the other ranks' devices have computed of a run that this rank's have finished.
   Status shareResults(const RunRequest &run);
 
@@ -29,7 +29,7 @@ public:
 private:
   const plan::Plan &plan;
   const BackendSetup &setup;
-  std::map<std::pair<const plan::Program *, int64_t>, ResultShare> results;
+  std::map<std::pair<const plan::Program *, plan::RunSizes>, ResultShare> results;
   std::vector<uint8_t> resultStaging, variableStaging;
 };
 

@@ -67,10 +67,10 @@ Status awaitOnHost(Device &device, Event &event, const Activity &activity) {
   return status;
 }
 
-Status PreparedProgram::prepare(const Addresses &addresses, int64_t batch, Activity &activity) {
+Status PreparedProgram::prepare(const Addresses &addresses, const plan::RunSizes &sizes, Activity &activity) {
   std::vector<QueuedWork> work = {{.isBarrier = true}};
   operations.push_back({.description = "the start of the run"});
-  KernelBinding binding{.run = {batch, deviceIndex, addresses.plan.splits},
+  KernelBinding binding{.run = sizes.on(deviceIndex, addresses.plan.splits),
                         .largest = {addresses.plan.maxBatch, deviceIndex, addresses.plan.splits}};
   for (auto [index, symbolic] : llvm::enumerate(addresses.program.steps)) {
     if (!llvm::is_contained(symbolic.devices, deviceIndex))

@@ -21,7 +21,7 @@ public:
         hasEvents(!onHost || device.overlapsCommunication()), traces(traces) {}
 
   /// The three phases of `Device`'s preparation. No device starts one before all have ended the last.
-  Status prepare(const Addresses &addresses, int64_t batch, Activity &activity);
+  Status prepare(const Addresses &addresses, const plan::RunSizes &sizes, Activity &activity);
   Status finishPreparing(Activity &activity);
   Status rehearse(Activity &activity);
 

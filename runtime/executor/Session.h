@@ -41,7 +41,7 @@ struct StepSpan {
 /// for anything else until the last pointer to this is gone, which may happen on any thread.
 struct Activations {
   const plan::Program *backward = nullptr;
-  int64_t batch = 0;
+  plan::RunSizes sizes;
   /// Which of the session's arenas holds them.
   int arena = 0;
 };
@@ -63,14 +63,14 @@ public:
   /// may hold zeros in the other rows.
   virtual ShardBounds localRows(llvm::StringRef program, int64_t batch) const = 0;
 
-  /// Runs a program on `inputs`, at the batch that their shapes give, and returns its outputs by name.
-  /// Of a program's variants, it runs the one that takes those shapes.
-  /// Tensors that the program does not take are ignored. Every started run must have been finished.
+  /// Runs a program on `inputs`, at the batch and lengths that their shapes give, and returns its outputs by
+  /// name. Of a program's variants, it runs the one that takes those shapes. Tensors that the program does
+  /// not take are ignored. Every started run must have been finished.
   virtual llvm::Expected<TensorMap> run(llvm::StringRef program, const TensorMap &inputs) = 0;
 
   /// Begins a run and returns at once, so that a loop can make its next batch meanwhile. Runs take effect in
   /// order, and up to `maxStartedRuns` may be unfinished: the later one's inputs are staged while the earlier
-  /// computes. Once a program has run at a batch, `start` and `finish` allocate nothing for it.
+  /// computes. Once a program has run at some sizes, `start` and `finish` allocate nothing for them.
   llvm::Error start(llvm::StringRef program, const TensorMap &inputs,
                     const runtime::CallerMemory *caller = nullptr) {
     return startForward(program, inputs, caller).takeError();
@@ -86,7 +86,8 @@ public:
   /// Waits for the oldest unfinished run. Its outputs are lent until the next `start` or `run`.
   virtual llvm::Expected<const TensorMap &> finish() = 0;
 
-  /// Allocates and compiles now what the first run of `program` at `batch` otherwise would.
+  /// Allocates and compiles now what the first run of `program` at `batch`, with each length at its greatest,
+  /// otherwise would.
   virtual llvm::Error prepare(llvm::StringRef program, int64_t batch) = 0;
 
   /// The whole tensor, whatever its home, as the runs started so far leave it.

@@ -12,9 +12,9 @@ namespace {
 /// How many consecutive elements of an input belong to one row; nothing unless just one axis grows with the
 /// batch, and in proportion.
 std::optional<int64_t> elementsPerRow(const plan::Sizes &shape, int64_t batch) {
-  auto varies = [](const plan::Size &extent) { return !extent.isConstant(); };
+  auto varies = std::mem_fn(&plan::Size::dependsOnBatch);
   const plan::Size *axis = llvm::find_if(shape, varies);
-  if (llvm::count_if(shape, varies) > 1 || *axis != plan::Size::of({}) * axis->evaluate({.batch = 1}))
+  if (llvm::count_if(shape, varies) > 1 || axis->evaluate({.batch = 2}) != 2 * axis->evaluate({.batch = 1}))
     return std::nullopt;
   return plan::elementCount(plan::atBatch(plan::Sizes(axis, shape.end()), batch)) / batch;
 }
@@ -59,7 +59,7 @@ ShardBounds localRowsOf(const plan::Plan &plan, llvm::StringRef name, int64_t ba
   for (const plan::Program &program : plan.programs)
     for (const plan::Input &input : program.inputs)
       if (withoutVariant(program.name) == withoutVariant(name) &&
-          !llvm::all_of(input.signature.shape, std::mem_fn(&plan::Size::isConstant))) {
+          llvm::any_of(input.signature.shape, std::mem_fn(&plan::Size::dependsOnBatch))) {
         hasRows = true;
         addRowsOf(input, batch, setup, begin, end);
       }

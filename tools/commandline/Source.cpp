@@ -164,9 +164,10 @@ static llvm::Expected<bool> adoptFixedBatch(const Module &module, const Flags &f
   std::vector<Value> inputs = module.graphs.empty() ? std::vector<Value>() : module.graphs.front().inputs();
   llvm::erase_if(inputs, [](Value input) { return input->type.rank() == 0; });
   if (inputs.empty() ||
-      llvm::any_of(inputs, [](Value input) { return !input->type.elementCount().isStatic(); }))
+      llvm::any_of(inputs, [](Value input) { return input->type.elementCount().hasBatch(); }))
     return false;
-  batch = std::max<int64_t>(inputs.front()->type.dim(0).size.scale, 1);
+  Extent rows = inputs.front()->type.dim(0).size;
+  batch = rows.isStatic() ? std::max<int64_t>(rows.scale, 1) : 1;
   if (flags.batch.value_or(batch) == batch)
     return true;
   return nodeError(*inputs.front()->origin,

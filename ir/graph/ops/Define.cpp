@@ -106,16 +106,16 @@ llvm::Expected<Shape> slideWindow(const Node &node, const TensorType &input, llv
   Shape positions;
   for (size_t i = 0; i < size.size(); ++i) {
     const Dim &dim = input.shape[i + 2];
-    if (dim.cut || !dim.size.isStatic())
+    if (dim.cut || dim.size.hasBatch())
       return typeError(node, "a spatial axis is split or depends on the batch");
     int64_t span = window.dilations[i] * (size[i] - 1) + 1;
-    int64_t padded = dim.size.scale + window.padBegin[i] + window.padEnd[i];
-    if (padded < span || dim.size == 0)
-      return typeError(node,
-                       "its window spans " + llvm::Twine(span) + ", but the padded input only " +
-                           llvm::Twine(padded),
-                       "use a larger input, more padding or a smaller window");
-    positions.emplace_back((padded - span) / window.strides[i] + 1);
+    Extent padded = *addExtents(dim.size, window.padBegin[i] + window.padEnd[i]);
+    if (!isAlwaysAtMost(span, padded) || !isAlwaysAtMost(1, dim.size))
+      return typeError(
+          node, "its window spans " + llvm::Twine(span) + ", but the padded input only " + padded.str(),
+          padded.lengths ? "raise the least value of that length"
+                         : "use a larger input, more padding or a smaller window");
+    positions.emplace_back(*divideExtents(*addExtents(padded, window.strides[i] - span), window.strides[i]));
   }
   return positions;
 }

@@ -21,9 +21,10 @@ struct Sort : OpDefaults {
     if (from.element == ElementType::Bool)
       return typeError(node, "it is not defined for bool", "cast the operand first");
     Extent length = from.dim(-1).size, kept = node.type.dim(-1).size;
-    if (kept.scale > length.scale || kept.batchPower > length.batchPower)
+    if (!isAlwaysAtMost(kept, length))
       return typeError(node, "it cannot always keep " + kept.str() + " of " + length.str() + " elements",
-                       "keep no more elements than the axis has at a batch of 1");
+                       length.lengths ? "keep fewer elements, or raise the least value of that length"
+                                      : "keep no more elements than the axis has at a batch of 1");
     return from.withDim(-1, kept);
   }
   static llvm::SmallVector<TensorType, 1> laterTypes(const Node &node) {
@@ -37,7 +38,7 @@ struct Sort : OpDefaults {
   }
   static Cost cost(const Node &node) {
     const TensorType &from = node.inputType(0);
-    return {from.elementCount(), 8 * std::log2(2 + static_cast<double>(from.dim(-1).size.scale)), 1};
+    return {from.elementCount(), 8 * std::log2(2 + static_cast<double>(from.dim(-1).size.at(1))), 1};
   }
   static Gradients gradients(Builder &b, const Node &node, llvm::ArrayRef<Value> dResults,
                              llvm::ArrayRef<bool>) {

@@ -1,6 +1,7 @@
 // Ops that only rename positions.
 #include "ir/graph/ReshapeGroups.h"
 #include "ir/graph/ops/Define.h"
+#include "ir/plan/Length.h"
 
 #include <numeric>
 
@@ -76,8 +77,7 @@ struct Reshape : ViewRules {
       for (int j = 0; j < to.rank(); ++j) {
         Extent fromLow = strideOf(from, i), toLow = strideOf(to, j);
         Extent fromHigh = fromLow * from.dim(i).size, toHigh = toLow * to.dim(j).size;
-        Extent low(std::lcm(fromLow.scale, toLow.scale), std::max(fromLow.batchPower, toLow.batchPower));
-        Extent high(std::gcd(fromHigh.scale, toHigh.scale), std::min(fromHigh.batchPower, toHigh.batchPower));
+        Extent low = commonMultiple(fromLow, toLow), high = commonDivisor(fromHigh, toHigh);
         if (low != high && low.divides(high))
           rule.push_back({.size = high / low,
                           .operands = {FactorSite{i, low / fromLow}},
@@ -187,15 +187,16 @@ struct SpacingRules : ViewRules {
     Extent count = few.dim(axis).size, length = many.dim(axis).size;
     // Each bound is a short polynomial in the batch, which holds everywhere if it does at these sizes.
     auto fitsAt = [&](int64_t batch) {
-      double first = static_cast<double>(start.at(batch));
-      double last = first + static_cast<double>(step) * static_cast<double>(count.at(batch) - 1);
-      return std::min(first, last) >= 0 && std::max(first, last) < static_cast<double>(length.at(batch));
+      plan::Size first = toSize(start.withBatch(batch));
+      plan::Size last = first + (toSize(count.withBatch(batch)) - 1) * step;
+      return plan::isNeverNegative(step > 0 ? first : last) &&
+             plan::isNeverNegative(toSize(length.withBatch(batch)) - 1 - (step > 0 ? last : first));
     };
     if (step == 0 || std::abs(step) > maxElementScale ||
         (count != 0 && !llvm::all_of(Ints{1, 2, 3, 1 << 16}, fitsAt)))
       return typeError(node, count.str() + " elements from " + start.str() + " in steps of " +
-                                 llvm::Twine(step) + " do not fit an axis of " + length.str() +
-                                 " at every batch");
+                                 llvm::Twine(step) + " do not fit an axis of " + length.str() + " at every " +
+                                 (count.lengths || start.lengths || length.lengths ? "length" : "batch"));
     spaced.size = node.type.dim(axis).size;
     return node.inputType(0).withDim(axis, spaced);
   }

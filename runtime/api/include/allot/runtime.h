@@ -48,17 +48,26 @@ typedef enum AllotRole {
   AllotRoleOptimizerState = 5
 } AllotRole;
 
-/* The plan owns the three kinds of description. Later versions may add members at their ends. */
+/* The plan owns the four kinds of description. Later versions may add members at their ends. */
 typedef struct AllotTensorInfo {
   const char *name;
   AllotRole role;
   DLDataType dtype;
   int32_t ndim;
-  /* At the largest batch. */
+  /* At the largest batch, and with each length at its greatest. */
   const int64_t *shape;
   /* Each extent is proportional to this power of the batch. */
   const int32_t *batchPowers;
+  /* Each extent as text, such as "64", "batch" or "seq-1". A division rounds down. */
+  const char *const *formulas;
 } AllotTensorInfo;
+
+/* A size other than the batch that each run takes from the shapes of its inputs, such as a sequence's length.
+ * It may be any multiple of `step` from `least` to `greatest`. */
+typedef struct AllotLengthInfo {
+  const char *name;
+  int64_t least, greatest, step;
+} AllotLengthInfo;
 
 typedef struct AllotProgramInfo {
   const char *name;
@@ -79,6 +88,8 @@ typedef struct AllotPlanInfo {
   size_t variableCount;
   const char *const *controls;
   size_t controlCount;
+  const AllotLengthInfo *const *lengths;
+  size_t lengthCount;
 } AllotPlanInfo;
 
 /* The weights stay mapped from the file, which may be replaced or removed but not written over. */
@@ -142,7 +153,7 @@ typedef struct AllotCallOptions {
   AllotRun *forward;
 } AllotCallOptions;
 
-/* Runs a program, such as "infer" or "train", at the batch that the inputs' shapes give, and waits for it.
+/* Runs a program, such as "infer" or "train", at the sizes that the inputs' shapes give, and waits for it.
  * Inputs that it does not take are ignored. `run` may be null. */
 ALLOT_API AllotStatus allotRun(AllotSession *session, const char *program, const AllotTensor *inputs,
                                size_t inputCount, const AllotCallOptions *options, AllotRun **run);
