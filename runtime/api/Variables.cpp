@@ -16,12 +16,8 @@ static llvm::Expected<std::vector<CallerTensor>> bindVariables(AllotSession *ses
   if (options.outputCount > 0)
     return userError("options", "only a run has outputs", "leave them out of a call on variables");
   ALLOT_ASSIGN(std::vector<CallerTensor> tensors, readTensors(variables, count, "variable"));
-  llvm::StringMap<const plan::Signature *> signatures;
-  for (const plan::Variable &variable : session->open->plan->variables)
-    if (variable.role != VariableRole::Constant)
-      signatures[variable.signature.name] = &variable.signature;
   for (const CallerTensor &tensor : tensors) {
-    const plan::Signature *signature = signatures.lookup(tensor.name);
+    const plan::Signature *signature = session->open->variables.lookup(tensor.name);
     if (!signature)
       return userError("variable '" + tensor.name + "'", "the plan has no such variable",
                        "use the model's own name for it, as the plan lists it");

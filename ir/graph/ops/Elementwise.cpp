@@ -14,9 +14,12 @@ Value extremeGradient(Builder &b, Value own, Value other, Value result, Value dR
 
 Value powerGradient(Builder &b, const Node &node, Value dResult, int operand) {
   Value base = node.inputs[0], exponent = node.inputs[1];
-  if (operand == 1) // The limit at a base of 0 is taken as 0.
-    return b.select(b.apply(Equal, base, 0), b.splatLike(base, 0),
-                    b.mul(b.mul(dResult, &node), b.apply(Log, base)));
+  if (operand == 1) {
+    // As in PyTorch, it is 0 at a base of 0, unless the power is infinite there.
+    Value isFinite = b.apply(LessEqual, {b.splatLike(exponent, 0), exponent});
+    Value vanishes = b.apply(And, {b.apply(Equal, base, 0), isFinite});
+    return b.select(vanishes, b.splatLike(base, 0), b.mul(b.mul(dResult, &node), b.apply(Log, base)));
+  }
   Value slope = b.mul(exponent, b.apply(Pow, {base, b.apply(Sub, exponent, 1)}));
   return b.select(b.apply(Equal, exponent, 0), b.splatLike(base, 0), b.mul(dResult, slope));
 }
