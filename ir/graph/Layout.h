@@ -86,8 +86,11 @@ Layout targetLayout(const Node &convert);
 /// Whether `text`, the attribute `from` or `to` of a `convert`, is empty or says how `holder` can be partial.
 bool namesPartialSide(llvm::StringRef text, const Node &holder);
 
-/// Whether one `convert` can do it: between two uniform layouts, or along one axis of a grid. Two different
-/// cuts of one dimension cannot, and go through a replicated copy.
+/// Whether the layouts differ only in their devices, of which they share none, as those of two pipeline
+/// stages do. Each rank then sends its piece to the same rank.
+bool isPairwise(const Layout &from, const Layout &to);
+/// Whether one `convert` can do it: pairwise, between two uniform layouts, or along one axis of a grid. Two
+/// different cuts of one dimension cannot, and go through a replicated copy.
 bool isDirectConversion(const Layout &from, const Layout &to);
 /// The layouts that direct conversions lead through, ending with `to`; none if the two are equal.
 llvm::SmallVector<Layout, 2> conversionPath(const Layout &from, const Layout &to);

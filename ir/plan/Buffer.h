@@ -31,6 +31,19 @@ struct Buffer {
   ElementType type = ElementType::F32;
   /// One for each device of the plan.
   std::vector<Allocation> onDevice;
+  /// Micro-batches that are in flight together each have a slot. The slots lie end to end, and `onDevice`
+  /// gives the first.
+  int slotCount = 1;
+
+  Allocation slotOf(int64_t microBatch, int device) const {
+    const Allocation &first = onDevice[device];
+    int64_t stride = (first.sizeBytes + bufferAlignment - 1) / bufferAlignment * bufferAlignment;
+    return {first.offsetBytes + microBatch % slotCount * stride, first.sizeBytes};
+  }
+  Allocation allSlots(int device) const {
+    Allocation first = onDevice[device], last = slotOf(slotCount - 1, device);
+    return {first.offsetBytes, last.offsetBytes - first.offsetBytes + last.sizeBytes};
+  }
   friend bool operator==(const Buffer &, const Buffer &) = default;
 };
 

@@ -61,6 +61,32 @@ struct Check {
   std::string place, subject, problem, remedy;
 };
 
+/// Consecutive steps that run once for each micro-batch.
+struct Section {
+  /// For reports. A loop on one stage has a single section, which is `Both` if it has a backward pass.
+  enum Kind : uint8_t { Forward, Backward, Both, Send };
+
+  Kind kind = Forward;
+  /// Positions in `Program::steps`, without `end`.
+  int begin = 0, end = 0;
+  /// For reports: the stage that runs or sends it, and which of the model's runs of layers it works on.
+  int stage = 0, chunk = 0;
+  /// When it runs for the first micro-batch, on the clock of Loops.h.
+  int tick = 0;
+};
+
+/// A pass over the batch, one micro-batch at a time.
+struct Loop {
+  /// In the order of their ticks and of their steps, with no step between them. There is at least one.
+  std::vector<Section> sections;
+  int stageCount = 1;
+  /// The chunks on each stage.
+  int interleave = 1;
+
+  int begin() const { return sections.front().begin; }
+  int end() const { return sections.back().end; }
+};
+
 struct Program {
   /// See ProgramName.h. Training updates variables, and its first output is the loss.
   std::string name;
@@ -76,6 +102,12 @@ struct Program {
   /// The place in the model, ready for a message, of a node that makes one row's outputs depend on other rows
   /// or on the row's position. Empty if there is none: a batch may then be run in pieces.
   std::string rowsInteractAt;
+  /// Unless this is 0, a run takes its batch this many rows at a time, and the batch in the sizes of steps,
+  /// copies and results is a micro-batch. Signatures still describe the whole batch.
+  int64_t microBatchRows = 0;
+  /// In order. Steps outside them run once, and do not depend on the batch. An input that has rows is filled
+  /// before the first section that reads it, and such an output is fetched after the one that writes it.
+  std::vector<Loop> loops;
 };
 
 /// The value of a control input unless the caller gives another. One that the plan does not list starts at 0.
@@ -117,6 +149,10 @@ struct Plan {
   std::map<std::string, std::string> metadata;
 
   int deviceCount() const { return static_cast<int>(deviceOrdinals.size()); }
+  /// The largest batch that the program's steps are bound to.
+  int64_t rowsAtOnce(const Program &program) const {
+    return program.microBatchRows > 0 ? program.microBatchRows : maxBatch;
+  }
   const Program *findProgram(llvm::StringRef name) const {
     for (const Program &program : programs)
       if (program.name == name)

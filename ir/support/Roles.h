@@ -38,6 +38,9 @@ inline constexpr llvm::StringLiteral gradientNormOutput = "gradient_norm";
 inline constexpr llvm::StringLiteral stepInput = "$step";
 /// The seed of random ops.
 inline constexpr llvm::StringLiteral seedInput = "$seed";
+/// In a program that runs micro-batches: the rows of the whole batch, and those before this micro-batch.
+inline constexpr llvm::StringLiteral batchInput = "$batch";
+inline constexpr llvm::StringLiteral firstRowInput = "$first_row";
 /// The updates so far.
 inline constexpr llvm::StringLiteral updatesInput = "$updates";
 inline constexpr llvm::StringLiteral learningRateInput = "$lr";
@@ -48,9 +51,12 @@ inline constexpr llvm::StringLiteral lossScaleInput = "$loss_scale";
 /// The largest norm of the gradients.
 inline constexpr llvm::StringLiteral clipInput = "$clip";
 
+inline bool describesMicroBatch(llvm::StringRef name) { return name == batchInput || name == firstRowInput; }
+
 /// Whether it is a control of type I64. The others are F32.
 inline bool isIntegerControl(llvm::StringRef name) {
-  return name == stepInput || name == seedInput || name.split(':').first == updatesInput;
+  return name == stepInput || name == seedInput || describesMicroBatch(name) ||
+         name.split(':').first == updatesInput;
 }
 
 inline bool isControlInput(llvm::StringRef name) {

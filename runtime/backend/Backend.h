@@ -63,11 +63,14 @@ struct Addresses {
   const plan::Program &program;
   /// One for each device of the plan.
   llvm::ArrayRef<uint8_t *> stores, arenas;
+  /// Whose slot to use, of a buffer that has several.
+  int64_t microBatch = 0;
 
+  Addresses inMicroBatch(int64_t other) const { return {plan, program, stores, arenas, other}; }
   const plan::Buffer &buffer(plan::BufferId id) const { return plan.buffer(program, id); }
   /// For a local device. Null if it does not hold the buffer.
   uint8_t *of(plan::BufferId id, int device) const {
-    plan::Allocation place = buffer(id).onDevice[device];
+    plan::Allocation place = buffer(id).slotOf(microBatch, device);
     return place.sizeBytes == 0
                ? nullptr
                : (id.space == plan::Space::Store ? stores : arenas)[device] + place.offsetBytes;
