@@ -1,6 +1,7 @@
 #pragma once
 
 #include <llvm/ADT/ArrayRef.h>
+#include <llvm/Support/Error.h>
 
 #include <cstdint>
 #include <functional>
@@ -21,6 +22,14 @@ public:
   static Blob borrow(llvm::ArrayRef<uint8_t> bytes, std::shared_ptr<const void> owner);
   /// Calls `fill` when the bytes are first needed, so that planning never pays for weights.
   static Blob lazy(size_t sizeBytes, std::function<void(llvm::MutableArrayRef<uint8_t>)> fill);
+  /// Bytes that `load` fetches with `loader`, such as from a file or a device. `bytes` gives those of
+  /// `mapping`, and is not to be called if that is empty.
+  static Blob stored(size_t sizeBytes, std::function<llvm::Expected<Blob>()> loader,
+                     const Blob &mapping = {});
+
+  /// The same bytes, in memory for only as long as the result lives. A model that is larger than the host's
+  /// memory can so pass through it one tensor at a time.
+  llvm::Expected<Blob> load() const;
 
   size_t size() const;
   bool empty() const { return size() == 0; }
