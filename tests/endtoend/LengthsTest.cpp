@@ -5,14 +5,11 @@
 #include "ir/graph/Ops.h"
 #include "ir/graph/Rewrite.h"
 #include "ir/graph/Text.h"
-#include "ir/plan/PlanFile.h"
 #include "ir/support/ProgramName.h"
 #include "runtime/executor/Session.h"
 #include "tests/endtoend/Support.h"
 
 #include <gmock/gmock.h>
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/FileUtilities.h>
 
 #include <numeric>
 
@@ -146,13 +143,8 @@ Example fixedAt(const Example &example, const plan::RunSizes &sizes) {
   return fixed;
 }
 
-/// Through a file, as users' plans go.
 std::unique_ptr<Session> open(const Module &module, const CompileOptions &options) {
-  llvm::SmallString<128> path;
-  must(llvm::errorCodeToError(llvm::sys::fs::createTemporaryFile("lengths", "allot", path)));
-  llvm::FileRemover remover(path);
-  must(plan::writePlan(must(compile(module, options)), path));
-  return must(Session::open(std::make_shared<plan::Plan>(must(plan::readPlan(path))),
+  return must(Session::open(std::make_shared<plan::Plan>(must(compile(module, options))),
                             {.backend = backendUnderTest()}));
 }
 

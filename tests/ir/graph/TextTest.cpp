@@ -86,7 +86,7 @@ TEST(Text, MistakesAreNamedWithTheirLine) {
       {"table @w: f32[2] = f32[1]", "the data of @w does not fill its type"},
       {"table @w: f32[B]", "the data of @w does not fill its type"},
       {"table @w: f32[2] = f32\"?\"", "the data is not base64"},
-      {"table @w: f16[2]", "expected an element type"},
+      {"table @w: f8[2]", "expected an element type"},
       {"table @w: f32[-2]", "a tensor has a negative size"},
       {"table @w: f32[9999999,9999999,0]", "is too large"},
       {"table @\"w: f32[2]", "a string does not end"},
