@@ -22,9 +22,12 @@ llvm::Error DeviceSet::open() {
     ALLOT_CHECK(runners[device]->open(*backend, stores[device]));
     for (const plan::Variable &variable : plan->variables) {
       ALLOT_CHECK(activity.checkRunning());
-      if (!variable.initial.empty())
-        ALLOT_CHECK(
-            runners[device]->writeVariable(variable, variableAddresses(), variable.initial.bytes().data()));
+      if (variable.initial.empty() || !variable.home.group.contains(device))
+        continue;
+      llvm::Expected<Blob> value = variable.initial.load();
+      if (!value)
+        return {.problem = llvm::toString(value.takeError())};
+      ALLOT_CHECK(runners[device]->writeVariable(variable, variableAddresses(), value->bytes().data()));
     }
     return {};
   }));

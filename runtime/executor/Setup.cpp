@@ -27,8 +27,10 @@ llvm::Error requireSamePlan(const plan::Plan &plan, llvm::StringRef backend, con
   ALLOT_TRY(
       job::requireSame("their plans", shortDigestOf(steps),
                        "give every rank the same model, flags and build of Allot, or one compiled plan"));
-  for (const plan::Variable &variable : plan.variables)
-    weights += std::to_string(llvm::xxh3_64bits(variable.initial.bytes())) + " ";
+  for (const plan::Variable &variable : plan.variables) {
+    ALLOT_ASSIGN(Blob value, variable.initial.load());
+    weights += std::to_string(llvm::xxh3_64bits(value.bytes())) + " ";
+  }
   ALLOT_TRY(job::requireSame("their starting weights", shortDigestOf(weights),
                              "give every rank the same copy of the model and of --weights"));
   return job::requireSame(
