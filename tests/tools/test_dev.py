@@ -135,14 +135,15 @@ class SetUp(unittest.TestCase):
         self.dev("build", status=1)
         self.assertIn("links to nothing", self.done.stderr)
 
-    def test_the_tests_get_pytorch_beside_the_environment(self):
+    def test_the_tests_get_pytorch_and_a_browser_beside_the_environment(self):
         self.provide("installer", "micromamba")
         self.provide("ctest", "ctest")
         elsewhere = self.scratch / "elsewhere"
         self.assertNotIn("pytorch", " ".join(self.dev("build", ALLOT_ENV=elsewhere)))
-        install, *rest = self.dev("test", "-R", "python", ALLOT_ENV=elsewhere)
+        install, browser, *rest = self.dev("test", "-R", "python", ALLOT_ENV=elsewhere)
         self.assertIn(f" --prefix {elsewhere}.python ", install)
         self.assertIn(" pytorch-cpu=", install)
+        self.assertRegex(browser, f" --prefix {elsewhere}.browser .* firefox ")
         self.assertEqual(rest[-1], f"ctest with {elsewhere}.python/bin/python")
         self.assertEqual(self.dev("test", "-R", "python", ALLOT_ENV=elsewhere), rest)
 

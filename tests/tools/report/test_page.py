@@ -1,11 +1,9 @@
-"""explain --html. What its scripts draw is checked where Chromium is installed."""
+"""explain --html, and what its scripts draw."""
 
 import json
-import shutil
-import subprocess
-import unittest
 from html.parser import HTMLParser
 
+from browser import drawn
 from formats import node
 from harness import ROOT, CommandTest, model, noise
 
@@ -17,7 +15,6 @@ HOSTILE = [
     "__proto__",
     "a\x1b[2J\nb",
 ]
-BROWSER = shutil.which("chromium")
 
 
 class Page(HTMLParser):
@@ -114,25 +111,10 @@ class Data(PageTest):
         self.refuse("allot explain m.onnx --html - --json", "--html -", "standard output", status=2)
 
 
-@unittest.skipUnless(BROWSER, "Chromium is not installed")
 class Drawn(PageTest):
     def test_draws_every_part_with_names_as_text(self):
         self.page(self.write_hostile_model())
-        flags = [
-            "--headless",
-            "--no-sandbox",
-            "--disable-gpu",
-            "--disable-background-networking",
-            "--dump-dom",
-        ]
-        done = subprocess.run(
-            [BROWSER, *flags, f"--user-data-dir={self.folder}/profile", (self.folder / "page.html").as_uri()],
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=True,
-        )
-        page = Page(done.stdout)
+        page = Page(drawn(self.folder / "page.html"))
         self.assertLessEqual(set(HOSTILE[:3]), set(page.texts("b")))
         self.assertEqual(page.texts("img"), [])
         # The canvases get their sizes last.
