@@ -23,7 +23,7 @@ llvm::Expected<ImportedFile> importSavedFolder(const FileRequest &request, const
   if (!llvm::sys::fs::exists(source.savedGraphsPath()))
     return userError(source.path, "the folder holds no model.ir and no config.json",
                      "name a model file, or a whole folder that allot.save_model or save_pretrained wrote");
-  if (!hasWeights && request.options.needsWeights)
+  if (!hasWeights && request.options.needsOwnWeights())
     return userError(source.path, "the folder holds no weights.safetensors, so the model can only be planned",
                      "give --weights FILE, or save a model that is not on the meta device");
   ALLOT_ASSIGN(ImportedFile imported, importTextIr(request, source.savedGraphsPath()));

@@ -51,10 +51,16 @@ struct ImportOptions {
   bool keepsNoise = false;
   /// Whether a Hugging Face model takes `attention_mask` even though no data is known to have one.
   bool takesAttentionMask = false;
-  /// False where the model is only planned, or is given other weights afterwards.
+  /// False where the model is only planned.
   bool needsWeights = true;
+  /// The weights that will replace the model's own, if any.
+  std::string otherWeights;
+  /// The two-byte type that all the weights at a path have, or else F32.
+  std::function<ElementType(llvm::StringRef path)> typeOfWeights;
   /// Gives the variables of a folder their `initial` values. The runtime is what reads safetensors.
   std::function<llvm::Error(llvm::StringRef path, llvm::MutableArrayRef<Variable>)> loadWeights;
+
+  bool needsOwnWeights() const { return needsWeights && otherWeights.empty(); }
 };
 
 /// Gives a verified module with two graphs over one set of variables, with the same inputs and outputs:

@@ -20,6 +20,15 @@ Blob scaledNormalWeights(int64_t count, uint64_t seed, double deviation) {
   });
 }
 
+/// Keeps the upper half of each float.
+Blob narrowedToBf16(const Blob &floats) {
+  return Blob::lazy(floats.size() / 2, [floats](llvm::MutableArrayRef<uint8_t> halves) {
+    Blob loaded = llvm::cantFail(floats.load());
+    for (size_t at = 0; at < halves.size(); at += 2)
+      std::copy_n(&loaded.bytes()[2 * at + 2], 2, &halves[at]);
+  });
+}
+
 class Decoder {
 public:
   Decoder(Builder &b, Module &module, const DecoderRequest &request, Value tokens, Value attentionMask)
@@ -56,11 +65,18 @@ private:
   Value parameter(llvm::StringRef suffix, const Shape &shape,
                   llvm::function_ref<Blob(int64_t count, uint64_t seed)> draw) {
     std::string name = b.origin().module + suffix.str();
-    if (const Variable *known = module.findVariable(name))
-      return b.read(*known);
-    Blob initial = draw(elementCount(shape).at(1), seedFor(name, request.seed));
-    return b.read(module.addVariable({.name = name, .type = {ElementType::F32, shape}, .initial = initial}));
+    if (!module.findVariable(name)) {
+      Blob drawn = request.weightType == ElementType::F16
+                       ? Blob()
+                       : draw(elementCount(shape).at(1), seedFor(name, request.seed));
+      module.addVariable(
+          {.name = name,
+           .type = {request.weightType, shape},
+           .initial = request.weightType == ElementType::BF16 ? narrowedToBf16(drawn) : drawn});
+    }
+    return readAsFloat(*module.findVariable(name));
   }
+  Value readAsFloat(const Variable &variable) { return b.cast(b.read(variable), ElementType::F32); }
   Value randomWeight(const Shape &shape, double deviation) {
     return parameter(".weight", shape, [&](int64_t count, uint64_t seed) {
       return scaledNormalWeights(count, seed, deviation);
@@ -92,7 +108,7 @@ private:
     enter("lm_head");
     Variable &table = *module.findVariable(embedding + ".weight");
     table.aliases = {"lm_head.weight"};
-    return matmul(b, x, b.swapLastTwo(b.read(table)));
+    return matmul(b, x, b.swapLastTwo(readAsFloat(table)));
   }
 
   Value product(const std::string &path, Value x, int64_t outputs, double deviation) {

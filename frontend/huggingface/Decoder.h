@@ -13,6 +13,8 @@ struct DecoderRequest {
   bool isTraining = false;
   /// For the weights, which are drawn as transformers draws those of a new model.
   uint64_t seed = 0;
+  /// What the weights are stored as. Only F32 and BF16 ones are drawn.
+  ElementType weightType = ElementType::F32;
 };
 
 /// Gives the logits of the I64 `tokens`, [rows, length]. `attentionMask` is null, or 0 at the positions that

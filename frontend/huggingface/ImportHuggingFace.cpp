@@ -16,10 +16,10 @@ llvm::Expected<bool> loadsWeights(const ImportOptions &options, const ModelSourc
     return userError(folder, "the folder holds an adapter, which changes the model",
                      "save the model again after merge_and_unload()");
   bool hasWeights = source.hasPretrainedWeights();
-  if (options.needsWeights && isFolder && !hasWeights)
+  if (options.needsOwnWeights() && isFolder && !hasWeights)
     return userError(folder, "the folder holds no model.safetensors",
                      "write it with save_pretrained; or, to start from random weights, name its config.json");
-  if (options.needsWeights && !isFolder && hasWeights)
+  if (options.needsOwnWeights() && !isFolder && hasWeights)
     return userError(source.path, "a config alone starts from random weights, but trained ones lie beside it",
                      "name the folder, " + folder + "; or, for random weights, copy the config elsewhere");
   return isFolder && hasWeights;
@@ -60,8 +60,7 @@ llvm::Expected<ImportedFile> importHuggingFace(const FileRequest &request, const
       value = b.input(input.name, type);
     }
     ALLOT_TRY(b.takeError());
-    DecoderRequest decoder{config, path, program == trainProgram,
-                           seedFor(request.name, request.options.seed)};
+    DecoderRequest decoder{config, path, program == trainProgram, seedFor(request.name, request.options.seed)};
     graph.outputs.push_back({"logits", buildDecoder(b, imported.module, decoder, values[0], values[1])});
     ALLOT_TRY(b.takeError());
     imported.module.graphs.push_back(std::move(graph));

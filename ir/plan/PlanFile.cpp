@@ -109,8 +109,10 @@ llvm::Error writePlan(const Plan &plan, llvm::StringRef path) {
   std::vector<Blob> blocks;
   flatbuffers::Offset<file::Plan> encoded = encode(plan, builder, blocks);
   std::vector<flatbuffers::Offset<file::Block>> entries;
-  for (const Blob &block : blocks)
-    entries.push_back(file::CreateBlock(builder, block.size(), llvm::xxh3_64bits(block.bytes())));
+  for (const Blob &block : blocks) {
+    ALLOT_ASSIGN(Blob loaded, block.load());
+    entries.push_back(file::CreateBlock(builder, block.size(), llvm::xxh3_64bits(loaded.bytes())));
+  }
   builder.Finish(file::CreateRoot(builder, encoded, builder.CreateVector(entries)));
   llvm::ArrayRef<uint8_t> description(builder.GetBufferPointer(), builder.GetSize());
 
@@ -123,7 +125,7 @@ llvm::Error writePlan(const Plan &plan, llvm::StringRef path) {
     header.fileBytes = llvm::alignTo(header.fileBytes, blockAlignment) + block.size();
   header.checksum = header.computeChecksum();
 
-  return writeFileAtomically(path, [&](llvm::raw_ostream &out) {
+  return writeFileAtomically(path, [&](llvm::raw_ostream &out) -> llvm::Error {
     uint64_t position = 0;
     auto write = [&](const void *data, size_t sizeBytes) {
       out.write(static_cast<const char *>(data), sizeBytes);
@@ -134,7 +136,8 @@ llvm::Error writePlan(const Plan &plan, llvm::StringRef path) {
     constexpr std::array<char, blockAlignment> zeros{};
     for (const Blob &block : blocks) {
       write(zeros.data(), llvm::alignTo(position, blockAlignment) - position);
-      write(block.bytes().data(), block.size());
+      ALLOT_ASSIGN(Blob loaded, block.load());
+      write(loaded.bytes().data(), block.size());
     }
     return llvm::Error::success();
   });

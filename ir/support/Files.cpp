@@ -2,7 +2,6 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FileSystem.h>
-#include <llvm/Support/FileUtilities.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Path.h>
 #include <sys/stat.h>
@@ -94,16 +93,17 @@ llvm::Expected<std::string> readTextFile(llvm::StringRef path, llvm::StringRef w
   return lines;
 }
 
-llvm::Error writeFileAtomically(llvm::StringRef path,
-                                llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write) {
+llvm::Expected<StagedFile> StagedFile::write(llvm::StringRef path,
+                                             llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write) {
   bool inPlace = isStream(path);
   int descriptor = -1;
-  std::string target = followLinks(path), partial;
+  std::string partial;
   std::error_code code = inPlace ? fs::openFileForWrite(path, descriptor, fs::CD_OpenExisting)
-                                 : createBeside(target, descriptor, partial);
+                                 : createBeside(followLinks(path), descriptor, partial);
   if (code)
     return writeError(path, code);
-  llvm::FileRemover remover(partial, !inPlace);
+  StagedFile file(path.str());
+  file.partial = partial;
 
   llvm::Error failure = llvm::Error::success();
   code = writeAndClose(descriptor, !inPlace, [&](llvm::raw_ostream &stream) {
@@ -111,9 +111,27 @@ llvm::Error writeFileAtomically(llvm::StringRef path,
   });
   if (failure)
     return failure;
-  if (!code && !inPlace)
-    code = fs::rename(partial, target);
-  return code ? writeError(path, code) : llvm::Error::success();
+  if (code)
+    return writeError(path, code);
+  return file;
+}
+
+StagedFile::~StagedFile() {
+  if (!partial.empty())
+    unlink(partial.c_str());
+}
+
+llvm::Error StagedFile::commitAs(llvm::StringRef other) {
+  if (std::error_code code = partial.empty() ? std::error_code() : fs::rename(partial, followLinks(other)))
+    return writeError(other, code);
+  partial.clear();
+  return llvm::Error::success();
+}
+
+llvm::Error writeFileAtomically(llvm::StringRef path,
+                                llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write) {
+  ALLOT_ASSIGN(StagedFile file, StagedFile::write(path, write));
+  return file.commit();
 }
 
 llvm::Error checkWritable(llvm::StringRef path) {

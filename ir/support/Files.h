@@ -16,6 +16,26 @@ llvm::Expected<std::string> readTextFile(llvm::StringRef path, llvm::StringRef w
 llvm::Error writeFileAtomically(llvm::StringRef path,
                                 llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write);
 
+/// The two halves of `writeFileAtomically`. A file that is never committed is removed.
+class StagedFile {
+public:
+  static llvm::Expected<StagedFile> write(llvm::StringRef path,
+                                          llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write);
+  StagedFile(StagedFile &&other) noexcept
+      : path(std::move(other.path)), partial(std::exchange(other.partial, "")) {}
+  StagedFile &operator=(StagedFile &&) = delete;
+  ~StagedFile();
+
+  llvm::Error commit() { return commitAs(path); }
+  /// In place of another file of that file system. A stream has had its bytes already.
+  llvm::Error commitAs(llvm::StringRef other);
+
+private:
+  explicit StagedFile(std::string path) : path(std::move(path)) {}
+
+  std::string path, partial;
+};
+
 /// Fails now if `writeFileAtomically` could not create `path`, so that long work is not done in vain.
 llvm::Error checkWritable(llvm::StringRef path);
 

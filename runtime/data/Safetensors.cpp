@@ -124,6 +124,12 @@ llvm::Error checkSafetensorsName(llvm::StringRef path) {
 }
 
 llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path, const Metadata &metadata) {
+  ALLOT_ASSIGN(StagedFile file, stageSafetensors(tensors, path, metadata));
+  return file.commit();
+}
+
+llvm::Expected<StagedFile> stageSafetensors(const TensorMap &tensors, llvm::StringRef path,
+                                            const Metadata &metadata) {
   // With the widest elements first, and the header padded, every tensor is aligned.
   auto ordered = llvm::to_vector(llvm::make_pointer_range(tensors));
   llvm::stable_sort(ordered, [](const auto *a, const auto *b) {
@@ -150,11 +156,13 @@ llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path, con
   std::string header = llvm::formatv("{0}", llvm::json::Value(std::move(entries)));
   header.resize(llvm::alignTo(header.size(), lengthBytes), ' ');
 
-  return writeFileAtomically(path, [&](llvm::raw_ostream &stream) {
+  return StagedFile::write(path, [&](llvm::raw_ostream &stream) -> llvm::Error {
     llvm::support::endian::write<uint64_t>(stream, header.size(), llvm::endianness::little);
     stream << header;
-    for (const auto *entry : ordered)
-      stream << llvm::toStringRef(entry->second.data.bytes());
+    for (const auto *entry : ordered) {
+      ALLOT_ASSIGN(Blob data, entry->second.data.load());
+      stream << llvm::toStringRef(data.bytes());
+    }
     return llvm::Error::success();
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/support/Files.h"
 #include "runtime/data/TensorFile.h"
 
 namespace allot {
@@ -17,5 +18,8 @@ llvm::Error checkSafetensorsName(llvm::StringRef path);
 
 /// Equal tensors and metadata give equal bytes. On failure, whatever was at `path` is still there.
 llvm::Error writeSafetensors(const TensorMap &tensors, llvm::StringRef path, const Metadata &metadata = {});
+/// The same, short of putting the file in place. It loads one tensor at a time.
+llvm::Expected<StagedFile> stageSafetensors(const TensorMap &tensors, llvm::StringRef path,
+                                            const Metadata &metadata);
 
 } // namespace allot

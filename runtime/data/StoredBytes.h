@@ -36,6 +36,7 @@ public:
   llvm::Error forEachPiece(llvm::function_ref<llvm::Error(llvm::ArrayRef<uint8_t>)> take) const;
   llvm::Error checkUnchanged() const { return source ? source->checkUnchanged() : llvm::Error::success(); }
 
+  bool isInMemory() const { return !source; }
   llvm::Error loadIntoMemory();
   /// Scattered rows of a small tensor, such as labels, then cost no system calls.
   llvm::Error loadIfSmall() { return sizeBytes < 4 << 20 ? loadIntoMemory() : llvm::Error::success(); }

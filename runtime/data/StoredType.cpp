@@ -66,6 +66,16 @@ template <class Visitor> auto withReader(StoredType type, Visitor visit) {
   llvm_unreachable("every type has a reader");
 }
 
+/// The upper half of a float. It is made only from values that it holds exactly.
+struct StoredBrainFloat {
+  StoredBrainFloat() = default;
+  template <class Number>
+  explicit StoredBrainFloat(Number value) : bits(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
+  explicit operator long double() const { return BrainFloat::value(bits); }
+
+  uint16_t bits = 0;
+};
+
 template <class Visitor> auto withNativeType(ElementType type, Visitor visit) {
   switch (type) {
   case ElementType::F32:
@@ -81,9 +91,11 @@ template <class Visitor> auto withNativeType(ElementType type, Visitor visit) {
   case ElementType::Bool:
     return visit(bool());
   case ElementType::BF16:
-    break;
+    return visit(StoredBrainFloat());
+  case ElementType::F16:
+    return visit(_Float16());
   }
-  llvm_unreachable("no input, output or variable is BF16");
+  llvm_unreachable("unknown type");
 }
 
 template <class Reader> auto load(const uint8_t *address) {
@@ -93,9 +105,12 @@ template <class Reader> auto load(const uint8_t *address) {
 }
 
 /// A `long double` holds every stored value exactly.
-template <class Integer> bool holds(long double value) {
-  return value >= std::numeric_limits<Integer>::min() && value <= std::numeric_limits<Integer>::max() &&
-         value == std::trunc(value);
+template <class Number> bool holds(long double value) {
+  if constexpr (std::is_integral_v<Number>)
+    return value >= std::numeric_limits<Number>::min() && value <= std::numeric_limits<Number>::max() &&
+           value == std::trunc(value);
+  else
+    return std::isnan(value) || static_cast<long double>(static_cast<Number>(value)) == value;
 }
 
 } // namespace
@@ -103,7 +118,9 @@ template <class Integer> bool holds(long double value) {
 StoredType storedTypeOf(ElementType type) {
   static_assert(static_cast<int>(StoredType::Bool) == static_cast<int>(ElementType::Bool),
                 "the lists start alike");
-  return type == ElementType::BF16 ? StoredType::BF16 : static_cast<StoredType>(type);
+  if (isHalf(type))
+    return type == ElementType::BF16 ? StoredType::BF16 : StoredType::F16;
+  return static_cast<StoredType>(type);
 }
 
 int64_t sizeInBytes(StoredType type) {
@@ -122,7 +139,7 @@ std::optional<StoredType> parseStoredType(llvm::StringRef name) {
 std::string storedTypeNames() { return llvm::join(names, ", "); }
 
 std::optional<std::string> findUnconvertible(StoredType from, llvm::ArrayRef<uint8_t> bytes, ElementType to) {
-  if (isFloat(to) || from == storedTypeOf(to))
+  if ((isFloat(to) && !isHalf(to)) || from == storedTypeOf(to))
     return std::nullopt;
   auto fits = withNativeType(to, []<class To>(To) { return &holds<To>; });
   return withReader(from, [&]<class Reader>(Reader) -> std::optional<std::string> {

@@ -19,7 +19,7 @@ std::optional<StoredType> parseStoredType(llvm::StringRef name);
 /// Every name, for messages.
 std::string storedTypeNames();
 
-/// The first element that `to` cannot stand for, as text. A float type takes any number, rounding it; the
+/// The first element that `to` cannot stand for, as text. F32 and F64 take any number, rounding it; the
 /// others take only their own values, exactly.
 std::optional<std::string> findUnconvertible(StoredType from, llvm::ArrayRef<uint8_t> bytes, ElementType to);
 

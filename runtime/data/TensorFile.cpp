@@ -9,13 +9,14 @@ namespace allot {
 
 static llvm::Error checkConvertible(const StoredTensor &tensor, ElementType wanted,
                                     const llvm::Twine &place) {
-  if (isFloat(wanted) || tensor.type == storedTypeOf(wanted))
+  if ((isFloat(wanted) && !isHalf(wanted)) || tensor.type == storedTypeOf(wanted))
     return llvm::Error::success();
   return tensor.forEachPiece([&](llvm::ArrayRef<uint8_t> piece) -> llvm::Error {
     if (std::optional<std::string> value = findUnconvertible(tensor.type, piece, wanted))
       return userError(place,
                        "it holds " + *value + ", but the model takes " + nameOf(wanted) + " values here",
-                       "save it as " + nameOf(storedTypeOf(wanted)));
+                       "save it as " + nameOf(storedTypeOf(wanted)) +
+                           (isHalf(wanted) ? ", or compile the model with these --weights" : ""));
     return llvm::Error::success();
   });
 }
@@ -23,11 +24,20 @@ static llvm::Error checkConvertible(const StoredTensor &tensor, ElementType want
 HostTensor StoredTensor::as(ElementType wanted) const {
   assert(data.size() == size());
   HostTensor tensor{wanted, shape, data};
+  size_t wantedBytes = tensor.elementCount() * sizeInBytes(wanted);
   if (type != storedTypeOf(wanted) || wanted == ElementType::Bool)
-    tensor.data = Blob::lazy(tensor.elementCount() * sizeInBytes(wanted),
-                             [stored = *this, wanted](llvm::MutableArrayRef<uint8_t> result) {
-                               convertElements(stored.type, stored.data.bytes(), wanted, result.data());
-                             });
+    tensor.data = Blob::lazy(wantedBytes, [stored = *this, wanted](llvm::MutableArrayRef<uint8_t> result) {
+      convertElements(stored.type, stored.data.bytes(), wanted, result.data());
+    });
+  if (!isInMemory())
+    tensor.data = Blob::stored(
+        wantedBytes,
+        [stored = *this, wanted]() -> llvm::Expected<Blob> {
+          StoredTensor copy = stored;
+          ALLOT_TRY(copy.loadIntoMemory());
+          return copy.as(wanted).data;
+        },
+        tensor.data);
   return tensor;
 }
 

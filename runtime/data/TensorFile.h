@@ -15,7 +15,7 @@ struct StoredTensor : StoredBytes {
   llvm::SmallVector<int64_t, 4> shape;
 
   /// For a tensor that is mapped or in memory. It shares the bytes where the types agree. The values must
-  /// fit; see `TensorFile::get`.
+  /// fit; see `TensorFile::get`. Loading the result's blob reads the file, and not its mapping.
   HostTensor as(ElementType wanted) const;
 };
 

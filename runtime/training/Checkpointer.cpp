@@ -4,6 +4,7 @@
 #include "ir/support/Files.h"
 #include "runtime/data/Safetensors.h"
 #include "runtime/training/Stream.h"
+#include "runtime/weights/Snapshot.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <unistd.h>
@@ -29,15 +30,25 @@ bool Checkpointer::isDueAfter(int64_t step) const {
 
 llvm::Error Checkpointer::take(Session &session, int64_t step, const Metadata &notes) {
   held.reset();
-  ALLOT_ASSIGN(held, takeCheckpoint(session, notes));
+  heldFailure.reset();
+  ALLOT_ASSIGN(Checkpoint checkpoint, takeCheckpoint(session, notes));
+  ALLOT_ASSIGN(heldFailure, onFirstRank(session, [&]() -> llvm::Error {
+                 ALLOT_ASSIGN(StagedFile file,
+                              stageSafetensors(checkpoint.tensors, path, checkpoint.metadata));
+                 held.emplace(std::move(file));
+                 return llvm::Error::success();
+               }));
   takenStep = step;
   sinceTaken = {};
   return llvm::Error::success();
 }
 
-llvm::Expected<std::string> Checkpointer::write(bool isDoubtful) {
-  ALLOT_ASSIGN(std::string failure, writeTo(isDoubtful && !isStream(path) ? doubtfulPath() : path));
-  sinceTaken = {};
+llvm::Expected<std::string> Checkpointer::commit(bool isDoubtful) {
+  std::string own = std::exchange(heldFailure, std::nullopt).value_or("");
+  if (held)
+    own = llvm::toString(held->commitAs(isDoubtful ? doubtfulPath() : path));
+  held.reset();
+  ALLOT_ASSIGN(std::string failure, firstMessage(own));
   if (!failure.empty())
     return failure;
   if (!isDoubtful)
@@ -47,20 +58,13 @@ llvm::Expected<std::string> Checkpointer::write(bool isDoubtful) {
   return "";
 }
 
-llvm::Expected<std::string> Checkpointer::writeBeside(llvm::StringRef stem) {
+llvm::Expected<std::string> Checkpointer::writeBeside(llvm::StringRef stem, Session &session, int64_t step,
+                                                      const Metadata &notes) {
   ALLOT_ASSIGN(std::string file, firstMessage(unusedPath(stem, ".checkpoint")));
-  ALLOT_ASSIGN(std::string failure, writeTo(file));
+  std::string failure = llvm::toString(saveCheckpoint(session, file, notes));
   if (failure.empty())
-    latest = {file, takenStep};
+    latest = {file, step};
   return failure;
-}
-
-llvm::Expected<std::string> Checkpointer::writeTo(llvm::StringRef file) const {
-  std::string failure;
-  if (held && job::isFirstRank())
-    failure = llvm::toString(writeSafetensors(held->tensors, file, held->metadata));
-  // This also keeps the other ranks from leaving, which would end the first in mid-write.
-  return firstMessage(failure);
 }
 
 } // namespace allot

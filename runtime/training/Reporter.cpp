@@ -28,7 +28,8 @@ std::string formatLoss(double loss) { return llvm::formatv("{0}", llvm::format("
 
 void Reporter::endStep(const Position &position, const StepResult &result) {
   rowsTrained += result.rows;
-  unlabelledSteps += !result.loss;
+  skippedSteps += isStepSkipped;
+  unlabelledSteps += !std::exchange(isStepSkipped, false) && !result.loss;
   auto describe = [&]() -> std::string {
     double stepMs = elapsed.milliseconds() / static_cast<double>(position.step - startStep);
     return llvm::formatv("{0}  step {1}/{2}{3}  {4} samples/s  {5} left", epochLabel(position), position.step,
@@ -82,6 +83,8 @@ std::string Reporter::summary(const Position &position) const {
   if (position.scoredRows > 0)
     text += " Mean loss in the last epoch: " + formatLoss(position.meanLoss()) + ".";
   text += "\n";
+  if (skippedSteps > 0)
+    text += formatCount(skippedSteps, "step") + " had a loss that was not finite, and changed nothing.\n";
   if (unlabelledSteps > 0)
     text += formatCount(unlabelledSteps, "step") + " had no label, and so no loss or gradient.\n";
   if (waitingShare > 0.25 && waitingMs > 10e3)

@@ -31,6 +31,9 @@ public:
   /// Time in which the devices stood idle because no batch was ready.
   void addWaiting(double milliseconds) { waitingMs += milliseconds; }
 
+  /// Notes that the step under way will be skipped.
+  void skipStep() { isStepSkipped = true; }
+  bool hasSkippedSteps() const { return skippedSteps > 0; }
   /// `position` counts the step.
   void endStep(const Position &position, const StepResult &result);
   void showValidating(const Position &position, double done);
@@ -54,8 +57,9 @@ private:
   int64_t startStep, stepCount, epochCount;
   std::optional<Score> score;
   Stopwatch elapsed;
-  int64_t rowsTrained = 0, unlabelledSteps = 0;
+  int64_t rowsTrained = 0, unlabelledSteps = 0, skippedSteps = 0;
   double totalMs = 0, validatingMs = 0, waitingMs = 0;
+  bool isStepSkipped = false;
 };
 
 } // namespace allot

@@ -12,12 +12,21 @@ namespace {
 constexpr const char *dataKey = "train.data", *ownWeightsKey = "train.model_weights",
                      *givenWeightsKey = "train.given_weights";
 
-std::string fingerprintOf(const TensorMap &weights) {
+/// Of the plan's weights, whose values `valueOf` gives one at a time.
+llvm::Expected<std::string>
+fingerprintOf(const plan::Plan &plan,
+              llvm::function_ref<llvm::Expected<Blob>(const plan::Variable &)> valueOf) {
+  std::map<std::string, uint64_t> digests;
+  for (const plan::Variable &variable : plan.variables)
+    if (isWeight(variable.role)) {
+      ALLOT_ASSIGN(Blob value, valueOf(variable));
+      // A plan may leave zeros out.
+      if (llvm::any_of(value.bytes(), [](uint8_t byte) { return byte != 0; }))
+        digests[variable.signature.name] = llvm::xxh3_64bits(value.bytes());
+    }
   std::string text;
-  // A plan may leave zeros out.
-  for (const auto &[name, tensor] : weights)
-    if (llvm::any_of(tensor.data.bytes(), [](uint8_t byte) { return byte != 0; }))
-      text += name + '\0' + std::to_string(llvm::xxh3_64bits(tensor.data.bytes())) + '\0';
+  for (const auto &[name, digest] : digests)
+    text += name + '\0' + std::to_string(digest) + '\0';
   return llvm::utohexstr(llvm::xxh3_64bits(text), /*LowerCase=*/true, /*Width=*/16);
 }
 
@@ -35,11 +44,9 @@ llvm::Expected<RunIdentity> RunIdentity::of(const Session &session, const Datase
   for (const auto &[key, value] : session.plan().metadata)
     if (key.starts_with(settingPrefix))
       identity.settings[key] = value;
-  TensorMap weights;
-  for (const plan::Variable &variable : session.plan().variables)
-    if (isWeight(variable.role))
-      weights[variable.signature.name].data = variable.initial;
-  identity.firstWeights = fingerprintOf(weights);
+  ALLOT_ASSIGN(identity.firstWeights, fingerprintOf(session.plan(), [](const plan::Variable &variable) {
+                 return variable.initial.load();
+               }));
   return identity;
 }
 
@@ -61,8 +68,12 @@ llvm::Expected<std::vector<std::string>> RunIdentity::differencesFrom(const Meta
   if (before.empty() || before == firstWeights || leavesWeightsTo(notes, restored))
     return differences;
   // A command that replaces its own --weights gives the checkpoint's weights when it is repeated.
-  ALLOT_ASSIGN(TensorMap saved, readWeights(restored));
-  if (fingerprintOf(saved) != firstWeights)
+  auto restoredValueOf = [&](const plan::Variable &variable) -> llvm::Expected<Blob> {
+    ALLOT_ASSIGN(HostTensor value, restored.readVariable(variable.signature.name));
+    return value.data;
+  };
+  ALLOT_ASSIGN(std::string saved, fingerprintOf(restored.plan(), restoredValueOf));
+  if (saved != firstWeights)
     differences.emplace_back("it began from other weights");
   return differences;
 }

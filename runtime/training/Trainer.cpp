@@ -7,7 +7,6 @@
 #include "runtime/training/Stream.h"
 #include "runtime/weights/Snapshot.h"
 
-#include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/FormatVariadic.h>
 
 #include <cmath>
@@ -84,11 +83,11 @@ llvm::Expected<LoaderOptions> Trainer::prepare() {
       rows = {.begin = std::min(rows.begin, more.begin), .end = std::max(rows.end, more.end)};
     }
   }
-  if (task.loss.kind == LossOptions::CrossEntropy)
-    loading.divisorOf = [labels = task.data.only(targetName),
+  if (task.loss.isCrossEntropy())
+    loading.divisorOf = [labels = task.data.only(task.loss.targetInput().str()),
                          loss = task.loss](llvm::ArrayRef<int64_t> rows) -> llvm::Expected<double> {
       ALLOT_ASSIGN(TensorMap tensors, labels.batch(rows));
-      return totalLabelWeight(tensors.at(targetName), loss);
+      return totalLabelWeight(tensors.at(loss.targetInput().str()), loss);
     };
   loading.check = [this, program = task.session.plan().findProgram(task.program)](
                       const TensorMap &inputs, int64_t step) -> llvm::Error {
@@ -109,6 +108,10 @@ llvm::Error Trainer::trainEpochs() {
   Loader loader(task.data, std::move(loading), position, start.stepCount);
   for (int64_t rowsLeft = order.rowCount - position.row;; rowsLeft = order.rowCount) {
     ALLOT_TRY(trainUntil(std::min(start.stepCount, position.step + order.stepsFor(rowsLeft)), loader));
+    if (position.row == order.rowCount && position.scoredRows == 0 && reporter.hasSkippedSteps())
+      return stopFor(userError(task.data.path(),
+                               "no step of this epoch had a finite loss, so nothing is being learnt",
+                               "lower the learning rate, and check the data for NaN and huge values"));
     if (position.row == order.rowCount && position.scoredRows == 0)
       return userError(task.data.path(), "no row has a label that counts, so nothing can be learnt",
                        "mark only some labels with -100, and give some classes a weight above 0");
@@ -187,6 +190,8 @@ llvm::Error Trainer::finishRuns(size_t leftUnfinished) {
     auto gradientNorm = norm == outputs->end() ? std::nullopt : std::optional(norm->second.at(0).toReal());
     if (batch.isLabelled && std::isfinite(loss))
       stepLoss = stepLoss.value_or(0) + batch.share * loss;
+    else if (batch.isLabelled && task.session.plan().metadata.contains(skipsNonFiniteKey))
+      reporter.skipStep();
     else if (batch.isLabelled)
       ALLOT_TRY(judgeBadLoss(batch, loss));
     if (batch.updates)
@@ -203,7 +208,7 @@ llvm::Error Trainer::judgeBadLoss(const Batch &batch, double loss) {
     ALLOT_ASSIGN(std::string labels, findInputWith(batch.inputs, [](const Scalar &value) {
                    return value.integer == ignoredLabel;
                  }));
-    if (!labels.empty() && !llvm::errorToBool(readWeights(task.session).takeError()))
+    if (!labels.empty() && !llvm::errorToBool(viewWeights(task.session).takeError()))
       return llvm::Error::success();
   }
   ALLOT_TRY(writeHeldCheckpoint(badInput.empty() || trend.isRising()));
@@ -251,14 +256,18 @@ llvm::Error Trainer::validate() {
   return llvm::Error::success();
 }
 
-llvm::Error Trainer::takeCheckpoint() {
+Metadata Trainer::checkpointNotes() const {
   Metadata notes = notesOf(position, start.order);
   notes.insert(start.notes.begin(), start.notes.end());
-  return withPlace(placeOf(position.step), checkpointer.take(task.session, position.step, notes));
+  return notes;
+}
+
+llvm::Error Trainer::takeCheckpoint() {
+  return withPlace(placeOf(position.step), checkpointer.take(task.session, position.step, checkpointNotes()));
 }
 
 llvm::Expected<std::string> Trainer::writeCheckpoint(bool isDoubtful) {
-  ALLOT_ASSIGN(std::string failure, checkpointer.write(isDoubtful));
+  ALLOT_ASSIGN(std::string failure, checkpointer.commit(isDoubtful));
   if (isDoubtful && failure.empty())
     reporter.note("warning: training may have diverged, so its state went to " + checkpointer.doubtfulPath() +
                   ", and not to " + options.checkpointPath);
@@ -270,7 +279,6 @@ llvm::Error Trainer::writeHeldCheckpoint(bool isDoubtful) {
   if (!checkpointer.isHolding())
     return llvm::Error::success();
   ALLOT_ASSIGN(std::string failure, writeCheckpoint(isDoubtful));
-  checkpointer.release();
   if (!failure.empty())
     reporter.note("warning: training goes on without a new checkpoint: " + failure);
   return llvm::Error::success();
@@ -280,7 +288,6 @@ llvm::Expected<std::string> Trainer::saveCheckpoint() {
   if (!checkpointer.hasPath())
     return "";
   ALLOT_TRY(takeCheckpoint());
-  llvm::scope_exit release([&] { checkpointer.release(); });
   return writeCheckpoint(trend.isRising());
 }
 
@@ -296,8 +303,8 @@ llvm::Error Trainer::stopFor(llvm::Error cause) {
     ALLOT_ASSIGN(std::string failure, saveCheckpoint());
     if ((checkpointer.hasPath() && failure.empty()) || !hasRoomBeside(options.outputPath))
       return failure;
-    ALLOT_TRY(takeCheckpoint());
-    ALLOT_ASSIGN(failure, checkpointer.writeBeside(options.outputPath));
+    ALLOT_ASSIGN(failure, checkpointer.writeBeside(options.outputPath, task.session, position.step,
+                                                   checkpointNotes()));
     if (const std::optional<Checkpointer::Saved> &saved = checkpointer.saved(); saved && failure.empty())
       reporter.note("Wrote " + saved->path + ".");
     return failure;

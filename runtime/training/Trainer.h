@@ -9,6 +9,9 @@
 
 namespace allot {
 
+/// In a plan's metadata, it says that a step whose loss is not finite changes nothing.
+inline constexpr const char *skipsNonFiniteKey = "skips_non_finite";
+
 /// The loop of `allot train`. Every rank runs it, and makes the same calls on the session in the same order.
 class Trainer {
 public:
@@ -16,7 +19,7 @@ public:
 
   /// To the last step. After a failure, the message says which checkpoint to carry on from.
   llvm::Error train();
-  /// Writes `--checkpoint`, if there is one, and gives what `Checkpointer::write` does.
+  /// Writes `--checkpoint`, if there is one, and gives what `Checkpointer::commit` does.
   llvm::Expected<std::string> saveCheckpoint();
   /// Saves the steps so far, for a cause that has not harmed them, and returns the cause. With no
   /// `--checkpoint` that can be written, they go beside the weights. A fault in those steps is reported
@@ -38,6 +41,7 @@ private:
   llvm::Error judgeBadLoss(const Batch &batch, double loss);
   llvm::Error endStep(int64_t rows, std::optional<double> gradientNorm);
   llvm::Error validate();
+  Metadata checkpointNotes() const;
   llvm::Error takeCheckpoint();
   llvm::Expected<std::string> writeCheckpoint(bool isDoubtful);
   llvm::Error writeHeldCheckpoint(bool isDoubtful);

@@ -32,11 +32,14 @@ bool isGradientSum(const plan::Variable &variable) {
          variable.signature.name.starts_with("optimizer.gradient");
 }
 
-std::string checksumOf(const Checkpoint &checkpoint) {
+/// By tensor, the hash of its bytes.
+using Digests = std::map<std::string, uint64_t>;
+
+std::string checksumOf(const Digests &digests, const Metadata &metadata) {
   std::string text;
-  for (const auto &[name, tensor] : checkpoint.tensors)
-    text += name + '\0' + std::to_string(llvm::xxh3_64bits(tensor.data.bytes())) + '\0';
-  for (const auto &[key, value] : checkpoint.metadata)
+  for (const auto &[name, digest] : digests)
+    text += name + '\0' + std::to_string(digest) + '\0';
+  for (const auto &[key, value] : metadata)
     if (key != checksumKey)
       text += key + '\0' + value + '\0';
   return llvm::utohexstr(llvm::xxh3_64bits(text), /*LowerCase=*/true, /*Width=*/16);
@@ -104,6 +107,7 @@ llvm::Error clearGradientSums(Session &session) {
 
 llvm::Expected<Checkpoint> takeCheckpoint(Session &session, const Metadata &notes) {
   Checkpoint checkpoint{.metadata = notes};
+  Digests digests;
   for (const auto &[key, value] : notes)
     if (key.starts_with(ownPrefix) || !llvm::json::isUTF8(key) || !llvm::json::isUTF8(value))
       return userError("note '" + key + "'", "a checkpoint cannot hold this",
@@ -111,8 +115,11 @@ llvm::Expected<Checkpoint> takeCheckpoint(Session &session, const Metadata &note
   for (const plan::Variable &variable : llvm::make_filter_range(session.plan().variables, isSaved)) {
     const std::string &name = variable.signature.name;
     ALLOT_ASSIGN(HostTensor value, readForSaving(session, variable));
-    if (!isGradientSum(variable) || llvm::any_of(value.data.bytes(), [](uint8_t byte) { return byte != 0; }))
-      checkpoint.tensors[name] = std::move(value);
+    if (!isGradientSum(variable) ||
+        llvm::any_of(value.data.bytes(), [](uint8_t byte) { return byte != 0; })) {
+      digests[name] = llvm::xxh3_64bits(value.data.bytes());
+      checkpoint.tensors[name] = viewVariable(session, variable);
+    }
   }
   Metadata &metadata = checkpoint.metadata;
   metadata[versionKey] = std::to_string(currentVersion);
@@ -122,14 +129,21 @@ llvm::Expected<Checkpoint> takeCheckpoint(Session &session, const Metadata &note
   for (const auto &[name, value] : session.controls())
     if (name != lossScaleInput)
       metadata[controlPrefix.str() + name] = formatExactly(value);
-  metadata[checksumKey] = checksumOf(checkpoint);
+  metadata[checksumKey] = checksumOf(digests, metadata);
   return checkpoint;
 }
 
 llvm::Error saveCheckpoint(Session &session, llvm::StringRef path, const Metadata &notes) {
   ALLOT_ASSIGN(Checkpoint checkpoint, takeCheckpoint(session, notes));
-  return job::isFirstRank() ? writeSafetensors(checkpoint.tensors, path, checkpoint.metadata)
-                            : llvm::Error::success();
+  auto write = [&] {
+    if (uint64_t sizeBytes = 0;
+        !llvm::sys::fs::file_size(path, sizeBytes) && sizeBytes > 0 && !isCheckpoint(path))
+      return userError(path, "it exists and is no checkpoint, so it was not replaced",
+                       "remove it, or name another file");
+    return writeSafetensors(checkpoint.tensors, path, checkpoint.metadata);
+  };
+  ALLOT_ASSIGN(std::string failure, onFirstRank(session, write));
+  return failure.empty() ? llvm::Error::success() : userError("", failure, "");
 }
 
 bool isCheckpoint(llvm::StringRef path) {
@@ -160,12 +174,13 @@ llvm::Error verifyIfCheckpoint(const TensorFile &file) {
                      "use a newer Allot");
   if (!metadata.contains(checksumKey))
     return llvm::Error::success();
-  Checkpoint checkpoint{.metadata = metadata};
+  Digests digests;
   for (const std::string &name : llvm::make_first_range(file.shapes())) {
     ALLOT_ASSIGN(StoredTensor stored, file.get(name, ElementType::F64));
-    checkpoint.tensors[name].data = stored.data;
+    ALLOT_TRY(stored.loadIntoMemory());
+    digests[name] = llvm::xxh3_64bits(stored.data.bytes());
   }
-  if (checksumOf(checkpoint) != metadata.at(checksumKey))
+  if (checksumOf(digests, metadata) != metadata.at(checksumKey))
     return userError(file.path(), "the checkpoint is damaged: its checksum does not match", useAnother);
   return llvm::Error::success();
 }
@@ -195,8 +210,10 @@ llvm::Expected<Metadata> loadCheckpoint(Session &session, const TensorFile &file
                      useAnother);
   ALLOT_ASSIGN(TensorMap values, valuesIn(file, session.plan()));
 
-  for (const auto &[name, value] : values)
-    ALLOT_TRY(session.writeVariable(name, value));
+  for (const auto &[name, value] : values) {
+    ALLOT_ASSIGN(Blob data, value.data.load());
+    ALLOT_TRY(session.writeVariable(name, {value.type, value.shape, data}));
+  }
   for (const auto &[name, value] : controls)
     if (session.controls().contains(name))
       ALLOT_TRY(session.setControl(name, value));

@@ -6,6 +6,7 @@
 // All the state of training, as safetensors that name no device. docs/training.md gives the format.
 namespace allot {
 
+/// The tensors are views of a session; see Snapshot.h.
 struct Checkpoint {
   TensorMap tensors;
   Metadata metadata;
@@ -16,7 +17,8 @@ struct Checkpoint {
 /// position in the data; keys that start with "allot." are reserved.
 llvm::Expected<Checkpoint> takeCheckpoint(Session &session, const Metadata &notes = {});
 
-/// Takes one on every rank, and writes it on the first. On failure, whatever was at `path` is still there.
+/// Takes one on every rank, and writes it on the first. It replaces only a checkpoint. On failure, whatever
+/// was at `path` is still there.
 llvm::Error saveCheckpoint(Session &session, llvm::StringRef path, const Metadata &notes = {});
 
 /// Restores what was saved, under any placement, and returns the notes. A refused file changes nothing.

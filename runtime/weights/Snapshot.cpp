@@ -1,5 +1,6 @@
 #include "runtime/weights/Snapshot.h"
 
+#include "runtime/data/Dataset.h"
 #include "runtime/weights/Weights.h"
 
 #include <cmath>
@@ -28,7 +29,8 @@ template <class Real> Extremes extremesOf(llvm::ArrayRef<uint8_t> bytes) {
 }
 
 std::optional<llvm::StringRef> findDivergence(const plan::Variable &variable, const HostTensor &value) {
-  if (!isFloat(value.type) || variable.role == VariableRole::Buffer)
+  // No step writes a two-byte variable that is saved.
+  if (!isFloat(value.type) || isHalf(value.type) || variable.role == VariableRole::Buffer)
     return std::nullopt;
   auto scan = value.type == ElementType::F32 ? extremesOf<float> : extremesOf<double>;
   auto isHuge = [&](const Extremes &found) {
@@ -36,12 +38,18 @@ std::optional<llvm::StringRef> findDivergence(const plan::Variable &variable, co
                                                     : std::isinf(found.largest);
   };
   Extremes found = scan(value.data.bytes());
-  if (found.hasNaN && !scan(variable.initial.bytes()).hasNaN)
+  if (!found.hasNaN && !isHuge(found))
+    return std::nullopt;
+  Extremes atFirst = scan(llvm::expectedToOptional(variable.initial.load()).value_or(Blob()).bytes());
+  if (found.hasNaN && !atFirst.hasNaN)
     return "NaN";
-  if (isHuge(found) && !isHuge(scan(variable.initial.bytes())))
+  if (isHuge(found) && !isHuge(atFirst))
     return std::isinf(found.largest) ? "infinity" : "values beyond 1e12";
   return std::nullopt;
 }
+
+// The first rank's words to the others begin with one of these.
+constexpr llvm::StringLiteral readRequest = "read ", doneNotice = "done ";
 
 } // namespace
 
@@ -62,6 +70,38 @@ llvm::Expected<TensorMap> readWeights(Session &session) {
       ALLOT_ASSIGN(weights[variable.signature.name], readForSaving(session, variable));
     }
   return weights;
+}
+
+HostTensor viewVariable(Session &session, const plan::Variable &variable) {
+  HostTensor view{variable.signature.type, shapeAt(variable.signature, 1)};
+  view.data = Blob::stored(view.elementCount() * sizeInBytes(view.type),
+                           [&session, &name = variable.signature.name]() -> llvm::Expected<Blob> {
+                             ALLOT_TRY(job::gather(readRequest.str() + name).takeError());
+                             ALLOT_ASSIGN(HostTensor value, session.readVariable(name));
+                             return value.data;
+                           });
+  return view;
+}
+
+llvm::Expected<TensorMap> viewWeights(Session &session) {
+  TensorMap weights;
+  for (const plan::Variable &variable : session.plan().variables)
+    if (isWeight(variable.role)) {
+      ALLOT_TRY(readForSaving(session, variable).takeError());
+      weights[variable.signature.name] = viewVariable(session, variable);
+    }
+  return weights;
+}
+
+llvm::Expected<std::string> onFirstRank(Session &session, llvm::function_ref<llvm::Error()> write) {
+  std::string own = job::isFirstRank() ? doneNotice.str() + llvm::toString(write()) : "";
+  while (true) {
+    ALLOT_ASSIGN(std::vector<std::string> all, job::gather(own));
+    llvm::StringRef words = all.front();
+    if (words.consume_front(doneNotice))
+      return words.str();
+    ALLOT_TRY(session.readVariable(words.drop_front(readRequest.size())).takeError());
+  }
 }
 
 llvm::Error storeState(Session &session, plan::Plan &plan) {

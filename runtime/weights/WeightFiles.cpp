@@ -58,6 +58,19 @@ llvm::Expected<WeightFiles> WeightFiles::open(llvm::StringRef path) {
   return files;
 }
 
+ElementType WeightFiles::floatType() const {
+  std::set<StoredType> types;
+  for (const TensorFile &file : parts)
+    for (const std::string &name : llvm::make_first_range(file.shapes()))
+      if (std::optional<StoredType> type = file.typeOf(name);
+          type && type != StoredType::I64 && type != StoredType::Bool)
+        types.insert(*type);
+  for (ElementType half : {ElementType::BF16, ElementType::F16})
+    if (types == std::set{storedTypeOf(half)})
+      return half;
+  return ElementType::F32;
+}
+
 std::vector<std::string> weightPathsOf(llvm::StringRef path) {
   std::vector<std::string> paths = {entryOf(path)};
   if (std::optional<std::set<std::string>> parts = llvm::expectedToOptional(partsOf(paths.front())))

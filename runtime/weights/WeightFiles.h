@@ -9,6 +9,9 @@ struct WeightFiles {
   /// A folder stands for the `model.safetensors` or `model.safetensors.index.json` in it.
   static llvm::Expected<WeightFiles> open(llvm::StringRef path);
 
+  /// The two-byte type that all its weights have, or else F32.
+  ElementType floatType() const;
+
   /// As it was given.
   std::string path;
   std::vector<TensorFile> parts;

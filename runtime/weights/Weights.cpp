@@ -131,7 +131,11 @@ private:
     }
     Blob data = stored.as(signature.type).data;
     auto [earlier, isFirst] = taken.try_emplace(signature.name, key, data);
-    if (isFirst || earlier->second.data == data)
+    if (isFirst)
+      return llvm::Error::success();
+    ALLOT_ASSIGN(Blob first, earlier->second.data.load());
+    ALLOT_ASSIGN(Blob second, data.load());
+    if (first == second)
       return llvm::Error::success();
     return userError(
         path, "'" + earlier->second.key + "' and '" + key + "' differ, but are one tensor in the model",
@@ -152,12 +156,13 @@ private:
     const std::vector<int64_t> &shape = file.shapes().at(key);
     std::optional<StoredTensor> stored =
         shape.size() == 2 ? llvm::expectedToOptional(file.get(key, ElementType::F32)) : std::nullopt;
-    Blob data = stored ? stored->as(ElementType::F32).data : Blob();
+    auto loaded = [](const Blob &blob) { return llvm::expectedToOptional(blob.load()).value_or(Blob()); };
+    Blob data = stored ? loaded(stored->as(ElementType::F32).data) : Blob();
     llvm::ArrayRef<uint8_t> bytes = data.bytes();
     if (bytes.empty() || bytes.drop_front(sizeof(float)) == bytes.drop_back(sizeof(float)))
       return false;
     return llvm::any_of(llvm::make_second_range(taken), [&](const Taken &other) {
-      return holders.at(other.key)->shapes().at(other.key) == shape && other.data == data;
+      return holders.at(other.key)->shapes().at(other.key) == shape && loaded(other.data) == data;
     });
   }
 

@@ -1,6 +1,7 @@
 // What only a caller of the library can do; tests/runtime/training/test_checkpoints.py has the rest.
 #include "runtime/weights/Checkpoint.h"
 
+#include "runtime/data/Safetensors.h"
 #include "tests/endtoend/Trainer.h"
 
 #include <llvm/Support/FileUtilities.h>
@@ -38,6 +39,9 @@ TEST(Checkpoint, HoldsAnUpdateThatIsHalfAccumulated) {
 
   EXPECT_THAT(messageOf(saveCheckpoint(*saved.session, path, {{"allot.step", "0"}})),
               testing::StartsWith("note 'allot.step': a checkpoint cannot hold this"));
+  must(writeSafetensors(first, path));
+  EXPECT_THAT(messageOf(saveCheckpoint(*saved.session, path)),
+              testing::HasSubstr("is no checkpoint, so it was not replaced"));
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "tools/commandline/Flags.h"
 
 #include "ir/support/Diagnostics.h"
+#include "ir/support/Files.h"
 #include "ir/support/Units.h"
 #include "runtime/distributed/Launcher.h"
 #include "tools/commandline/Source.h"
@@ -218,6 +219,12 @@ void declareSource(FlagList &list, Flags &flags) {
 
 void declareImportFlags(FlagList &list, Flags &flags) {
   flags.import.warn = [](StringRef message) { warn(message); };
+  flags.import.typeOfWeights = [](StringRef path) {
+    // A pipe can be read only once, and a fault is reported when the weights are loaded.
+    std::optional<WeightFiles> files =
+        isStream(path) ? std::nullopt : llvm::expectedToOptional(WeightFiles::open(path));
+    return files ? files->floatType() : ElementType::F32;
+  };
   flags.import.loadWeights = [](StringRef path, auto variables) {
     return loadVariables(variables, [&](plan::Plan &plan) { return loadWeights(plan, path); });
   };
@@ -255,7 +262,7 @@ void declareCompileFlags(FlagList &list, Flags &flags) {
 
 Reader readWeightsPath(Flags &flags) {
   return [&flags](StringRef path) {
-    flags.import.needsWeights = path.empty();
+    flags.import.otherWeights = path;
     return readText(flags.weightsPath)(path);
   };
 }

@@ -8,6 +8,7 @@
 #include "passes/training/Recipe.h"
 #include "runtime/data/Dataset.h"
 #include "runtime/distributed/Launcher.h"
+#include "runtime/training/Trainer.h"
 #include "tools/commandline/Machine.h"
 #include "tools/commandline/Provenance.h"
 
@@ -148,6 +149,10 @@ llvm::Expected<plan::Plan> compileWithProvenance(const Module &module, const Com
   ALLOT_ASSIGN(plan::Plan plan, compile(module, options));
   recordProvenance(plan, module, options, flags);
   recordHuggingFaceSources(plan, flags);
+  if (llvm::any_of(options.objectives, [](const Objective &objective) {
+        return objective.name.empty() && objective.skipsNonFinite;
+      }))
+    plan.metadata[skipsNonFiniteKey] = "yes";
   return plan;
 }
 

@@ -86,7 +86,7 @@ llvm::Error writeTrainedOnnx(const Flags &flags, llvm::StringRef path, const Ten
         return userError(flags.import.models.front(),
                          "its '" + variable.name + "' is not the one that was trained",
                          "put the original file back, and use `allot export`");
-      variable.initial = trained->second.data;
+      ALLOT_ASSIGN(variable.initial, trained->second.data.load());
     }
     return llvm::Error::success();
   };

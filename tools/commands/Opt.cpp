@@ -20,7 +20,8 @@ struct OptFlags : Flags {
 llvm::Expected<Module> readModule(const Flags &flags) {
   llvm::StringRef path = flags.import.models.front();
   if (flags.import.models.size() > 1 || path.ends_with_insensitive(".onnx") ||
-      path.ends_with_insensitive(".pbtxt") || llvm::sys::fs::is_directory(path))
+      path.ends_with_insensitive(".pbtxt") || path.ends_with_insensitive(".json") ||
+      llvm::sys::fs::is_directory(path))
     return importModels(flags.import);
   ALLOT_ASSIGN(std::string text, readTextFile(path == "-" ? "/dev/stdin" : path, "model"));
   return parseModule(text, path == "-" ? "<stdin>" : path);

@@ -89,6 +89,8 @@ llvm::Expected<Validator> validatorFor(const TrainFlags &flags, const plan::Plan
   ALLOT_ASSIGN(const plan::Program *infer, programOf(plan, inferProgram, flags));
   ALLOT_ASSIGN(DataSource heldOut, openData(flags.validation, {DataOptions::Validation, {}, preprocessing}));
   ALLOT_TRY(checkTrainOutputs(flags.train, heldOut));
+  if (loss.kind == LossOptions::NextToken)
+    ALLOT_TRY(heldOut.defaultLabelsToTokens());
   ALLOT_ASSIGN(Validator validator, Validator::create(heldOut, plan, loss, flags.import.models.front()));
   // A model's own loss is defined for a batch, and is averaged over the batches.
   if (!flags.data.allowsPieces && loss.kind != LossOptions::Output)
@@ -121,9 +123,11 @@ llvm::Error saveResults(const TrainFlags &flags, Trainer &trainer, Session &sess
   // The weights are smaller and may be on another disk, so they are written even if the checkpoint is not.
   ALLOT_ASSIGN(std::string failure, trainer.saveCheckpoint());
   if (!path.empty()) {
-    ALLOT_ASSIGN(TensorMap weights, readWeights(session));
-    if (job::isFirstRank())
-      ALLOT_TRY(writeWeights(flags, weights, notes, !flags.train.checkpointPath.empty() && failure.empty()));
+    ALLOT_ASSIGN(TensorMap weights, viewWeights(session));
+    bool hasCheckpoint = !flags.train.checkpointPath.empty() && failure.empty();
+    ALLOT_ASSIGN(std::string unwritten,
+                 onFirstRank(session, [&] { return writeWeights(flags, weights, notes, hasCheckpoint); }));
+    failure = unwritten.empty() ? failure : unwritten;
   }
   failure = failure.empty() ? trainer.logFailure() : failure;
   return failure.empty() ? llvm::Error::success() : userError("", failure, "");
@@ -131,6 +135,9 @@ llvm::Error saveResults(const TrainFlags &flags, Trainer &trainer, Session &sess
 
 llvm::Error trainOnData(const TrainFlags &given) {
   TrainFlags flags = given;
+  ALLOT_ASSIGN(flags.pretrained, PretrainedOutput::plan(flags, flags.train.outputPath));
+  if (flags.pretrained)
+    flags.train.outputPath = flags.pretrained->weightsPath();
   ALLOT_TRY(checkFlags(flags));
   ALLOT_ASSIGN(TrainedSource trained, TrainedSource::open(flags));
   ALLOT_ASSIGN(std::unique_ptr<CheckpointLock> lock, claimCheckpoint(flags.train));
@@ -149,8 +156,10 @@ llvm::Error trainOnData(const TrainFlags &given) {
 
   ALLOT_ASSIGN(plan::Plan plan, trained.plan ? std::move(*trained.plan) : loadPlan(flags));
   ALLOT_ASSIGN(const plan::Program *train, programOf(plan, trainProgram, flags));
-  ALLOT_ASSIGN(BoundProgram bound, bindProgram(source, plan, *train));
   ALLOT_ASSIGN(LossOptions loss, lossOf(plan, flags.import.models.front()));
+  if (loss.kind == LossOptions::NextToken)
+    ALLOT_TRY(source.defaultLabelsToTokens());
+  ALLOT_ASSIGN(BoundProgram bound, bindProgram(source, plan, *train));
   std::string program = bound.program->name;
   Preprocessing preprocessing = source.preprocessing(dataInputsOf(*bound.program));
   int64_t batch = batchOf(flags, plan), accumulation = accumulationOf(plan);
@@ -185,7 +194,9 @@ void declareFlags(FlagList &list, TrainFlags &flags) {
   declareDataFlags(list, flags.data, /*isTraining=*/true);
   list.value("--validate", "[INPUT=]PATH", "Data to evaluate on after each epoch",
              readList(flags.validation));
-  list.value("-o", "WEIGHTS", "Where to write the trained weights; NAME.onnx gets the model with them",
+  list.value("-o", "WEIGHTS",
+             "Where to write the trained weights; NAME.onnx gets the model with them, and so does a folder "
+             "from a Hugging Face model",
              readText(train.outputPath));
   list.value("--epochs", "N", "Passes over the data (default 1, or enough for --steps)",
              readCount("--epochs", train.epochs));

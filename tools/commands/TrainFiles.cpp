@@ -96,8 +96,9 @@ llvm::Expected<std::unique_ptr<CheckpointLock>> claimCheckpoint(TrainOptions &op
 llvm::Error writeWeights(const TrainFlags &flags, const TensorMap &weights, const Metadata &notes,
                          bool hasCheckpoint) {
   const std::string &path = flags.train.outputPath;
-  llvm::Error failure = isOnnxPath(path) ? writeTrainedOnnx(flags, path, weights, notes)
-                                         : writeSafetensors(weights, path, notes);
+  llvm::Error failure = flags.pretrained   ? flags.pretrained->write(weights, notes)
+                        : isOnnxPath(path) ? writeTrainedOnnx(flags, path, weights, notes)
+                                           : writeSafetensors(weights, path, notes);
   if (!failure) {
     llvm::errs() << "Wrote " << path << ".\n";
     return failure;

@@ -4,6 +4,7 @@
 #include "runtime/training/RunStart.h"
 #include "tools/commandline/DataFlags.h"
 #include "tools/commandline/Flags.h"
+#include "tools/commands/PretrainedOutput.h"
 
 // The files that `allot train` writes.
 namespace allot {
@@ -13,6 +14,8 @@ struct TrainFlags : Flags {
   std::vector<std::string> validation;
   TrainOptions train;
   bool isSeedGiven = false;
+  /// Where `-o` names a folder. `train.outputPath` is then the weights in it.
+  std::shared_ptr<PretrainedOutput> pretrained;
 };
 
 /// Fails unless the weights, the checkpoint and the log can be written, and destroy nothing.

@@ -195,9 +195,18 @@ llvm::Error CsvTable::findHeader() {
 
 llvm::Error CsvTable::countRows() {
   llvm::SmallVector<bool> hasValue(names.size());
-  int64_t totalLine = 0;
-  ALLOT_TRY(forEachRow([&](int64_t line, llvm::ArrayRef<llvm::StringRef> cells) {
-    ++rows;
+  int64_t totalLine = 0, firstRowLine = 0, lastLine = 0, spacing = 0;
+  ALLOT_TRY(forEachRow([&](int64_t line, llvm::ArrayRef<llvm::StringRef> cells) -> llvm::Error {
+    // With one column, a missing value looks like a blank line. Only even spacing shows that it is none.
+    int64_t gap = line - std::exchange(lastLine, line);
+    if (++rows == 1)
+      firstRowLine = line;
+    else if (rows == 2)
+      spacing = gap;
+    if (names.size() == 1 && rows > 2 && gap != spacing)
+      return userError(filePath + ":" + llvm::Twine(gap > spacing ? line - 1 : firstRowLine + 1),
+                       "this row is blank, which in a table of one column may be a missing value",
+                       "fill it in, or remove it");
     for (auto [has, cell] : llvm::zip_equal(hasValue, cells))
       has |= !cell.empty();
     llvm::StringRef first = cells.front().rtrim("sS:");

@@ -1,5 +1,6 @@
 #include "runtime/data/formats/DataSource.h"
 
+#include "ir/support/LossOptions.h"
 #include "ir/support/Names.h"
 #include "ir/support/Text.h"
 #include "runtime/data/formats/Output.h"
@@ -164,6 +165,18 @@ llvm::Error DataSource::addLabelsBeside(llvm::StringRef imagesPath) {
   for (const std::string &candidate : {labels, labels + ".gz"})
     if (fs::is_regular_file(candidate))
       return addFile({targetName, candidate});
+  return llvm::Error::success();
+}
+
+llvm::Error DataSource::defaultLabelsToTokens() {
+  std::vector<std::string> names = fedNames();
+  if (llvm::is_contained(names, tokenLabelsInput))
+    return llvm::Error::success();
+  if (llvm::is_contained(names, targetName))
+    return userError(path, "it has a 'target', which --loss next-token does not read",
+                     "name it 'labels', with each label level with its own token; or leave it out");
+  if (std::optional<Feed> tokens = feedOf(tokensInput.str()))
+    feeds[tokenLabelsInput.str()] = *tokens;
   return llvm::Error::success();
 }
 

@@ -47,6 +47,9 @@ public:
   /// What outputs record: the file of each row, and the classes.
   Metadata rowNotes() const;
 
+  /// For `--loss next-token`: unless the data has labels, its tokens serve as those too.
+  llvm::Error defaultLabelsToTokens();
+
   /// `classCount` is how many classes the model scores, if that is known.
   llvm::Expected<Dataset> bind(llvm::ArrayRef<plan::Signature> inputs,
                                std::optional<int64_t> classCount = std::nullopt) const;

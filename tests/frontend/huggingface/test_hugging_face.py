@@ -44,6 +44,7 @@ MODELS = [
     ),
 ]
 CPU = "--cluster cpu:2 --strategy single"
+TRAIN = f"allot train model --loss next-token --lr 0.1 --data text.st --no-shuffle {CPU}"
 
 
 class HuggingFaceTest(CommandTest):
@@ -108,7 +109,8 @@ class HuggingFaceTest(CommandTest):
     def test_shards_of_sixteen_bit_weights(self):
         for dtype in (torch.bfloat16, torch.float16):
             with self.subTest(dtype):
-                self.assert_runs_as(self.model(dtype=dtype, max_shard_size="4KB"))
+                model = self.model(dtype=dtype, max_shard_size="4KB")
+                self.assert_runs_as(model)
                 self.assertTrue((self.folder / "model/model.safetensors.index.json").exists())
 
     def test_gpt2_as_it_was_first_published(self):
@@ -120,6 +122,49 @@ class HuggingFaceTest(CommandTest):
             {name: value.clone() for name, value in weights.items()}, self.folder / "model/model.safetensors"
         )
         self.assert_runs_as(model)
+
+    def trained(self, model, **inputs):
+        optimizer = torch.optim.SGD(model.train().parameters(), lr=0.1)
+        for rows in torch.arange(len(self.ids)).split(3):
+            optimizer.zero_grad()
+            model(**{name: value[rows] for name, value in inputs.items()}).loss.backward()
+            optimizer.step()
+        return model
+
+    def test_training_writes_a_folder_that_from_pretrained_loads(self):
+        self.ids[:, 4] = 3
+        self.data(input_ids=self.ids)
+        for family, settings in (MODELS[0], MODELS[2], MODELS[4]):
+            with self.subTest(family):
+                expected = self.trained(
+                    self.model(family, settings, torch.bfloat16), input_ids=self.ids, labels=self.ids
+                )
+                self.write("model/tokenizer_config.json", b'{"own": 1}')
+                self.succeed(f"{TRAIN} --batch 3 -o tuned")
+                found = transformers.AutoModelForCausalLM.from_pretrained(self.folder / "tuned")
+                torch.testing.assert_close(found.state_dict(), expected.state_dict(), atol=1e-5, rtol=0)
+                self.assertEqual(self.read("tuned/tokenizer_config.json"), b'{"own": 1}')
+
+    def test_labels_and_masks_count_as_in_transformers_however_a_step_is_divided(self):
+        labels, mask = self.ids.clone(), torch.ones_like(self.ids)
+        mask[0, 5:] = 0
+        labels[0, 5:] = labels[2, :4] = -100
+        inputs = {"input_ids": self.ids, "labels": labels, "attention_mask": mask}
+        self.data(**inputs)
+        expected = self.trained(self.model(), **inputs).eval()
+        self.succeed(f"{TRAIN} --batch 1 --accumulate 3 --validate text.st --log log -o out.st")
+        torch.testing.assert_close(
+            load_file(self.folder / "out.st"), expected.state_dict(), atol=1e-5, rtol=0
+        )
+        self.assertAlmostEqual(self.log()[-1]["validation_loss"], expected(**inputs).loss.item(), places=4)
+
+    def test_outputs_and_targets_that_would_mislead_are_refused(self):
+        self.model()
+        self.refuse(f"{TRAIN} -o model", "the model to be trained", status=2)
+        self.refuse(f"{TRAIN.replace('model', 'lm=model')} -o tuned", "prefix 'lm'", status=2)
+        self.refuse(f"{TRAIN} -o no/tuned", "cannot create the folder")
+        self.data(input_ids=self.ids, target=self.ids.clone())
+        self.refuse(f"{TRAIN} -o tuned", "name it 'labels'")
 
     def test_a_plan_never_ignores_a_mask(self):
         model, mask = self.model(), torch.arange(LENGTH).expand(5, -1).gt(1).long()

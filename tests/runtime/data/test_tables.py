@@ -42,6 +42,15 @@ class Spellings(DataTest):
             self.write("t", content)
             self.assert_gives("--data t", VALUES)
 
+    def test_a_blank_row_of_one_column_is_not_skipped_in_silence(self):
+        self.takes(1)
+        for text in (b"a\n\n1\n2\n3\n\n", b"1\r\r\n2\r\r\n3\r\r\n"):
+            self.write("t", text)
+            self.assert_gives("--data t", [[1], [2], [3]])
+        for text, line in ((b'a\n1\n2\n""\n4\n', 4), (b"1\n\n3\n4\n", 2)):
+            self.write("t", text)
+            self.refuse(f"{RUN} --data t", f"t:{line}: this row is blank")
+
     def test_columns_are_chosen_by_name_number_and_range(self):
         self.write("t", b'id,b,"x, y",a,c\nk1,-2,,1.5,-2\nk2,4000,"long\ntext",.25,4000\nk3,1,,3,1\n')
         for columns in ("a,b", "4,2", "a..c", "A..5"):

@@ -2,6 +2,8 @@
 
 #include "tests/runtime/data/DataFixture.h"
 
+#include <filesystem>
+
 namespace allot {
 namespace {
 using testing::StartsWith;
@@ -34,6 +36,14 @@ TEST_F(Weights, DropsOnlyALeadingModulePrefix) {
   EXPECT_EQ(initial(0), 1);
   EXPECT_EQ(initial(1), 2);
   EXPECT_TRUE(plan.variables[2].initial.empty());
+}
+
+TEST_F(Weights, AFileThatIsCutShortGivesAnErrorAndNoSignal) {
+  declare("w");
+  llvm::cantFail(load({{"w", floats({1}, {1})}}));
+  std::filesystem::resize_file(path, 0);
+  EXPECT_THAT(llvm::toString(plan.variables[0].initial.load().takeError()),
+              testing::HasSubstr("changed while it was in use"));
 }
 
 TEST_F(Weights, KeepsAPrefixThatIsTheModelsOwn) {

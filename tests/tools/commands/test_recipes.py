@@ -1,8 +1,10 @@
 """Recipes, and the flags that stand for them."""
 
 import json
+import math
 
-from harness import ROOT, WEIGHTS, CommandTest
+from formats import Tensor
+from harness import LABELS, ROOT, ROWS, WEIGHTS, CommandTest, X
 
 SAVED = (ROOT / "tests/tools/commands/recipe-version1.json").read_text()
 FLAGS = "--loss cross-entropy --lr 0.25 --lr-for head=0.125 --momentum 0.5 --nesterov --clip-norm 0.5"
@@ -32,6 +34,26 @@ class RecipeTest(CommandTest):
         self.assertIn("r.json does not train 'body.weight'", self.succeed(command).stderr)
         self.assertEqual(self.load("w.st")["body.weight"], WEIGHTS["body.weight"])
         self.assertNotIn("warning", self.succeed(f"{command} --freeze body.weight").stderr)
+
+    def test_a_recipe_that_skips_bad_steps_trains_on_past_them(self):
+        recipe = objective(loss="cross-entropy", skip_non_finite=True)
+        recipe["objectives"][0]["groups"][0]["parameters"] = list(WEIGHTS)
+        self.write("r.json", json.dumps(recipe).encode())
+        command = "allot train m.onnx --recipe r.json --batch 4 --no-shuffle --data"
+        bad = Tensor([ROWS, 4], [math.nan, *X.values[1:]])
+        self.save("bad.st", x=bad, target=LABELS)
+        self.assertIn(
+            "1 step had a loss that was not finite", self.succeed(f"{command} bad.st -o a.st").stdout
+        )
+        self.save(
+            "rest.st",
+            x=Tensor([ROWS - 4, 4], X.values[16:]),
+            target=Tensor([ROWS - 4], LABELS.values[4:], "I64"),
+        )
+        self.succeed(f"{command} rest.st -o b.st")
+        self.assertEqual(self.load("a.st"), self.load("b.st"))
+        self.save("bad.st", x=Tensor([ROWS, 4], [math.nan] * 4 * ROWS), target=LABELS)
+        self.assertIn("no step of this epoch had a finite loss", self.attempt(f"{command} bad.st").stderr)
 
     def test_rates_and_the_clipping_norm_of_a_plan_change_with_no_recompile(self):
         self.succeed(f"allot compile m.onnx --batch 4 {FLAGS} -o p.allot")
