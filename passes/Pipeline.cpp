@@ -20,6 +20,7 @@ bool shardsWeights(const Module &, const CompileOptions &options) {
 bool isMixed(const Module &, const CompileOptions &options) {
   return options.precision == plan::Precision::Bf16;
 }
+bool hasMicroBatches(const Module &, const CompileOptions &options) { return options.microBatch.has_value(); }
 bool hasGradients(const Module &module, const CompileOptions &) {
   return llvm::any_of(module.graphs, [](const Graph &graph) { return isDifferentiated(graph.name); });
 }
@@ -57,6 +58,9 @@ constexpr Entry pipeline[] = {
      always,
      {"partition", "expand composites into local ops and the collectives that they need", partition}},
     {Finish,
+     hasMicroBatches,
+     {"split-batch", "with --micro-batch, make the batch stand for one micro-batch", splitBatch}},
+    {Finish,
      hasGradients,
      {"differentiate", "add the backward pass of each training or forward graph", differentiate}},
     {Finish,
@@ -65,6 +69,9 @@ constexpr Entry pipeline[] = {
     {Finish,
      shardsWeights,
      {"regather", "gather sharded weights a block ahead, and again for the backward pass", regather}},
+    {Finish,
+     hasMicroBatches,
+     {"sum-micro-batches", "add up the micro-batches' terms of the loss and the gradients", sumMicroBatches}},
     {Finish, hasLoss, {"add-optimizer", "turn the gradients into updates", addOptimizer}},
     {Finish, always, simplifyPass},
     {Finish, always, {"fold-scales", "for inference, fold BatchNorm into the weights before it", foldScales}},

@@ -70,8 +70,9 @@ FusedKernel kernelOfOne(const Node &node) {
 
 class Fuser {
 public:
-  Fuser(const Graph &graph, const GraphStrides &strides, const NodeRoles &roles, SizeTable &sizes)
-      : graph(graph), strides(strides), roles(roles), sizes(sizes), isBackward(findBackwardNodes(graph)),
+  Fuser(const Graph &graph, const GraphStrides &strides, const NodeRoles &roles,
+        llvm::ArrayRef<int> partitions, SizeTable &sizes)
+      : graph(graph), strides(strides), roles(roles), sizes(sizes), partitions(partitions),
         kernelOf(graph.nodes.size(), -1), memberOf(graph.nodes.size()), lastReader(graph.nodes.size(), -1) {}
 
   std::vector<FusedKernel> run() {
@@ -181,7 +182,7 @@ private:
     FusedKernel &kernel = kernels[index];
     const Node &first = *kernel.members[0].node;
     if (first.group != candidate.node().group || first.op->kind == OpKind::Scatter ||
-        isBackward[first.id] != isBackward[candidate.node().id] || kernel.members.size() >= maxMembers ||
+        partitions[first.id] != partitions[candidate.node().id] || kernel.members.size() >= maxMembers ||
         states[index].instructionCount + candidate.instructionCount > maxInstructions)
       return false;
     std::optional<bool> isOverAll = spansAll(candidate, index);
@@ -255,7 +256,7 @@ private:
   const GraphStrides &strides;
   const NodeRoles &roles;
   SizeTable &sizes;
-  std::vector<bool> isBackward;
+  llvm::ArrayRef<int> partitions;
   std::vector<FusedKernel> kernels;
   std::vector<State> states;
   llvm::StringMap<int> lastTiny;
@@ -287,8 +288,8 @@ void buildKernel(const FusedKernel &fused, KernelBuilder &builder) {
 }
 
 std::vector<FusedKernel> fuse(const Graph &graph, const GraphStrides &strides, const NodeRoles &roles,
-                              SizeTable &sizes) {
-  return Fuser(graph, strides, roles, sizes).run();
+                              llvm::ArrayRef<int> partitions, SizeTable &sizes) {
+  return Fuser(graph, strides, roles, partitions, sizes).run();
 }
 
 } // namespace allot

@@ -25,9 +25,10 @@ struct FusedKernel {
 };
 
 /// Groups the roots into kernels: a root joins a kernel that it reads from, or that reads what it reads, if
-/// their index spaces line up and the order of the graph allows it.
+/// their index spaces line up and the order of the graph allows it. Nodes in different `partitions`, which go
+/// by `Node::id`, never share one.
 std::vector<FusedKernel> fuse(const Graph &graph, const GraphStrides &strides, const NodeRoles &roles,
-                              SizeTable &sizes);
+                              llvm::ArrayRef<int> partitions, SizeTable &sizes);
 
 /// Surroundings in which the members of one kernel, and inline nodes, are computed.
 class FusedSurroundings : public KernelSurroundings {

@@ -1,10 +1,13 @@
 #include "codegen/lower/Lower.h"
 
+#include "codegen/lower/MicroBatchLoops.h"
 #include "codegen/lower/ProgramLowering.h"
+#include "codegen/lower/Sections.h"
 #include "codegen/lower/SetupSteps.h"
 #include "codegen/memory/AssignBuffers.h"
 #include "codegen/memory/Scratch.h"
 #include "passes/training/Analysis.h"
+#include "passes/training/MicroBatches.h"
 
 namespace allot {
 namespace {
@@ -28,6 +31,24 @@ bool fitsMemory(const plan::Plan &plan, const CompileOptions &options) {
                             });
 }
 
+void sendAheadIfItFits(plan::Plan &plan, const CompileOptions &options) {
+  std::vector<std::vector<plan::Loop>> before;
+  bool hasChanged = false;
+  for (plan::Program &program : plan.programs) {
+    before.push_back(program.loops);
+    for (plan::Loop &loop : program.loops)
+      hasChanged |= sendAhead(loop);
+  }
+  if (!hasChanged)
+    return;
+  assignArenas(plan, INT_MAX);
+  if (fitsMemory(plan, options))
+    return;
+  for (auto [program, loops] : llvm::zip_equal(plan.programs, before))
+    program.loops = std::move(loops);
+  assignArenas(plan, INT_MAX);
+}
+
 /// The same plan, with what it derives from the weights kept from run to run.
 plan::Plan keepingWeights(plan::Plan plan, bool overlaps) {
   hoistSetupSteps(plan);
@@ -49,7 +70,10 @@ llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) 
   const Graph &main = module.graphs.front();
   Store store(plan, module, main.nodes.empty() ? 0 : main.nodes.front()->group.devices.front());
   for (Graph &graph : module.graphs) {
-    ALLOT_TRY(checkSizes(graph, options.batch));
+    int64_t rows = microBatchRows(graph);
+    ALLOT_TRY(checkSizes(graph, rows > 0 ? rows : options.batch));
+    if (rows > 0)
+      ALLOT_TRY(separateLoops(graph));
     ALLOT_ASSIGN(GraphStrides strides, assignStrides(graph, store.variableOrders, store.sizes));
     lowerGraph(graph, std::move(strides), store, options.cluster.overlaps, plan.programs);
   }
@@ -57,11 +81,15 @@ llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) 
   store.finish();
   assignStore(plan);
   reserveScratch(plan);
-  if (onlyInfers(module))
+  if (onlyInfers(module) && microBatchRows(options) == 0)
     if (plan::Plan keeping = keepingWeights(plan, options.cluster.overlaps); fitsMemory(keeping, options))
       return keeping;
+  if (!options.cluster.overlaps)
+    return plan;
   // Where memory is short, compute had better wait for a transfer.
-  if (options.cluster.overlaps && !fitsMemory(plan, options))
+  if (fitsMemory(plan, options))
+    sendAheadIfItFits(plan, options);
+  else
     assignArenas(plan, 1);
   return plan;
 }

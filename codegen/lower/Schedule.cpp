@@ -18,12 +18,18 @@ void appendByLine(std::vector<PendingStep> &order, PendingStep pending) {
     order.push_back(std::move(pending));
     return;
   }
+  // Each copy of the step would otherwise start with the whole grid.
+  pending.step.devices.clear();
+  for (plan::Conversion &conversion : std::get<plan::Collective>(pending.step.work).conversions)
+    conversion.from.group = conversion.to.group = {};
   for (const DeviceGroup &line : pending.lines) {
     plan::Step &step = order.emplace_back(PendingStep{pending.step, pending.position}).step;
     step.devices = line.devices;
     llvm::sort(step.devices);
-    for (plan::Conversion &conversion : std::get<plan::Collective>(step.work).conversions)
-      conversion.from.group = conversion.to.group = line;
+    for (plan::Conversion &conversion : std::get<plan::Collective>(step.work).conversions) {
+      conversion.from.group = pending.isSend ? DeviceGroup::single(line.devices.front()) : line;
+      conversion.to.group = pending.isSend ? DeviceGroup::single(line.devices.back()) : line;
+    }
   }
 }
 
@@ -95,6 +101,9 @@ private:
     }
     for (auto [buffer, writer] : writers)
       for (int reader : readers[buffer]) {
+        // An accumulator reads what it wrote for the micro-batch before.
+        if (reader == writer)
+          continue;
         states[writer].hardSuccessors.push_back(reader);
         ++states[reader].hardWaits;
         states[reader].followsCollective |= collectiveOf(steps[writer]) != nullptr;

@@ -19,6 +19,8 @@ struct PendingStep {
   llvm::SmallVector<Assignment, 2> assignments;
   /// For a collective along one axis of a grid, the rows or columns that each carry it out.
   std::vector<DeviceGroup> lines;
+  /// Whether each line is instead a sender and its receiver.
+  bool isSend = false;
   /// Buffers that must have been written before it starts, because it reads through a barrier.
   llvm::SmallVector<plan::BufferId, 1> awaited;
 };

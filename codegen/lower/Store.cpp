@@ -116,10 +116,11 @@ plan::Size Store::localElementCount(plan::BufferId variable) {
   return count;
 }
 
-plan::Buffer Store::bufferFor(const TensorType &type, const DeviceGroup &group) {
+plan::Buffer Store::bufferFor(const TensorType &type, const DeviceGroup &group, int64_t rows) {
   plan::Buffer buffer{type.element, std::vector<plan::Allocation>(plan.deviceCount())};
   for (auto [rank, device] : llvm::enumerate(group.devices))
-    buffer.onDevice[device].sizeBytes = localBytes(type, group, static_cast<int>(rank), plan.maxBatch);
+    buffer.onDevice[device].sizeBytes =
+        localBytes(type, group, static_cast<int>(rank), rows > 0 ? rows : plan.maxBatch);
   return buffer;
 }
 

@@ -34,8 +34,8 @@ public:
   }
   plan::BufferId table(const Literal &table, const DeviceGroup &group);
   plan::Size localElementCount(plan::BufferId variable);
-  /// Sized for the largest batch, with no offsets yet.
-  plan::Buffer bufferFor(const TensorType &type, const DeviceGroup &group);
+  /// Sized for `rows`, or for the largest batch if that is 0. It has no offsets yet.
+  plan::Buffer bufferFor(const TensorType &type, const DeviceGroup &group, int64_t rows = 0);
 
   /// Describes the variables in the plan, once all programs have chosen their orders.
   void finish();

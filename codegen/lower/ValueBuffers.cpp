@@ -18,8 +18,8 @@ plan::BufferId ValueBuffers::ofResult(const Node &node, size_t index, const Tens
   results.resize(std::max(results.size(), index + 1));
   std::optional<plan::BufferId> &buffer = results[index];
   if (!buffer) {
-    buffer = {plan::Space::Arena, static_cast<int>(arena.buffers.size())};
-    arena.buffers.push_back(store.bufferFor(type, node.group));
+    buffer = {plan::Space::Arena, static_cast<int>(program.arena.buffers.size())};
+    program.arena.buffers.push_back(store.bufferFor(type, node.group, program.microBatchRows));
   }
   return *buffer;
 }

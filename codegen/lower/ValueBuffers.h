@@ -8,8 +8,8 @@ namespace allot {
 /// The buffers that hold a graph's values. One in the arena is added when it is first asked for.
 class ValueBuffers {
 public:
-  ValueBuffers(const Graph &graph, const GraphStrides &strides, Store &store, plan::MemoryPlan &arena)
-      : strides(strides), store(store), arena(arena), buffers(graph.nodes.size()) {}
+  ValueBuffers(const Graph &graph, const GraphStrides &strides, Store &store, plan::Program &program)
+      : strides(strides), store(store), program(program), buffers(graph.nodes.size()) {}
 
   plan::BufferId of(Value value);
   plan::BufferId ofResult(const Node &node, size_t index, const TensorType &type);
@@ -19,7 +19,7 @@ public:
   Store &store;
 
 private:
-  plan::MemoryPlan &arena;
+  plan::Program &program;
   /// By node, and then by result.
   std::vector<llvm::SmallVector<std::optional<plan::BufferId>, 1>> buffers;
 };

@@ -1,5 +1,6 @@
 #include "codegen/memory/AssignBuffers.h"
 
+#include "ir/plan/Loops.h"
 #include "ir/support/ProgramName.h"
 
 #include <llvm/Support/MathExtras.h>
@@ -55,9 +56,11 @@ std::vector<Block> findBlocks(llvm::ArrayRef<plan::Program> programs, Space spac
 /// Sets the offsets of the block's buffers, and gives its end.
 int64_t layOut(plan::MemoryPlan &memory, const Block &block, int device, int64_t offset) {
   for (int index : block) {
-    plan::Allocation &allocation = memory.buffers[index].onDevice[device];
+    plan::Buffer &buffer = memory.buffers[index];
+    plan::Allocation &allocation = buffer.onDevice[device];
     allocation.offsetBytes = allocation.sizeBytes == 0 ? 0 : offset;
-    offset += static_cast<int64_t>(llvm::alignTo(allocation.sizeBytes, plan::bufferAlignment));
+    offset +=
+        buffer.slotCount * static_cast<int64_t>(llvm::alignTo(allocation.sizeBytes, plan::bufferAlignment));
   }
   return offset;
 }
@@ -92,7 +95,27 @@ std::vector<int> likelyEnds(const plan::Program &program, int transfersKept) {
   }
   for (int position : underWay)
     ends[position] = static_cast<int>(ends.size()) - 1;
+  // What follows a section in the program is not what follows it in time.
+  for (const plan::Loop &loop : program.loops) {
+    for (int position = 0; position < loop.begin(); ++position)
+      ends[position] = std::min(ends[position], loop.begin() - 1);
+    for (const plan::Section &section : loop.sections)
+      for (int position = section.begin; position < section.end; ++position)
+        ends[position] = std::min(ends[position], section.end - 1);
+  }
   return ends;
+}
+
+/// Any section of a loop may run, for another micro-batch, between two others. So a buffer that is not local
+/// to one of them is live throughout.
+void spanLoop(Lifetime &lifetime, const plan::Loop &loop) {
+  auto holds = [&](const plan::Section &section) {
+    return section.begin <= lifetime.first && lifetime.last < section.end;
+  };
+  if (lifetime.meets({loop.begin(), loop.end() - 1}) && llvm::none_of(loop.sections, holds)) {
+    lifetime.include(loop.begin());
+    lifetime.include(loop.end() - 1);
+  }
 }
 
 /// For programs that run one after another in the arena of the first.
@@ -124,6 +147,9 @@ std::vector<Lifetime> findLifetimes(llvm::ArrayRef<plan::Program> programs, int 
       include(check.buffer, end);
     begin = end + 1;
   }
+  for (const plan::Loop &loop : programs.front().loops)
+    for (Lifetime &lifetime : lifetimes)
+      spanLoop(lifetime, loop);
   return lifetimes;
 }
 
@@ -188,6 +214,10 @@ void assignArena(llvm::MutableArrayRef<plan::Program> programs, int deviceCount,
 } // namespace
 
 void assignArenas(plan::Plan &plan, int transfersKept) {
+  for (plan::Program &program : plan.programs)
+    for (auto [buffer, slotCount] :
+         llvm::zip_equal(program.arena.buffers, plan::slotsNeeded(program, plan.maxBatch)))
+      buffer.slotCount = slotCount;
   for (llvm::MutableArrayRef<plan::Program> rest = plan.programs; !rest.empty();) {
     size_t count = programKindOf(rest.front().name) == ProgramName::Forward ? 2 : 1;
     assignArena(rest.take_front(count), plan.deviceCount(), transfersKept);

@@ -8,7 +8,8 @@ namespace allot {
 
 /// Buffers that are never live together share memory, and one that no step uses gets none. The buffers of up
 /// to `transfersKept` collectives stay live while those may be running, so that later steps need not wait for
-/// them only to reuse their memory. It may be called again with another number.
+/// them only to reuse their memory. It may be called again with another number. A buffer that
+/// passes from one section of a loop to another gets a slot for each micro-batch in flight.
 ///
 /// A `backward` program gets the arena of the `forward` one before it. What it reads of that one's results
 /// stays live to its end, so that it can run more than once.

@@ -115,7 +115,8 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, const p
 int64_t largestScratchFor(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
   int64_t largest = 0;
   for (int device : step.devices)
-    largest = std::max(largest, scratchFor(step, {plan.maxBatch, device, plan.splits}, plan, program));
+    largest =
+        std::max(largest, scratchFor(step, {plan.rowsAtOnce(program), device, plan.splits}, plan, program));
   return largest;
 }
 
@@ -125,8 +126,8 @@ int64_t routeScratch(const plan::Step &step, const plan::Plan &plan, const plan:
     return llvm::all_of(conversion.from.extents, std::mem_fn(&plan::Size::isConstant));
   };
   bool varies = !llvm::all_of(std::get<plan::Collective>(step.work).conversions, isStatic);
-  int64_t largest = 0, first = std::max<int64_t>(plan.maxBatch - varies, 1);
-  for (int64_t batch = first; batch <= plan.maxBatch; ++batch)
+  int64_t largest = 0, first = std::max<int64_t>(plan.rowsAtOnce(program) - varies, 1);
+  for (int64_t batch = first; batch <= plan.rowsAtOnce(program); ++batch)
     for (const plan::Route &route :
          plan::routesOf(plan::bind(step, {batch, step.devices.front(), plan.splits}), plan, program))
       largest = std::max(largest, route.scratchBytes);
@@ -177,7 +178,7 @@ void reserveKeptWeights(plan::Plan &plan) {
   for (plan::Program &program : plan.programs)
     for (plan::Step &step : llvm::drop_begin(program.steps, program.setupStepCount)) {
       for (int device : step.devices)
-        if (plan::Binding binding{plan.maxBatch, device, plan.splits}; keepsWeights(step, binding))
+        if (plan::Binding binding{plan.rowsAtOnce(program), device, plan.splits}; keepsWeights(step, binding))
           step.keptBytes = std::max(step.keptBytes, repackedBytes(step, binding));
       if (step.keptBytes > 0)
         step.scratchBytes = largestScratchFor(step, plan, program);

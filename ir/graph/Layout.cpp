@@ -128,7 +128,16 @@ bool namesPartialSide(llvm::StringRef text, const Node &holder) {
                           (over == Both || holder.group.isGrid()) && holder.type.splitAxis(*over) < 0);
 }
 
+bool isPairwise(const Layout &from, const Layout &to) {
+  const DeviceGroup &senders = from.group, &receivers = to.group;
+  return senders.size() > 1 && senders.size() == receivers.size() && senders.columns == receivers.columns &&
+         senders.weights == receivers.weights && from.across == to.across && from.within == to.within &&
+         llvm::none_of(receivers.devices, [&](int device) { return senders.contains(device); });
+}
+
 bool isDirectConversion(const Layout &from, const Layout &to) {
+  if (isPairwise(from, to))
+    return true;
   if (from.isUniform() && to.isUniform())
     return cutsAlike(from.across, to.across);
   if (from.group != to.group)
@@ -173,7 +182,7 @@ Value convert(Builder &b, Value value, const Layout &from, const Layout &to, con
 }
 
 GridAxis axisOfConversion(const Layout &from, const Layout &to) {
-  if (from.isUniform() && to.isUniform())
+  if ((from.isUniform() && to.isUniform()) || from.group != to.group)
     return Both;
   return from.across == to.across ? Within : Across;
 }
@@ -184,6 +193,8 @@ plan::CollectiveKind collectiveFor(const Layout &from, const Layout &to) {
     return outer.devices == inner.devices ||
            llvm::all_of(inner.devices, [&](int device) { return outer.contains(device); });
   };
+  if (isPairwise(from, to))
+    return Kind::Copy;
   GridAxis over = axisOfConversion(from, to);
   const Sharing &before = from.along(over), &after = to.along(over);
   if (after.isPartial()) {

@@ -13,7 +13,7 @@ llvm::ArrayRef<const OpDef *> all() {
         &matmul, &conv, &convData, &convFilter, &attention, &attentionGradient,
         &maxPool, &maxPoolGradient, &resample,
         &moment, &normalize, &softmax, &dropout,
-        &convert};
+        &convert, &accumulate};
     // clang-format on
     for (int op = 0; op < scalarOpCount; ++op)
       defs.push_back(&elementwise(static_cast<ScalarOp>(op)));

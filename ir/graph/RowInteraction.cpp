@@ -7,35 +7,23 @@
 namespace allot {
 namespace {
 
-struct Rows {
-  /// Where the batch's rows lie in the value. Empty if it depends on no row, as a weight or a splat does.
-  std::optional<FactorSite> site;
-  /// The first node on the way to the value at which rows interact.
-  Value interaction = nullptr;
-};
+using Site = std::optional<FactorSite>;
 
-bool isBatchAxis(const Dim &dim) { return dim.size.hasBatch(); }
+bool isBatchAxis(const Dim &dim) { return dim.size.batchPower > 0; }
 
-Rows rowsOfInput(const Node &input) {
-  const Shape &shape = input.type.shape;
-  const Dim *dim = llvm::find_if(shape, isBatchAxis);
-  if (dim == shape.end())
-    return {};
-  if (input.type.elementCount().batchPower > 1)
-    return {.interaction = &input};
-  return {FactorSite{static_cast<int>(dim - shape.begin()), dim->size / Extent::batch()}};
+/// With the rows as the outermost part of the batch axis.
+Site outermostRows(const TensorType &type) {
+  const Dim *dim = llvm::find_if(type.shape, isBatchAxis);
+  if (dim == type.shape.end())
+    return std::nullopt;
+  return FactorSite{static_cast<int>(dim - type.shape.begin()), dim->size / Extent::batch()};
 }
 
-bool countsRows(const Node &node) {
-  return (node.is(ops::size) && node.attributes.extent("of").hasBatch()) ||
-         (node.is(ops::iota) && isBatchAxis(node.type.dim(node.attributes.integer("axis"))));
-}
-
-/// Where `factor` takes the rows of the operands, if it holds them all, and in one place.
-std::optional<FactorSite> carriedBy(const Factor &factor, const Node &node, llvm::ArrayRef<Rows> known) {
+/// How many steps of `factor` make one row, if it holds the rows of all the operands, and in one place.
+std::optional<Extent> rowLengthIn(const Factor &factor, const Node &node, llvm::ArrayRef<RowFlow> known) {
   std::optional<Extent> unit;
   for (auto [input, site] : llvm::zip(node.inputs, factor.operands)) {
-    const std::optional<FactorSite> &rows = known[input->id].site;
+    const Site &rows = known[input->id].site;
     if (!rows)
       continue;
     if (!site || site->axis != rows->axis || !site->unit.divides(rows->unit) ||
@@ -43,43 +31,122 @@ std::optional<FactorSite> carriedBy(const Factor &factor, const Node &node, llvm
       return std::nullopt;
     unit = rows->unit / site->unit;
   }
-  if (!unit || !factor.result || factor.exchanges > 0 || !(*unit * Extent::batch()).divides(factor.size))
-    return std::nullopt;
-  return FactorSite{factor.result->axis, *unit * factor.result->unit};
+  return (unit.value_or(1) * Extent::batch()).divides(factor.size) ? unit.value_or(1)
+                                                                   : std::optional<Extent>();
 }
 
-Rows rowsOf(const Node &node, llvm::ArrayRef<Rows> known) {
-  if (node.is(ops::input))
-    return rowsOfInput(node);
-  for (Value input : node.inputs)
-    if (known[input->id].interaction)
-      return known[input->id];
-  // What is reduced or sliced along the batch tells its size, even if all its rows are equal.
-  auto losesBatch = [&](Value input) {
-    return input->type.elementCount().batchPower > node.type.elementCount().batchPower;
+/// A siamese network joins whole batches along the batch axis, and takes them apart again.
+Site movedInWholeBatches(const Node &node, llvm::ArrayRef<RowFlow> known) {
+  bool isSpacing = (node.is(ops::slice) || node.is(ops::pad)) && node.attributes.integer("step") == 1;
+  if (!isSpacing && !node.is(ops::concat))
+    return std::nullopt;
+  int64_t axis = node.attributes.integer("axis");
+  const Value *first =
+      llvm::find_if(node.inputs, [&](Value input) { return known[input->id].site.has_value(); });
+  FactorSite rows = known[(*first)->id].site.value_or(FactorSite());
+  auto isWhole = [&](Extent length) { return length == 0 || (rows.unit * Extent::batch()).divides(length); };
+  auto agrees = [&](Value input) {
+    FactorSite own = known[input->id].site.value_or(rows);
+    return own.axis == axis && own.unit == rows.unit && isWhole(input->type.dim(axis).size);
   };
-  if (countsRows(node) || llvm::any_of(node.inputs, losesBatch) || node.type.elementCount().batchPower > 1)
-    return {.interaction = &node};
+  if (llvm::all_of(node.inputs, agrees) && isWhole(node.attributes.extent("start")) &&
+      isWhole(node.type.dim(axis).size))
+    return rows;
+  return std::nullopt;
+}
+
+/// For a node that has no rows, and an operand that has.
+bool reducesRows(const Node &node, llvm::ArrayRef<RowFlow> known) {
+  if (node.is(ops::reduce))
+    return llvm::is_contained({"sum", "max", "min"}, node.attributes.text("kind"));
+  // A lookup in a split table is a partial sum too, but it picks a row by its position.
+  if (node.op->kind == OpKind::Map || node.is(ops::lastWrite))
+    return false;
+  return llvm::any_of(node.op->factors(node), [&](const Factor &factor) {
+    return !factor.result && rowLengthIn(factor, node, known);
+  });
+}
+
+/// `preferred` is where the rows of random values would best lie.
+RowFlow flowOf(const Node &node, llvm::ArrayRef<RowFlow> known, Site preferred) {
+  if (node.type.elementCount().batchPower > 1)
+    return {RowFlow::Mixes};
+  if (node.is(ops::input))
+    return {.site = outermostRows(node.type)};
+  if (node.is(ops::random))
+    return {.site = preferred};
+  if (node.is(ops::size) && node.attributes.extent("of").batchPower > 0)
+    return {RowFlow::Counts};
+  if (node.is(ops::iota) && isBatchAxis(node.type.dim(node.attributes.integer("axis"))))
+    return {RowFlow::Numbers};
+  if (node.is(ops::convert) || node.is(ops::barrier))
+    return {.site = known[node.inputs[0]->id].site};
+  // What is reduced or sliced along the batch tells its size, even if all its rows are equal.
+  if (!hasRows(node.type) && llvm::any_of(node.inputs, [](Value input) { return hasRows(input->type); }))
+    return {reducesRows(node, known) ? RowFlow::Reduces : RowFlow::Mixes};
   if (llvm::none_of(node.inputs, [&](Value input) { return known[input->id].site.has_value(); }))
     return {};
   for (const Factor &factor : node.op->factors(node))
-    if (std::optional<FactorSite> site = carriedBy(factor, node, known))
-      return {site};
-  return {.interaction = &node};
+    if (std::optional<Extent> unit = rowLengthIn(factor, node, known);
+        unit && factor.result && factor.exchanges == 0)
+      return {.site = FactorSite{factor.result->axis, *unit * factor.result->unit}};
+  Site moved = movedInWholeBatches(node, known);
+  return {moved ? RowFlow::Apart : RowFlow::Mixes, moved};
+}
+
+std::vector<RowFlow> flowsOf(const Graph &graph, llvm::function_ref<Site(const Node &)> preferredSite) {
+  std::vector<RowFlow> known;
+  known.reserve(graph.nodes.size());
+  for (const auto &node : graph.nodes)
+    known.push_back(flowOf(*node, known, node->is(ops::random) ? preferredSite(*node) : Site()));
+  return known;
 }
 
 } // namespace
 
+bool hasRows(const TensorType &type) { return llvm::any_of(type.shape, isBatchAxis); }
+
+std::vector<RowFlow> followRows(const Graph &graph) {
+  std::vector<RowFlow> flows = flowsOf(graph, [](const Node &) { return Site(); });
+  if (llvm::none_of(graph.nodes, [](const auto &node) { return node->is(ops::random); }))
+    return flows;
+  // An axis of 7B random values may be 7 for each row or 7 whole batches. The data that they meet says which.
+  for (const auto &node : llvm::reverse(graph.nodes)) {
+    const Site &own = flows[node->id].site;
+    if (!own)
+      continue;
+    for (auto [position, input] : llvm::enumerate(node->inputs)) {
+      Site &site = flows[input->id].site;
+      if (site || !hasRows(input->type))
+        continue;
+      if (node->is(ops::convert))
+        site = own;
+      for (const Factor &factor : node->op->factors(*node))
+        if (const Site &part = factor.operands[position];
+            part && factor.result && factor.result->axis == own->axis && factor.size.batchPower > 0 &&
+            factor.result->unit.divides(own->unit))
+          site = FactorSite{part->axis, own->unit / factor.result->unit * part->unit};
+    }
+  }
+  return flowsOf(graph, [&](const Node &node) {
+    return flows[node.id].site ? flows[node.id].site : outermostRows(node.type);
+  });
+}
+
 Value findRowInteraction(const Graph &graph, llvm::ArrayRef<Value> results) {
-  std::vector<Rows> known;
-  for (const auto &node : graph.nodes)
-    known.push_back(rowsOf(*node, known));
+  std::vector<RowFlow> flows = followRows(graph);
+  // The first node on the way to each value at which rows interact.
+  std::vector<Value> first(graph.nodes.size());
+  for (const auto &node : graph.nodes) {
+    if (flows[node->id].kind != RowFlow::Apart)
+      first[node->id] = node.get();
+    for (Value input : llvm::reverse(node->inputs))
+      first[node->id] = first[input->id] ? first[input->id] : first[node->id];
+  }
   for (Value result : results) {
-    const Rows &rows = known[result->id];
-    if (rows.interaction)
-      return rows.interaction;
-    // The pieces of an axis can be joined end to end only if the rows are its outermost part.
-    if (rows.site && rows.site->unit * Extent::batch() != result->type.dim(rows.site->axis).size)
+    if (first[result->id])
+      return first[result->id];
+    if (!flows[result->id].isJoinable(result->type))
       return result;
   }
   return nullptr;
@@ -88,7 +155,7 @@ Value findRowInteraction(const Graph &graph, llvm::ArrayRef<Value> results) {
 Value findRowInteraction(const Graph &graph) {
   std::vector<Value> results;
   for (const GraphOutput &output : graph.outputs)
-    if (output.value->type.elementCount().hasBatch())
+    if (hasRows(output.value->type))
       results.push_back(output.value);
   return findRowInteraction(graph, results);
 }

@@ -79,7 +79,8 @@ public:
   }
 
   Buffer decode(const file::Buffer &buffer) {
-    return {ElementType{buffer.type()}, list<std::vector<Allocation>>(buffer.on_device())};
+    return {ElementType{buffer.type()}, list<std::vector<Allocation>>(buffer.on_device()),
+            buffer.slot_count()};
   }
 
   MemoryPlan decode(const file::MemoryPlan &memory) {
@@ -245,6 +246,19 @@ public:
             .remedy = text(check.remedy())};
   }
 
+  static Section decode(const file::Section &section) {
+    return {Section::Kind{section.kind()},
+            section.begin(),
+            section.end(),
+            section.stage(),
+            section.chunk(),
+            section.tick()};
+  }
+
+  Loop decode(const file::Loop &loop) {
+    return {list<std::vector<Section>>(loop.sections()), loop.stage_count(), loop.interleave()};
+  }
+
   Program decode(const file::Program &program) {
     return {.name = text(program.name()),
             .inputs = list<std::vector<Input>>(program.inputs()),
@@ -253,7 +267,9 @@ public:
             .arena = decode(*program.arena()),
             .steps = list<std::vector<Step>>(program.steps()),
             .setupStepCount = program.setup_step_count(),
-            .rowsInteractAt = text(program.rows_interact_at())};
+            .rowsInteractAt = text(program.rows_interact_at()),
+            .microBatchRows = program.micro_batch_rows(),
+            .loops = list<std::vector<Loop>>(program.loops())};
   }
 
   using Note = std::pair<std::string, std::string>;

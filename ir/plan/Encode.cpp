@@ -72,7 +72,7 @@ public:
   }
 
   Offset<file::Buffer> encode(const Buffer &buffer) {
-    return file::CreateBuffer(builder, byteOf(buffer.type), list(buffer.onDevice));
+    return file::CreateBuffer(builder, byteOf(buffer.type), list(buffer.onDevice), buffer.slotCount);
   }
 
   Offset<file::MemoryPlan> encode(const MemoryPlan &memory) {
@@ -234,6 +234,15 @@ public:
     return file::CreateCheck(builder, &buffer, list(check.devices), place, subject, problem, remedy);
   }
 
+  Offset<file::Section> encode(const Section &section) {
+    return file::CreateSection(builder, byteOf(section.kind), section.begin, section.end, section.stage,
+                               section.chunk, section.tick);
+  }
+
+  Offset<file::Loop> encode(const Loop &loop) {
+    return file::CreateLoop(builder, list(loop.sections), loop.stageCount, loop.interleave);
+  }
+
   Offset<file::Program> encode(const Program &program) {
     auto name = encode(program.name);
     auto inputs = list(program.inputs);
@@ -241,8 +250,9 @@ public:
     auto checks = list(program.checks);
     auto arena = encode(program.arena);
     auto rowsInteractAt = encode(program.rowsInteractAt);
+    auto loops = list(program.loops);
     return file::CreateProgram(builder, name, inputs, outputs, checks, arena, list(program.steps),
-                               program.setupStepCount, rowsInteractAt);
+                               program.setupStepCount, rowsInteractAt, program.microBatchRows, loops);
   }
 
   Offset<file::Plan> encode(const Plan &plan) {

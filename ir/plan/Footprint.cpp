@@ -5,9 +5,10 @@
 
 namespace allot::plan {
 
-Footprint::Footprint(const Plan &plan, const Program &program, const Step &step, int device) {
+Footprint::Footprint(const Plan &plan, const Program &program, const Step &step, int device,
+                     int64_t microBatch) {
   forEachBuffer(step, [&](BufferId id, BufferUse use) {
-    add(id.space, plan.buffer(program, id).onDevice[device], use);
+    add(id.space, plan.buffer(program, id).slotOf(microBatch, device), use);
   });
 }
 

@@ -9,7 +9,7 @@ namespace allot::plan {
 class Footprint {
 public:
   Footprint() = default;
-  Footprint(const Plan &plan, const Program &program, const Step &step, int device);
+  Footprint(const Plan &plan, const Program &program, const Step &step, int device, int64_t microBatch = 0);
 
   void add(Space space, const Allocation &allocation, BufferUse use);
   /// Whether the two must not run at once: one writes a byte that the other reads or writes.

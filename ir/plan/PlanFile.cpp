@@ -18,7 +18,7 @@ namespace {
 
 using Magic = std::array<char, 8>;
 constexpr Magic magic = {'A', 'L', 'L', 'O', 'T', 'P', 'L', 'N'};
-constexpr uint64_t oldestVersion = 3, formatVersion = 4;
+constexpr uint64_t oldestVersion = 3, formatVersion = 5;
 constexpr uint64_t blockAlignment = 64;
 
 /// The same in every version, so that any release can tell a newer file from a damaged one.

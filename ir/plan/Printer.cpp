@@ -82,6 +82,18 @@ private:
   void print(const Program &program) {
     out << "\nprogram " << program.name << "\n";
     print(program.arena, Space::Arena);
+    for (auto [index, buffer] : llvm::enumerate(program.arena.buffers))
+      if (buffer.slotCount > 1)
+        out << "slots " << nameOf(BufferId{Space::Arena, static_cast<int>(index)}) << " " << buffer.slotCount
+            << "\n";
+    for (const Loop &loop : program.loops) {
+      out << "loop rows=" << program.microBatchRows << " stages=" << loop.stageCount
+          << " interleave=" << loop.interleave << "\n";
+      static constexpr std::array<const char *, 4> kinds = {"forward", "backward", "both", "send"};
+      for (const Section &section : loop.sections)
+        out << "  " << kinds.at(section.kind) << " steps=" << section.begin << ".." << section.end
+            << " stage=" << section.stage << " chunk=" << section.chunk << " tick=" << section.tick << "\n";
+    }
     for (const Input &input : program.inputs)
       print("input", input.signature, input.copies);
     for (const Output &output : program.outputs)

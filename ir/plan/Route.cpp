@@ -51,7 +51,7 @@ private:
   bool follows(const Distributed &first, const Distributed &second, int64_t distanceBytes) const {
     const Buffer &a = plan.buffer(program, first.buffer), &b = plan.buffer(program, second.buffer);
     return first.state != Distributed::Split && first.buffer.space == second.buffer.space &&
-           a.type == b.type && first.reduction == second.reduction &&
+           a.type == b.type && a.slotCount == 1 && b.slotCount == 1 && first.reduction == second.reduction &&
            llvm::all_of(first.group.devices, [&](int device) {
              return b.onDevice[device].offsetBytes - a.onDevice[device].offsetBytes == distanceBytes;
            });

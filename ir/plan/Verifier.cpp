@@ -1,5 +1,6 @@
 #include "ir/plan/Verifier.h"
 
+#include "ir/plan/Loops.h"
 #include "ir/plan/Printer.h"
 #include "ir/plan/Transfer.h"
 #include "ir/plan/VerifierParts.h"
@@ -58,14 +59,18 @@ llvm::Error checkDependsOnBatchAlone(llvm::ArrayRef<Size> sizes) {
   return fault("the extents " + shapeStr(sizes) + " depend on more than the batch");
 }
 
-llvm::Error checkBuffer(const Buffer &buffer, const MemoryPlan &memory) {
+llvm::Error checkBuffer(const Buffer &buffer, const MemoryPlan &memory, Space space) {
+  ALLOT_TRY(require(isIndex(buffer.slotCount - int64_t{1}, space == Space::Store ? 1 : maxMicroBatchCount),
+                    "cannot have {0} slots", buffer.slotCount));
   ALLOT_TRY(checkEnum(buffer.type, elementTypeCount, "element type"));
   ALLOT_TRY(
       require(buffer.onDevice.size() == memory.sizeBytes.size(), "needs one allocation for each device"));
   for (auto [device, place, total] : llvm::enumerate(buffer.onDevice, memory.sizeBytes)) {
     ALLOT_TRY(require(place.offsetBytes % bufferAlignment == 0, "is not aligned on device {0}", device));
-    ALLOT_TRY(require(isIndex(place.offsetBytes, maxSize) && place.sizeBytes >= 0 &&
-                          (place.sizeBytes == 0 || place.sizeBytes <= total - place.offsetBytes),
+    ALLOT_TRY(require(isIndex(place.offsetBytes, maxSize) &&
+                          isIndex(place.sizeBytes, maxSize / buffer.slotCount) &&
+                          (place.sizeBytes == 0 ||
+                           buffer.allSlots(static_cast<int>(device)).sizeBytes <= total - place.offsetBytes),
                       "{0} bytes at offset {1} do not fit in the {2} of device {3}", place.sizeBytes,
                       place.offsetBytes, total, device));
   }
@@ -77,14 +82,14 @@ llvm::Error checkMemory(const MemoryPlan &memory, Space space, const Plan &plan)
                         llvm::all_of(memory.sizeBytes, [](int64_t size) { return isIndex(size, maxSize); }),
                     "the {0} needs a valid size for each device", space == Space::Store ? "store" : "arena"));
   for (auto [index, buffer] : llvm::enumerate(memory.buffers))
-    ALLOT_TRY(
-        within("buffer " + nameOf(BufferId{space, static_cast<int>(index)}), checkBuffer(buffer, memory)));
+    ALLOT_TRY(within("buffer " + nameOf(BufferId{space, static_cast<int>(index)}),
+                     checkBuffer(buffer, memory, space)));
   return llvm::Error::success();
 }
 
 llvm::Error checkApart(BufferId a, BufferId b, llvm::ArrayRef<int> devices, const Buffers &buffers) {
   for (int device : devices)
-    if (a.space == b.space && overlap(buffers[a].onDevice[device], buffers[b].onDevice[device]))
+    if (a.space == b.space && overlap(buffers[a].allSlots(device), buffers[b].allSlots(device)))
       return fault(llvm::formatv("buffers {0} and {1} overlap on device {2}", nameOf(a), nameOf(b), device));
   return llvm::Error::success();
 }
@@ -229,7 +234,7 @@ llvm::Error checkWrittenAreApart(const std::set<BufferId> &touched, const std::s
                                  int device, const Buffers &buffers) {
   auto startOf = [&](BufferId id) { return std::pair(id.space, buffers[id].onDevice[device].offsetBytes); };
   auto endOf = [&](BufferId id) {
-    return std::pair(id.space, startOf(id).second + buffers[id].onDevice[device].sizeBytes);
+    return std::pair(id.space, startOf(id).second + buffers[id].allSlots(device).sizeBytes);
   };
   std::vector<BufferId> ordered(touched.begin(), touched.end());
   llvm::stable_sort(ordered, [&](BufferId a, BufferId b) { return startOf(a) < startOf(b); });
@@ -337,7 +342,7 @@ llvm::Error checkProgram(const Program &program, const Plan &plan) {
     ALLOT_TRY(within("check " + llvm::Twine(index), checkCheck(check, buffers)));
   for (auto [index, step] : llvm::enumerate(program.steps))
     ALLOT_TRY(within(describeStep(program, index), checkStep(step, program, buffers)));
-  return llvm::Error::success();
+  return checkLoops(program, plan);
 }
 
 llvm::Error checkProgramAt(const Program &program, const RunSizes &sizes, const Plan &plan) {
@@ -388,8 +393,16 @@ llvm::Error verify(const Plan &plan) { return verifier::checkPlan(plan); }
 
 llvm::Error verifyAtBatch(const Plan &plan, const Program &program, const RunSizes &sizes) {
   assert(sizes.batch >= 1 && sizes.batch <= plan.maxBatch);
-  return verifier::within("program '" + program.name + "' at batch " + sizes.str(),
-                          verifier::checkProgramAt(program, sizes, plan));
+  auto checkAt = [&](int64_t rows) {
+    RunSizes bound = sizes;
+    bound.batch = rows;
+    return verifier::within("program '" + program.name + "' at batch " + bound.str(),
+                            verifier::checkProgramAt(program, bound, plan));
+  };
+  int64_t first = rowsOfMicroBatch(program, sizes.batch, 0);
+  int64_t last = rowsOfMicroBatch(program, sizes.batch, microBatchCount(program, sizes.batch) - 1);
+  ALLOT_TRY(checkAt(first));
+  return last == first ? llvm::Error::success() : checkAt(last);
 }
 
 } // namespace allot::plan

@@ -44,6 +44,9 @@ llvm::Error checkStructure(const Matmul &call, const Buffers &buffers);
 llvm::Error checkStructure(const Convolution &call, const Buffers &buffers);
 llvm::Error checkStructure(const Call &call, const Buffers &buffers);
 
+/// Checks the micro-batches, loops and slots of a program whose steps are otherwise sound.
+llvm::Error checkLoops(const Program &program, const Plan &plan);
+
 /// Checks the setup steps and the kept weights of a plan whose steps are otherwise sound.
 llvm::Error checkSetup(const Plan &plan);
 

@@ -13,7 +13,7 @@ Session::Session(const plan::Plan &plan, int64_t seed) : nextSeed(seed) {
   for (const plan::Program &program : plan.programs)
     for (const plan::Input &input : program.inputs)
       if (const std::string &name = input.signature.name;
-          isControlInput(name) && name != stepInput && name != seedInput)
+          isControlInput(name) && name != stepInput && name != seedInput && !describesMicroBatch(name))
         nextControls[name] = 0;
   for (const plan::Control &control : plan.controls)
     nextControls[control.name] = control.initial;

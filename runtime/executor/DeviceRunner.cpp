@@ -1,6 +1,6 @@
 #include "runtime/executor/DeviceRunner.h"
 
-#include "ir/plan/Views.h"
+#include "ir/plan/Loops.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
@@ -9,22 +9,6 @@ namespace allot::runtime {
 
 static int64_t padded(int64_t sizeBytes) {
   return static_cast<int64_t>(llvm::alignTo(sizeBytes, plan::bufferAlignment));
-}
-
-/// Visits what fills `RunRequest::inputs`.
-static void forEachInput(const plan::Program &program, PlaceVisitor visit) {
-  for (auto [position, input] : llvm::enumerate(program.inputs))
-    for (const plan::Distributed &copy : input.copies)
-      visit(position, copy);
-}
-
-void forEachResult(const plan::Program &program, PlaceVisitor visit) {
-  size_t position = 0;
-  for (const plan::Output &output : program.outputs)
-    visit(position++, output.value);
-  for (const plan::Check &check : program.checks)
-    for (int device : check.devices)
-      visit(position++, {.buffer = check.buffer, .group = DeviceGroup::single(device)});
 }
 
 Status DeviceRunner::allocate(MemoryKind kind, int64_t sizeBytes, std::unique_ptr<Memory> &memory) {
@@ -69,18 +53,24 @@ void DeviceRunner::close() {
 }
 
 Status DeviceRunner::allocateStaging(const plan::Program &program, ProgramMemory &memory) {
-  auto reserveFor = [&](auto forEachPlace, PerSlot<Staging> &slots) -> Status {
-    int64_t sizeBytes = 0;
-    forEachPlace(program, [&](size_t /*position*/, const plan::Distributed &place) {
-      if (place.group.contains(index))
-        sizeBytes += padded(plan.buffer(program, place.buffer).onDevice[index].sizeBytes);
-    });
-    for (Staging &staging : slots)
-      ALLOT_CHECK(reserve(staging, sizeBytes));
-    return {};
+  auto bytesOf = [&](plan::BufferId buffer, const plan::Signature &signature) {
+    int64_t count =
+        plan::isPerMicroBatch(program, signature) ? plan::microBatchCount(program, plan.maxBatch) : 1;
+    return count * padded(plan.buffer(program, buffer).onDevice[index].sizeBytes);
   };
-  ALLOT_CHECK(reserveFor(forEachInput, memory.inputs));
-  return reserveFor(forEachResult, memory.results);
+  int64_t inputBytes = 0, resultBytes = 0;
+  for (const plan::Input &input : program.inputs)
+    for (const plan::Distributed &copy : input.copies)
+      inputBytes += bytesOf(copy.buffer, input.signature);
+  for (const plan::Output &output : program.outputs)
+    resultBytes += bytesOf(output.value.buffer, output.signature);
+  for (const plan::Check &check : program.checks)
+    resultBytes += bytesOf(check.buffer, {});
+  for (auto [inputs, results] : llvm::zip_equal(memory.inputs, memory.results)) {
+    ALLOT_CHECK(reserve(inputs, inputBytes));
+    ALLOT_CHECK(reserve(results, resultBytes));
+  }
+  return {};
 }
 
 Status DeviceRunner::allocateArena(uint8_t *&arenaAddress) {
@@ -98,47 +88,40 @@ Status DeviceRunner::prepare(const RunTarget &target, const Addresses &addresses
   activity.begin("allocating room for its inputs and outputs", Activity::Alone);
   ALLOT_CHECK(allocateStaging(program, programs[&program]));
   Prepared &entry = prepared.try_emplace(target, *device, index, programs.at(&program), traces).first->second;
-  forEachInput(program, [&](size_t position, const plan::Distributed &place) {
-    entry.inputs.add(position, plan::atBatch(place, target.sizes), addresses);
-  });
-  forEachResult(program, [&](size_t position, const plan::Distributed &place) {
-    entry.results.add(position, plan::atBatch(place, target.sizes), addresses);
-  });
-  return entry.steps.prepare(addresses, target.sizes, activity);
+  entry.inputs.prepare(placesOfInputs(program, target.sizes), addresses);
+  entry.results.prepare(placesOfResults(program, target.sizes), addresses);
+  return entry.steps.prepare(addresses, target.sizes, entry.inputs, entry.results, activity);
 }
 
 Status DeviceRunner::prepareGpuLinks(const RunTarget &target, const Addresses &addresses) {
   activity.begin("preparing for tensors in GPU memory", Activity::Alone);
   Prepared &entry = prepared.at(target);
-  entry.gpuInputs.emplace(*device->gpuPort(), index, CopyDirection::ToDevice);
-  entry.gpuOutputs.emplace(*device->gpuPort(), index, CopyDirection::ToHost);
-  for (auto [position, input] : llvm::enumerate(addresses.program.inputs))
-    for (const plan::Distributed &copy : input.copies)
-      ALLOT_CHECK(entry.gpuInputs->add(position, plan::atBatch(copy, target.sizes), addresses));
-  for (auto [position, output] : llvm::enumerate(addresses.program.outputs))
-    ALLOT_CHECK(entry.gpuOutputs->add(position, plan::atBatch(output.value, target.sizes), addresses));
+  ALLOT_CHECK(entry.inputs.prepareForGpu(addresses));
+  ALLOT_CHECK(entry.results.prepareForGpu(addresses));
   return device->finishPreparing();
 }
 
 Status DeviceRunner::submit(const RunRequest &run) {
   Prepared &entry = prepared.at(run);
   Activity::Kind kind = isHost() ? Activity::Alone : Activity::WithOthers;
+  auto copy = [&](const RunCopies::Group &group) {
+    bool uploads = group.direction == CopyDirection::ToDevice;
+    return RunCopies::start(group, run,
+                            (uploads ? entry.memory.inputs : entry.memory.results)[run.slot].address());
+  };
   activity.begin("loading the inputs", kind);
-  ALLOT_CHECK(entry.inputs.upload(run.inputs, entry.memory.inputs[run.slot].address(), run.gpuInputs));
-  if (run.gpuReady) {
+  if (run.gpuReady)
     ALLOT_CHECK(device->gpuPort()->await(run.gpuReady));
-    ALLOT_CHECK(entry.gpuInputs->copy(run.gpuInputs));
-  }
-  ALLOT_CHECK(entry.steps.submit(run.slot, !std::exchange(entry.memory.isSetUp, true), activity));
+  if (const RunCopies::Group *first = entry.inputs.find(nullptr))
+    ALLOT_CHECK(copy(*first));
+  ALLOT_CHECK(entry.steps.submit(run.slot, !std::exchange(entry.memory.isSetUp, true), copy, activity));
   activity.begin("fetching the outputs", kind);
   // After a failure, the caller may have freed its buffers.
   ALLOT_CHECK(activity.checkRunning());
-  if (run.gpuReady) {
-    ALLOT_CHECK(entry.gpuOutputs->copy(run.gpuOutputs));
+  if (const RunCopies::Group *last = entry.results.find(nullptr))
+    ALLOT_CHECK(copy(*last));
+  if (run.gpuReady)
     ALLOT_CHECK(device->gpuPort()->record(released));
-  }
-  ALLOT_CHECK(
-      entry.results.startDownload(run.results, entry.memory.results[run.slot].address(), run.gpuOutputs));
   if (isHost())
     return {};
   underWay.emplace_back(&entry.steps, run.slot);
@@ -161,7 +144,7 @@ Status DeviceRunner::collect(const RunRequest &run) {
   Prepared &entry = prepared.at(run);
   ALLOT_CHECK(awaitRun(entry.steps, run.slot));
   underWay.erase(underWay.begin());
-  entry.results.finishDownload(run.results, entry.memory.results[run.slot].address(), run.gpuOutputs);
+  entry.results.finish(run, entry.memory.results[run.slot].address());
   return {};
 }
 

@@ -1,33 +1,10 @@
 #pragma once
 
 #include "runtime/executor/PreparedProgram.h"
-#include "runtime/transfer/GpuLink.h"
-#include "runtime/transfer/HostLink.h"
 
 #include <map>
 
 namespace allot::runtime {
-
-/// What steps are prepared for, since they hold sizes and addresses.
-struct RunTarget {
-  const plan::Program *program = nullptr;
-  plan::RunSizes sizes;
-  int arena = 0;
-  friend auto operator<=>(const RunTarget &, const RunTarget &) = default;
-};
-
-/// One run, as the devices see it.
-struct RunRequest : RunTarget {
-  int slot = 0;
-  /// The bytes of each of the program's inputs.
-  std::vector<const uint8_t *> inputs;
-  /// Room for each of its outputs, and then for the value of each check on each of the check's devices.
-  std::vector<uint8_t *> results;
-  /// Null unless the caller keeps tensors in GPU memory; see CallerMemory.h. Then the lists have the address
-  /// of each input and output that it keeps there, and null for the others.
-  void *gpuReady = nullptr;
-  std::vector<uint8_t *> gpuInputs, gpuOutputs;
-};
 
 /// Whole variables in the caller's memory, to copy in one direction.
 struct VariableCopies {
@@ -36,11 +13,6 @@ struct VariableCopies {
   void *gpuReady = nullptr;
   std::vector<std::pair<const plan::Variable *, uint8_t *>> onHost, onGpu;
 };
-
-using PlaceVisitor = llvm::function_ref<void(size_t position, const plan::Distributed &place)>;
-
-/// Visits what fills `RunRequest::results`.
-void forEachResult(const plan::Program &program, PlaceVisitor visit);
 
 /// All that a session keeps on one device. Only the device's thread uses it.
 class DeviceRunner {
@@ -94,8 +66,7 @@ private:
         : memory(memory), inputs(device, index, CopyDirection::ToDevice),
           results(device, index, CopyDirection::ToHost), steps(device, index, traces) {}
     ProgramMemory &memory;
-    HostLink inputs, results;
-    std::optional<GpuLink> gpuInputs, gpuOutputs;
+    RunCopies inputs, results;
     PreparedProgram steps;
   };
 

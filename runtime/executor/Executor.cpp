@@ -5,6 +5,7 @@
 #include "ir/support/ProgramName.h"
 #include "runtime/executor/DeviceSet.h"
 #include "runtime/executor/InputChecks.h"
+#include "runtime/executor/MicroBatchRows.h"
 #include "runtime/transfer/CallerMemory.h"
 #include "runtime/transfer/LocalRows.h"
 
@@ -25,6 +26,7 @@ struct Run {
   /// Room for each output at the largest batch.
   std::vector<Blob> outputs;
   std::vector<int64_t> checkValues;
+  MicroBatchRows microBatches;
   /// Views of `outputs`, for all the sizes that are prepared.
   std::map<plan::RunSizes, TensorMap> outputsAtSizes;
 };
@@ -182,6 +184,7 @@ public:
     Run &run = *started.front();
     started.erase(started.begin());
     ALLOT_TRY(shared->devices.finish(run.request));
+    run.microBatches.join(run.request);
     llvm::fill(run.inputs, Blob());
     ALLOT_ASSIGN(trace, shared->devices.traceOf(run.request));
     ALLOT_TRY(evaluateChecks(run));
@@ -254,6 +257,7 @@ private:
     run.request.slot = slot;
     setInputs(run, inputs);
     setCallerMemory(run, caller);
+    ALLOT_TRY(run.microBatches.split(run.request));
     shared->devices.start(run.request);
     if (caller && caller->ready)
       ALLOT_TRY(shared->devices.awaitQueued(run.request, *caller->released));
@@ -290,10 +294,13 @@ private:
 
   void setInputs(Run &run, const TensorMap &inputs) const {
     for (auto [input, kept, control, address] :
-         llvm::zip_equal(run.request.program->inputs, run.inputs, run.controls, run.request.inputs)) {
+         llvm::zip(run.request.program->inputs, run.inputs, run.controls, run.request.inputs)) {
       const std::string &name = input.signature.name;
       if (isControlInput(name)) {
-        loadControl(name, *run.request.program, &control);
+        if (describesMicroBatch(name))
+          control = name == batchInput ? run.request.sizes.batch : 0;
+        else
+          loadControl(name, *run.request.program, &control);
         address = reinterpret_cast<const uint8_t *>(&control);
       } else {
         kept = inputs.at(name).data;

@@ -1,7 +1,5 @@
 #include "runtime/executor/OtherRanks.h"
 
-#include "ir/plan/Views.h"
-
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FormatVariadic.h>
 
@@ -26,9 +24,8 @@ void OtherRanks::prepare(const plan::Program &program, const plan::RunSizes &siz
   if (!isNew)
     return;
   ResultShare &share = entry->second;
-  forEachResult(program, [&](size_t position, const plan::Distributed &place) {
-    share.add(position, plan::atBatch(place, sizes), plan.buffer(program, place.buffer).type);
-  });
+  for (const RunPlace &place : placesOfResults(program, sizes))
+    share.add(place.position, place.tensor, plan.buffer(program, place.tensor.buffer).type);
 }
 
 Status OtherRanks::shareResults(const RunRequest &run) {

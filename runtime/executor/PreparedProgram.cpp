@@ -1,11 +1,14 @@
 #include "runtime/executor/PreparedProgram.h"
 
+#include "ir/plan/Loops.h"
 #include "ir/plan/Printer.h"
 #include "ir/plan/Transfer.h"
 #include "ir/plan/Views.h"
-#include "runtime/executor/Waits.h"
+#include "ir/plan/Waits.h"
 
 #include <llvm/ADT/STLExtras.h>
+
+#include <numeric>
 
 namespace allot::runtime {
 namespace {
@@ -53,6 +56,20 @@ Queue queueOf(const plan::Step &step) {
   return collective && !plan::staysLocal(*collective) ? Queue::Communication : Queue::Compute;
 }
 
+/// For each step, after how many micro-batches it uses the same slots again; 0 if it is not the device's.
+std::vector<int64_t> findPeriods(const Addresses &addresses, int device) {
+  std::vector<int64_t> periods;
+  for (const plan::Step &step : addresses.program.steps) {
+    int64_t &period = periods.emplace_back(llvm::is_contained(step.devices, device) ? 1 : 0);
+    if (period > 0 && !addresses.program.loops.empty())
+      forEachBuffer(step, [&](plan::BufferId id, plan::BufferUse) {
+        if (period < plan::maxMicroBatchCount)
+          period = std::lcm(period, int64_t{addresses.buffer(id).slotCount});
+      });
+  }
+  return periods;
+}
+
 } // namespace
 
 Status awaitOnHost(Device &device, Event &event, const Activity &activity) {
@@ -67,35 +84,81 @@ Status awaitOnHost(Device &device, Event &event, const Activity &activity) {
   return status;
 }
 
-Status PreparedProgram::prepare(const Addresses &addresses, const plan::RunSizes &sizes, Activity &activity) {
-  std::vector<QueuedWork> work = {{.isBarrier = true}};
-  operations.push_back({.description = "the start of the run"});
-  KernelBinding binding{.run = sizes.on(deviceIndex, addresses.plan.splits),
-                        .largest = {addresses.plan.maxBatch, deviceIndex, addresses.plan.splits}};
-  for (auto [index, symbolic] : llvm::enumerate(addresses.program.steps)) {
-    if (!llvm::is_contained(symbolic.devices, deviceIndex))
-      continue;
-    const auto *kernel = std::get_if<plan::Kernel>(&symbolic.work);
-    plan::Step step = kernel ? plan::Step() : plan::bind(symbolic, binding.run);
-    if (kernel ? !hasPoints(*kernel, binding.run) : !simplify(step, addresses))
-      continue;
-    operations.push_back({.description = plan::describeStep(addresses.program, index),
-                          .queue = queueOf(step),
-                          .step = static_cast<int>(index),
-                          .isSetup = std::cmp_less(index, addresses.program.setupStepCount)});
-    Operation &operation = operations.back();
-    activity.begin(operation.description.c_str(), operation.kind());
-    ALLOT_CHECK(activity.checkRunning());
-    ALLOT_CHECK(kernel ? device.prepareKernel(symbolic, binding, addresses, operation.launch)
-                       : device.prepare(step, addresses, operation.launch));
-    work.push_back({operation.queue, {addresses.plan, addresses.program, symbolic, deviceIndex}});
+Status PreparedProgram::bindStep(int position, const Addresses &addresses, const plan::RunSizes &sizes,
+                                 Activity &activity, const BoundStep *&bound) {
+  const plan::Step &symbolic = addresses.program.steps[position];
+  KernelBinding binding{
+      .run = sizes.on(deviceIndex, addresses.plan.splits),
+      .largest = {addresses.plan.rowsAtOnce(addresses.program), deviceIndex, addresses.plan.splits}};
+  const auto *kernel = std::get_if<plan::Kernel>(&symbolic.work);
+  plan::Step step = kernel ? plan::Step() : plan::bind(symbolic, binding.run);
+  if (kernel ? !hasPoints(*kernel, binding.run) : !simplify(step, addresses))
+    return {};
+  BoundStep &own =
+      steps.emplace_back(BoundStep{.description = plan::describeStep(addresses.program, position),
+                                   .queue = queueOf(step),
+                                   .position = position,
+                                   .isSetup = position < addresses.program.setupStepCount});
+  bound = &own;
+  activity.begin(own.description.c_str(),
+                 own.queue == Queue::Compute ? Activity::Alone : Activity::WithOthers);
+  ALLOT_CHECK(activity.checkRunning());
+  return kernel ? device.prepareKernel(symbolic, binding, addresses, own.launch)
+                : device.prepare(step, addresses, own.launch);
+}
+
+Status PreparedProgram::prepare(const Addresses &addresses, const plan::RunSizes &sizes,
+                                const RunCopies &inputs, const RunCopies &results, Activity &activity) {
+  const plan::Program &program = addresses.program;
+  std::vector<plan::QueuedWork> work;
+  auto append = [&](Operation operation, const plan::Footprint *footprint) {
+    work.push_back({operation.queue == Queue::Communication, footprint});
+    operations.push_back(std::move(operation));
+  };
+  auto appendCopies = [&](const RunCopies &copies, const plan::Visit &visit, const char *description) {
+    if (const RunCopies::Group *group =
+            visit.section ? copies.find(visit.section, visit.microBatch) : nullptr)
+      append({.description = description, .copies = group}, &group->footprint);
+  };
+  struct Instance {
+    const BoundStep *step = nullptr;
+    plan::Footprint footprint;
+  };
+  // By position, micro-batch within the period, and rows.
+  std::map<std::tuple<int, int64_t, int64_t>, Instance> instances;
+  std::vector<int64_t> periods = findPeriods(addresses, deviceIndex);
+  plan::RunSizes ownSizes = sizes;
+
+  append({.description = "the start of the run"}, nullptr);
+  for (const plan::Visit &visit : plan::visitsOf(program, sizes.batch)) {
+    appendCopies(inputs, visit, "loading a micro-batch");
+    ownSizes.batch = visit.rows;
+    bool startsVisit = true;
+    for (int position = visit.begin; position < visit.end; ++position) {
+      if (periods[position] == 0)
+        continue;
+      auto [entry, isNew] =
+          instances.try_emplace({position, visit.microBatch % periods[position], visit.rows});
+      auto &[step, footprint] = entry->second;
+      if (isNew) {
+        ALLOT_CHECK(bindStep(position, addresses.inMicroBatch(visit.microBatch), ownSizes, activity, step));
+        if (hasEvents)
+          footprint = {addresses.plan, program, program.steps[position], deviceIndex, visit.microBatch};
+      }
+      if (step)
+        append({.description = step->description.c_str(),
+                .queue = step->queue,
+                .step = step,
+                .startsVisit = std::exchange(startsVisit, false)},
+               &footprint);
+    }
+    appendCopies(results, visit, "fetching a micro-batch's outputs");
   }
-  work.push_back({.isBarrier = true});
-  operations.push_back({.description = "the end of the run"});
+  append({.description = "the end of the run"}, nullptr);
 
   activity.begin("preparing its queues", Activity::Alone);
   if (hasEvents) {
-    for (auto [operation, wait] : llvm::zip_equal(operations, deriveWaits(work)))
+    for (auto [operation, wait] : llvm::zip_equal(operations, plan::deriveWaits(work)))
       operation.waitsFor = wait;
     ALLOT_CHECK(createEvents());
   }
@@ -109,10 +172,10 @@ Status PreparedProgram::finishPreparing(Activity &activity) {
 }
 
 Status PreparedProgram::rehearse(Activity &activity) {
-  for (const Operation &operation : operations)
-    if (operation.queue == Queue::Communication) {
-      activity.begin(operation.description.c_str(), Activity::WithOthers);
-      ALLOT_CHECK(device.rehearse(*operation.launch));
+  for (const BoundStep &step : steps)
+    if (step.queue == Queue::Communication) {
+      activity.begin(step.description.c_str(), Activity::WithOthers);
+      ALLOT_CHECK(device.rehearse(*step.launch));
     }
   return {};
 }
@@ -131,51 +194,61 @@ Status PreparedProgram::createEvents() {
         ALLOT_CHECK(device.createEvent(event));
   for (Operation &operation : operations)
     for (Instant &instant : llvm::concat<Instant>(operation.begins, operation.ends))
-      if (traces && operation.launch)
+      if (traces && operation.step)
         ALLOT_CHECK(device.createTimedEvent(instant.event));
   return {};
 }
 
 Status PreparedProgram::combineLaunches() {
   auto computes = [&](size_t index) {
-    return operations[index].launch && !operations[index].isSetup &&
-           operations[index].queue == Queue::Compute;
+    const BoundStep *step = operations[index].step;
+    return step && !step->isSetup && step->queue == Queue::Compute;
   };
-  for (size_t first = 0; first < operations.size(); first += operations[first].combinedCount) {
+  auto continues = [&](size_t index) {
+    return computes(index) && !operations[index].startsVisit && !operations[index].waitsFor &&
+           !operations[index - 1].events[0];
+  };
+  for (size_t first = 0, next = 1; first < operations.size(); first = next++) {
     if (!computes(first))
       continue;
-    std::vector<Launch *> launches = {operations[first].launch.get()};
-    for (size_t next = first + 1;
-         computes(next) && !operations[next].waitsFor && !operations[next - 1].events[0]; ++next)
-      launches.push_back(operations[next].launch.get());
-    if (launches.size() > 1)
-      ALLOT_CHECK(device.combine(launches, operations[first].combined));
-    if (operations[first].combined)
+    std::vector<Launch *> launches = {operations[first].step->launch.get()};
+    for (; continues(next); ++next)
+      launches.push_back(operations[next].step->launch.get());
+    if (launches.size() == 1)
+      continue;
+    auto [entry, isNew] = combinations.try_emplace(launches);
+    if (isNew)
+      ALLOT_CHECK(device.combine(launches, entry->second));
+    if (entry->second) {
+      operations[first].combined = entry->second.get();
       operations[first].combinedCount = launches.size();
-    else
-      first += launches.size() - 1;
+    }
   }
   return {};
 }
 
-Status PreparedProgram::submit(int slot, bool setsUp, Activity &activity) {
+Status PreparedProgram::submit(int slot, bool setsUp,
+                               llvm::function_ref<Status(const RunCopies::Group &)> copy,
+                               Activity &activity) {
   for (size_t index = 0; index < operations.size(); ++index) {
     Operation &operation = operations[index];
     if (onHost && operation.waitsFor && operation.queue == Queue::Compute) {
       const Operation &awaited = operations[*operation.waitsFor];
-      activity.begin(awaited.description.c_str(), Activity::WithOthers);
+      activity.begin(awaited.description, Activity::WithOthers);
       ALLOT_CHECK(device.await(operation.queue, *awaited.events[slot]));
     }
     // A device with queues blocks here only when one is full, which may be behind a collective.
-    activity.begin(operation.description.c_str(), onHost ? operation.kind() : Activity::WithOthers);
+    activity.begin(operation.description, onHost ? operation.kind() : Activity::WithOthers);
     ALLOT_CHECK(activity.checkRunning());
     if (!onHost && operation.waitsFor)
       ALLOT_CHECK(device.await(operation.queue, *operations[*operation.waitsFor].events[slot]));
-    if (operation.launch) {
+    if (operation.copies)
+      ALLOT_CHECK(copy(*operation.copies));
+    if (operation.step) {
       ALLOT_CHECK(mark(operation.queue, operation.begins[slot]));
-      if (setsUp || !operation.isSetup)
-        ALLOT_CHECK(
-            device.submit(operation.queue, operation.combined ? *operation.combined : *operation.launch));
+      if (setsUp || !operation.step->isSetup)
+        ALLOT_CHECK(device.submit(operation.queue,
+                                  operation.combined ? *operation.combined : *operation.step->launch));
       ALLOT_CHECK(mark(operation.queue, operation.ends[slot]));
     }
     index += operation.combinedCount - 1;
@@ -189,7 +262,7 @@ Status PreparedProgram::await(int slot, Activity &activity) {
   // All that an operation waits for comes before it, so it is the one at fault if it does not complete.
   for (const Operation &operation : operations)
     if (Event *event = operation.events[slot].get()) {
-      activity.begin(operation.description.c_str(), operation.kind());
+      activity.begin(operation.description, operation.kind());
       ALLOT_CHECK(awaitOnHost(device, *event, activity));
     }
   return traces ? readMarks(slot) : Status{};
@@ -217,8 +290,8 @@ Status PreparedProgram::readMarks(int slot) {
 
 void PreparedProgram::appendTrace(int slot, std::vector<StepSpan> &spans) const {
   for (const Operation &operation : operations)
-    if (operation.launch && !operation.isSetup)
-      spans.push_back({deviceIndex, operation.step, operation.queue == Queue::Communication,
+    if (operation.step && !operation.step->isSetup)
+      spans.push_back({deviceIndex, operation.step->position, operation.queue == Queue::Communication,
                        operation.begins[slot].seconds, operation.ends[slot].seconds});
 }
 

@@ -60,6 +60,9 @@ ShardBounds localRowsOf(const plan::Plan &plan, llvm::StringRef name, int64_t ba
     for (const plan::Input &input : program.inputs)
       if (withoutVariant(program.name) == withoutVariant(name) &&
           llvm::any_of(input.signature.shape, std::mem_fn(&plan::Size::dependsOnBatch))) {
+        // Each device has some rows of every micro-batch.
+        if (program.microBatchRows > 0)
+          return {.size = batch};
         hasRows = true;
         addRowsOf(input, batch, setup, begin, end);
       }

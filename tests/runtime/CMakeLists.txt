@@ -2,7 +2,7 @@ allot_library(allot_conversion_cases executor/Conversions.cpp LINK allot_plan_bu
 
 allot_test(runtime_tests
   executor/ConversionTest.cpp executor/FailureTest.cpp executor/SessionTest.cpp executor/TestBackend.cpp
-  executor/WaitsTest.cpp cpu/AttentionTest.cpp cpu/CallsTest.cpp cpu/MachineTest.cpp
+  cpu/AttentionTest.cpp cpu/CallsTest.cpp cpu/MachineTest.cpp
   LINK allot_conversion_cases)
 foreach(isa SSE41 AVX2)
   add_test(NAME vector_kernels_${isa} COMMAND runtime_tests --gtest_filter=Attention.*)

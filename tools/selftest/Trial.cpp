@@ -26,6 +26,10 @@ std::vector<double> numbersOf(const HostTensor &tensor) {
 
 llvm::Expected<Outcome> runTrial(const Example &example, const Trial &trial) {
   ALLOT_ASSIGN(plan::Plan plan, compile(example.module, trial.options()));
+  return runTrial(example, trial, std::move(plan));
+}
+
+llvm::Expected<Outcome> runTrial(const Example &example, const Trial &trial, plan::Plan plan) {
   ALLOT_ASSIGN(auto session,
                Session::open(std::make_shared<plan::Plan>(std::move(plan)), {.backend = trial.backend}));
   Outcome outcome;

@@ -23,6 +23,8 @@ struct Trial {
 };
 
 llvm::Expected<Outcome> runTrial(const Example &example, const Trial &trial);
+/// The same with a plan that the caller has made of the example.
+llvm::Expected<Outcome> runTrial(const Example &example, const Trial &trial, plan::Plan plan);
 
 /// Fails, naming the worst entry, unless the two are equal within the rounding of float32.
 llvm::Error compareOutcomes(const Outcome &actual, const Outcome &expected);

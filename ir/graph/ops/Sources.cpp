@@ -13,10 +13,12 @@ struct SourceRules : OpDefaults, NotDifferentiable {
   static Cost cost(const Node &) { return {}; }
 };
 
+/// `micro_batch` says that the graph takes this many of the rows at a time.
 struct Input : SourceRules {
   static constexpr llvm::StringLiteral name = "input";
   static constexpr std::array attributes{AttributeSpec{"name", AttributeKind::Text},
-                                         AttributeSpec{"requires_grad", AttributeKind::Integer, false}};
+                                         AttributeSpec{"requires_grad", AttributeKind::Integer, false},
+                                         AttributeSpec{"micro_batch", AttributeKind::Integer, false}};
 };
 
 struct Read : SourceRules {
@@ -76,24 +78,41 @@ struct Iota : SourceRules {
 };
 
 /// Uniform in [0, 1), from the seed, the step, the stream and the element's global position, so that it is
-/// the same under any layout and can be computed again in the backward pass.
+/// the same under any layout and can be computed again in the backward pass. For a micro-batch it also takes
+/// the first row and the whole batch, and `row_stride` says how many elements lie between two rows.
 struct Random : SourceRules {
   static constexpr llvm::StringLiteral name = "random";
   static constexpr OpKind kind = OpKind::Map;
-  static constexpr int minInputs = 2;
-  static constexpr std::array attributes{AttributeSpec{"stream", AttributeKind::Integer}};
+  static constexpr int minInputs = 2, maxInputs = 4;
+  static constexpr std::array attributes{AttributeSpec{"stream", AttributeKind::Integer},
+                                         AttributeSpec{"row_stride", AttributeKind::Extent, false}};
   static llvm::Expected<TensorType> inferType(const Node &node) {
     for (Value input : node.inputs)
       if (input->type != TensorType{ElementType::I64})
         return typeError(node, "the seed and the step are i64 scalars");
+    if (node.inputs.size() != (node.attributes.extent("row_stride") == 0 ? 2 : 4))
+      return typeError(node, "a first row, a whole batch and a row_stride go together");
     return node.type.withElement(ElementType::F32);
   }
   static Cost cost(const Node &node) { return fusedCost(node, 12); }
+  /// The element's position in the whole batch's tensor, which is outer × rows × `row_stride`.
+  static KernelValue counterOf(KernelContext &k, const Node &node, Index index) {
+    KernelValue offset = globalOffset(k, node.type, index);
+    if (node.inputs.size() == 2)
+      return offset;
+    Extent stride = node.attributes.extent("row_stride"), period = stride * Extent::batch();
+    KernelValue skippedRows = k.element(node.inputs[2], {});
+    if (node.type.elementCount() != period) {
+      KernelValue otherRows = k.sub(k.element(node.inputs[3], {}), k.extent(Extent::batch()));
+      skippedRows = k.add(skippedRows, k.mul(k.div(offset, k.extent(period)), otherRows));
+    }
+    return k.add(offset, k.mul(skippedRows, k.extent(stride)));
+  }
   static KernelValue element(KernelContext &k, const Node &node, Index index) {
     KernelValue key =
         splitMix(k, k.element(node.inputs[0], {}), k.integer(node.attributes.integer("stream")));
     key = splitMix(k, key, k.element(node.inputs[1], {}));
-    KernelValue bits = splitMix(k, key, globalOffset(k, node.type, index));
+    KernelValue bits = splitMix(k, key, counterOf(k, node, index));
     KernelValue top24 = k.cast(k.apply(ScalarOp::ShiftRight, {bits, k.integer(40)}), ElementType::I32);
     return k.mul(k.cast(top24, ElementType::F32), k.constant(Scalar::fromReal(ElementType::F32, 0x1p-24)));
   }

@@ -32,7 +32,8 @@ void expectRoundTrip(const Module &module) {
 
 TEST(Text, RoundTripsEveryOpAtEveryStage) {
   CompileOptions options = selftest::Trial{must(parseCluster("cpu:3")), {Strategy::Random, 4}}.options();
-  std::set<const OpDef *> seen = {&ops::copy}; // Only lowering makes it.
+  std::set<const OpDef *> seen = {&ops::copy,
+                                  &ops::accumulate}; // Only lowering and micro-batches make these.
   auto followThroughThePasses = [&](Module module) {
     for (const Pass &pass : allPasses()) {
       must(runPasses(module, {pass.name}, options));

@@ -108,11 +108,11 @@ TEST_F(PlanFileTest, SaysWhatIsWrong) {
     return std::string(bytes).replace(position, 1, 1, value);
   };
   EXPECT_THAT(
-      messageOf(read(resealed(changed(versionAt, 5)))),
-      HasSubstr("the plan has format version 5, and this Allot reads up to version 4\n  fix: upgrade"));
+      messageOf(read(resealed(changed(versionAt, 6)))),
+      HasSubstr("the plan has format version 6, and this Allot reads up to version 5\n  fix: upgrade"));
   EXPECT_THAT(messageOf(read(resealed(changed(versionAt, 2)))),
               HasSubstr("version 2, which no release wrote"));
-  EXPECT_THAT(messageOf(read(changed(versionAt, 5))), HasSubstr("its header fails its checksum"));
+  EXPECT_THAT(messageOf(read(changed(versionAt, 6))), HasSubstr("its header fails its checksum"));
   EXPECT_THAT(messageOf(read(changed(headerBytes + 3, 1))), HasSubstr("its description fails its checksum"));
   EXPECT_THAT(messageOf(read(resealed(changed(headerBytes + 3, 1)))),
               HasSubstr("its description is malformed"));

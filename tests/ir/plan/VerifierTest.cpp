@@ -57,6 +57,43 @@ TEST_F(VerifierTest, ChecksWhatIsKeptFromRunToRun) {
   EXPECT_REFUSED(infer().steps[0].keptBytes = -1, "the size of its kept weights is out of range");
 }
 
+TEST_F(VerifierTest, ChecksLoops) {
+  // The first step of `infer` writes one of its outputs, and the second the other.
+  auto loop = [&]() -> Loop & {
+    infer().microBatchRows = 2;
+    int end = static_cast<int>(infer().steps.size());
+    return infer().loops.emplace_back(Loop{{{.begin = 0, .end = 1}, {.begin = 1, .end = end}}});
+  };
+  loop();
+  EXPECT_REFUSED(infer().microBatchRows = 0, "has loops, and no micro-batches");
+  EXPECT_REFUSED(infer().microBatchRows = 9, "micro-batches of 9 rows are out of range");
+  EXPECT_REFUSED(infer().microBatchRows = 2,
+                 "step 0 (convolution 'edges'): depends on the batch, and is in no loop");
+  EXPECT_REFUSED((loop(), infer().name = "forward"),
+                 "keeps its activations, so it cannot have micro-batches");
+  EXPECT_REFUSED(loop().sections.clear(), "loop 0: has no section");
+  EXPECT_REFUSED(loop().stageCount = 3, "its number of stages or of chunks is out of range");
+  EXPECT_REFUSED((loop(), loop()), "loop 1: starts before step");
+  EXPECT_REFUSED(loop().sections[1].begin = 0, "section 1 does not hold the steps from 1 on");
+  EXPECT_REFUSED(loop().sections[1].end = 99, "section 1 does not hold the steps from 1 on");
+  EXPECT_REFUSED(loop().sections[0].tick = 3, "the tick of section 1 is out of order");
+  EXPECT_REFUSED(loop().sections[0].chunk = 1, "the stage or the chunk of section 0 does not exist");
+  EXPECT_REFUSED(loop().sections[0].kind = Section::Kind{9}, "unknown kind of section 9");
+  EXPECT_REFUSED((loop(), infer().inputs[0].signature.shape[0] += 1), "'x' cannot be cut into micro-batches");
+  EXPECT_REFUSED((loop(),
+                  infer().outputs[0].value.buffer.index = static_cast<int>(infer().arena.buffers.size()),
+                  infer().arena.buffers.push_back(infer().arena.buffers[edges().output.buffer.index])),
+                 "no section writes 'edges'");
+  EXPECT_REFUSED(infer().arena.buffers[0].slotCount = 0, "cannot have 0 slots");
+  EXPECT_REFUSED(plan.store.buffers[0].slotCount = 2, "cannot have 2 slots");
+  EXPECT_REFUSED(infer().arena.buffers[0].slotCount = 99, "do not fit");
+
+  train().microBatchRows = 2;
+  train().loops = {
+      {{{.begin = 0, .end = 1}, {.begin = 1, .end = static_cast<int>(train().steps.size()), .tick = 12}}}};
+  expectRefused("has 1 slots for 3 micro-batches in flight");
+}
+
 TEST_F(VerifierTest, KeepsBf16ToWhatBackendsDo) {
   using enum ElementType;
   auto castTo = [](ElementType type, int value) {

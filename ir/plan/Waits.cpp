@@ -1,13 +1,13 @@
-#include "runtime/executor/Waits.h"
+#include "ir/plan/Waits.h"
 
 #include <llvm/ADT/STLExtras.h>
 
 #include <array>
 
-namespace allot::runtime {
+namespace allot::plan {
 
 static bool conflict(const QueuedWork &a, const QueuedWork &b) {
-  return a.isBarrier || b.isBarrier || a.footprint.conflictsWith(b.footprint);
+  return !a.footprint || !b.footprint || a.footprint->conflictsWith(*b.footprint);
 }
 
 std::vector<std::optional<size_t>> deriveWaits(llvm::ArrayRef<QueuedWork> work) {
@@ -15,7 +15,7 @@ std::vector<std::optional<size_t>> deriveWaits(llvm::ArrayRef<QueuedWork> work) 
   // For each queue, its work that the other queue has not yet waited for.
   std::array<std::vector<size_t>, 2> unawaited;
   for (auto [index, next] : llvm::enumerate(work)) {
-    auto own = static_cast<size_t>(next.queue);
+    auto own = static_cast<size_t>(next.isCommunication);
     std::vector<size_t> &others = unawaited[1 - own];
     auto latest =
         llvm::find_if(llvm::reverse(others), [&](size_t other) { return conflict(work[other], next); });
@@ -28,4 +28,4 @@ std::vector<std::optional<size_t>> deriveWaits(llvm::ArrayRef<QueuedWork> work) 
   return waits;
 }
 
-} // namespace allot::runtime
+} // namespace allot::plan
