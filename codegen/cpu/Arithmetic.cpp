@@ -1,7 +1,6 @@
 #include "codegen/cpu/Arithmetic.h"
 
 #include "codegen/cpu/VectorMath.h"
-#include "ir/support/Bfloat.h"
 
 namespace allot::cpu {
 namespace {
@@ -157,6 +156,22 @@ Value *emitWidening(Builder &b, Value *value) {
   return b.CreateBitCast(bits, value->getType()->getWithNewType(b.getFloatTy()));
 }
 
+/// From F16, on the bits for the same reason. A subnormal is the difference of two normal floats, since
+/// arithmetic on subnormal ones is slow.
+Value *emitHalfWidening(Builder &b, Value *value) {
+  llvm::Type *words = value->getType()->getWithNewType(b.getInt32Ty());
+  llvm::Type *floats = value->getType()->getWithNewType(b.getFloatTy());
+  auto word = [&](uint32_t bits) { return llvm::ConstantInt::get(words, bits); };
+  Value *bits = b.CreateZExt(value, words);
+  Value *moved = b.CreateShl(b.CreateAnd(bits, 0x7FFF), 13);
+  Value *subnormal = b.CreateFSub(b.CreateBitCast(b.CreateAdd(moved, word(113 << 23)), floats),
+                                  llvm::ConstantFP::get(floats, 0x1p-14));
+  Value *bias = b.CreateSelect(b.CreateICmpSLT(moved, word(31 << 23)), word(112 << 23), word(224 << 23));
+  Value *magnitude = b.CreateSelect(b.CreateICmpSLT(moved, word(1 << 23)), b.CreateBitCast(subnormal, words),
+                                    b.CreateAdd(moved, bias));
+  return b.CreateBitCast(b.CreateOr(magnitude, b.CreateShl(b.CreateAnd(bits, 0x8000), 16)), floats);
+}
+
 } // namespace
 
 llvm::Type *registerType(Builder &builder, ElementType type) {
@@ -164,15 +179,17 @@ llvm::Type *registerType(Builder &builder, ElementType type) {
 }
 
 llvm::Type *memoryType(Builder &builder, ElementType type) {
-  if (isFloat(type) && type != ElementType::BF16)
+  if (isFloat(type) && !isHalf(type))
     return type == ElementType::F32 ? builder.getFloatTy() : builder.getDoubleTy();
   return builder.getIntNTy(8 * sizeInBytes(type));
 }
 
 llvm::Constant *emitConstant(Builder &builder, Scalar value) {
   llvm::Type *type = registerType(builder, value.type);
-  if (value.type == ElementType::BF16)
-    return builder.getInt16(Bfloat(static_cast<float>(value.real)).bits);
+  if (uint16_t bits = 0; isHalf(value.type)) {
+    value.store(&bits);
+    return builder.getInt16(bits);
+  }
   return isFloat(value.type) ? llvm::ConstantFP::get(type, value.real)
                              : llvm::ConstantInt::get(type, value.integer, isSigned(value.type));
 }
@@ -194,6 +211,8 @@ Value *emitCast(Builder &builder, Value *value, ElementType from, ElementType to
     return emitNarrowing(builder, value);
   if (from == ElementType::BF16)
     return emitWidening(builder, value);
+  if (from == ElementType::F16)
+    return emitHalfWidening(builder, value);
   if (to == ElementType::Bool)
     return isFloat(from) ? builder.CreateFCmpUNE(value, zero) : builder.CreateICmpNE(value, zero);
   if (isFloat(from) && isFloat(to))

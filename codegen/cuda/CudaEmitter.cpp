@@ -146,9 +146,11 @@ llvm::Expected<EmittedKernel> emitKernel(const Kernel &kernel, int multiprocesso
   emitted.name = "allot_" + llvm::toHex(digest.final<12>(), /*LowerCase=*/true);
   for (auto [launch, entry] : llvm::zip_equal(emitted.launches, entries)) {
     launch.entry.insert(0, emitted.name);
-    // Without a minimum number of blocks, the assembler spills registers to fit one block more.
-    emitted.source += text("\nextern \"C\" __global__ void __launch_bounds__({0}, 1)\n{1}{2}",
-                           launch.blockThreads, launch.entry, entry);
+    // Without a minimum number of blocks, the assembler spills registers to fit one block more. With too low
+    // a one, it takes up to 255 for each thread.
+    emitted.source +=
+        text("\nextern \"C\" __global__ void __launch_bounds__({0}, {1})\n{2}{3}", launch.blockThreads,
+             minResidentThreads / launch.blockThreads, launch.entry, entry);
   }
   return emitted;
 }

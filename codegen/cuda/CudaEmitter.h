@@ -8,7 +8,7 @@
 namespace allot::cuda {
 
 /// The most elements that a thread moves at once.
-inline constexpr int maxVectorWidth = 4;
+inline constexpr int maxVectorWidth = 8;
 
 /// One launch of an `extern "C" __global__` function, on a grid of one dimension and with no dynamic shared
 /// memory. The numbers of blocks and threads are never 0, and are within the limits of every GPU.

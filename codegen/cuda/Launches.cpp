@@ -1,5 +1,6 @@
 #include "codegen/cuda/Launches.h"
 
+#include "codegen/cuda/CudaEmitter.h"
 #include "codegen/cuda/Mapping.h"
 #include "codegen/kernel/KernelSimplify.h"
 
@@ -235,12 +236,12 @@ private:
   void addPoints(std::vector<Pass> &passes, Kernel kernel) const {
     if (kernel.stages.empty())
       return;
-    // The few elements past a long vector's last multiple of 4 get a block of their own.
+    // The few elements past a long vector's last whole step get a block of their own.
     bool isOneFixedLoop = kernel.loops.size() == 1 && kernel.loops[0].isConstant();
-    if (int64_t odd = isOneFixedLoop ? kernel.extent(0) % 4 : 0; odd > 0) {
+    if (int64_t odd = isOneFixedLoop ? kernel.extent(0) % maxVectorWidth : 0; odd > 0) {
       Kernel even = kernel;
       even.loops[0] += -odd;
-      if (Pass pass = mapPoints(even, multiprocessorCount); std::get<Teams>(pass.mapping).points.width == 4) {
+      if (Pass pass = mapPoints(even, multiprocessorCount); std::get<Teams>(pass.mapping).points.width >= 4) {
         passes.push_back(std::move(pass));
         forEachAccess(kernel, [&](Access &access) {
           access.affine.offset += access.affine.strides[0] * even.loops[0];

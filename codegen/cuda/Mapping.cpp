@@ -14,8 +14,11 @@ using llvm::divideCeilSigned;
 
 /// With four 16-byte loads in flight each, this many threads on a multiprocessor saturate memory.
 constexpr int64_t busyThreads = 1024;
-/// More would leave a thread under 128 registers.
-constexpr int64_t maxRowLanes = 512;
+constexpr int64_t maxRowLanes = minResidentThreads;
+/// What a thread may spend on accumulators and on one load of each stream. Arithmetic needs the rest.
+constexpr int64_t maxHeldRegisters = 80;
+/// A row up to this length can stay in registers from one stage to the next.
+constexpr int64_t maxKeptRow = 4096;
 /// A loop this short stays in one thread. The second limit holds where there are too few points to fill the
 /// GPU.
 constexpr int64_t maxWindowTerms = 32;
@@ -56,34 +59,73 @@ Walk scalarWalk(const AccessAnalysis &analysis, const Loops &loops) {
   return {loops, 1, analysis.pointCount(loops)};
 }
 
-/// The widest walk in which most of what `stages` move along its last loop moves as vectors.
-Walk widestWalk(const AccessAnalysis &analysis, const Loops &loops, llvm::ArrayRef<plan::Stage> stages) {
-  Walk walk = scalarWalk(analysis, loops);
-  if (loops.empty())
-    return walk;
-  int64_t iterations = 0;
-  size_t valueCount = 0;
+/// The registers that `stage` holds throughout, if it takes `walk.width` iterations at a time.
+int64_t heldRegisters(const Walk &walk, const AccessAnalysis &analysis, const plan::Stage &stage) {
+  const Kernel &kernel = analysis.kernel;
+  int loop = walk.loops.back();
+  int64_t registers = 0;
+  // Beside its value, an accumulator has a position or the total of earlier blocks.
+  for (int id : stage.reductions)
+    registers += (sizeInBytes(kernel.instructions[id].type) > 4 ? 3 : 2) *
+                 (loop < kernel.parallelCount ? walk.width : 1);
+  for (const Stream &stream : analysis.streamsOf(stage))
+    if (!stream.isStore() && stream.loops[loop])
+      registers += registersOf(kernel.instructions[stream.load].type, walk.width);
+  return registers;
+}
+
+/// Whether `walk` suits `stages`: most of what they move along its last loop moves as vectors, and their
+/// values fit in registers.
+bool suits(const Walk &walk, const AccessAnalysis &analysis, llvm::ArrayRef<plan::Stage> stages) {
+  int64_t terms = 0;
   for (const plan::Stage &stage : stages) {
-    iterations = std::max(iterations, analysis.pointCount(stage.loops) *
-                                          analysis.pointCount(parallelLoops(analysis.kernel)));
-    valueCount =
-        std::max(valueCount, plan::neededBy(stage, analysis.kernel).count() + (8 * stage.reductions.size()));
+    terms = std::max(terms, analysis.pointCount(stage.loops));
+    llvm::BitVector needed = plan::neededBy(stage, analysis.kernel);
+    // The assembler interleaves the arithmetic of the elements, so each has values of its own in flight.
+    int64_t valueCount = llvm::count_if(needed.set_bits(), [&](unsigned id) {
+      return analysis.loopsOf(static_cast<int>(id))[walk.loops.back()] &&
+             analysis.kernel.instructions[id].op != ScalarOp::Cast;
+    });
+    if (valueCount * walk.width > 400 || heldRegisters(walk, analysis, stage) > maxHeldRegisters)
+      return false;
   }
-  std::vector<Stream> streams = analysis.streamsOf(stages);
-  for (int width : {4, 2}) {
-    // Each value takes a register for each element.
-    if (iterations < minVectorisedIterations || valueCount * width > 400 ||
-        !isMultiple(analysis.kernel.loops[loops.back()], width))
-      continue;
-    double vectorBytes = 0;
-    double scalarBytes = 0;
-    for (const Stream &stream : streams)
-      if (stream.loops[loops.back()])
-        (isVector(analysis, *stream.access, loops.back(), width) ? vectorBytes : scalarBytes) += stream.bytes;
-    if (vectorBytes >= 3 * scalarBytes)
-      return {loops, width, walk.steps / width};
-  }
-  return walk;
+  if (terms * analysis.pointCount(parallelLoops(analysis.kernel)) < minVectorisedIterations)
+    return false;
+  double vectorBytes = 0, scalarBytes = 0, halfBytes = 0;
+  for (const Stream &stream : analysis.streamsOf(stages))
+    if (stream.loops[walk.loops.back()]) {
+      (isVector(analysis, *stream.access, walk) ? vectorBytes : scalarBytes) += stream.bytes;
+      halfBytes += stream.bytes == 2 * stream.elements ? stream.bytes : 0;
+    }
+  // Only elements of two bytes need a width of 8 to fill an access of 16.
+  return vectorBytes >= 3 * scalarBytes && (walk.width < 8 || 4 * halfBytes > vectorBytes);
+}
+
+Walk widestWalk(const AccessAnalysis &analysis, const Loops &loops, llvm::ArrayRef<plan::Stage> stages) {
+  Walk scalar = scalarWalk(analysis, loops);
+  for (int width : {8, 4, 2})
+    if (Walk walk{loops, width, scalar.steps / width};
+        !loops.empty() && isMultiple(analysis.kernel.loops[loops.back()], width) &&
+        suits(walk, analysis, stages))
+      return walk;
+  return scalar;
+}
+
+/// A walk along long rows that is wider than `width`, because it peels their ends off. That serves rows of
+/// any length and pitch, such as those of a vocabulary of 50,257.
+std::optional<Walk> peeledWalk(const AccessAnalysis &analysis, int loop, const plan::Stage &stage,
+                               int width) {
+  std::vector<Stream> streams = analysis.streamsOf(stage);
+  auto heaviest = llvm::find_if(streams, [&](const Stream &stream) { return stream.steps[loop] == 1; });
+  if (heaviest == streams.end() || analysis.kernel.rangeOf(analysis.kernel.loops[loop]).lowest <= maxKeptRow)
+    return std::nullopt;
+  plan::Affine start = affinePartOf(*heaviest->access, analysis.kernel);
+  start.strides[loop] = 0;
+  for (int wider : {8, 4})
+    if (Walk walk{{loop}, wider, analysis.extent(loop) / wider, start};
+        wider > width && suits(walk, analysis, stage))
+      return walk;
+  return std::nullopt;
 }
 
 /// About `count` pieces of `walk`, each a multiple of `unit` steps.
@@ -199,8 +241,13 @@ Pass mapStages(const Kernel &kernel, int multiprocessorCount, bool mayCut) {
       (points.empty() || inMemoryOrder({points.back(), inner.back()}, streams).back() == inner.back());
   int64_t busy = busyThreads * multiprocessorCount;
   bool isShort = terms <= (analysis.pointCount(points) < busy / 4 ? maxIdleWindowTerms : maxWindowTerms);
-  if (isShort && (!hasRows || analysis.extent(inner.back()) < 8))
-    return withTeams(kernel, oneLaneEach(analysis, inMemoryOrder(points, storesFirst(streams)), stageLoops));
+  if (isShort && (!hasRows || analysis.extent(inner.back()) < 8)) {
+    Teams teams = oneLaneEach(analysis, inMemoryOrder(points, storesFirst(streams)), stageLoops);
+    // Vectors would leave still more of the GPU idle.
+    if (terms > 1 && analysis.pointCount(points) < busy / 4)
+      teams.points = scalarWalk(analysis, teams.points.loops);
+    return withTeams(kernel, teams);
+  }
 
   Teams teams = oneLaneEach(analysis, points, stageLoops);
   if (hasRows) {
@@ -209,7 +256,6 @@ Pass mapStages(const Kernel &kernel, int multiprocessorCount, bool mayCut) {
       walk = widestWalk(analysis, walk.loops, stage);
     teams.lanes = lanesForRows(teams.points.steps, teams.stages[longest].steps, busy);
   } else {
-    // Vectors would leave still more of the GPU idle.
     if (analysis.pointCount(points) * terms < busy)
       teams.points = scalarWalk(analysis, points);
     shareColumns(teams, terms, busy);
@@ -219,6 +265,10 @@ Pass mapStages(const Kernel &kernel, int multiprocessorCount, bool mayCut) {
   int64_t room = busy / teams.lanes / roundUp(teams.points.steps, teams.stride);
   if (mayCut && room >= 3 && walk.steps > teams.lanes * tripsWorthCutting)
     teams.pieces = cutInto(std::min(room, walk.steps / (4 * teams.lanes)), walk, 4 * teams.lanes);
+  if (hasRows && teams.pieces.count == 1 && teams.lanes >= warpThreads)
+    for (auto [row, stage] : llvm::zip_equal(teams.stages, kernel.stages))
+      if (row.loops.size() == 1)
+        row = peeledWalk(analysis, row.loops[0], stage, row.width).value_or(row);
   return withTeams(kernel, teams);
 }
 
@@ -230,6 +280,12 @@ Pass mapPoints(const Kernel &kernel, int multiprocessorCount) {
     return withTeams(kernel, teams);
   if (std::optional<Tiles> tiles = findTiles(analysis, loops))
     return {kernel, *tiles};
+
+  // A block takes each long row that is not aligned, if there are enough of them.
+  if (Walk rows = scalarWalk(analysis, Loops(llvm::ArrayRef(loops).drop_back()));
+      rows.steps * usualBlockThreads >= busyThreads * multiprocessorCount)
+    if (std::optional<Walk> row = peeledWalk(analysis, loops.back(), kernel.stages[0], teams.points.width))
+      return withTeams(kernel, {.points = rows, .stages = {*row}, .lanes = usualBlockThreads});
 
   // Where there is work for each channel, as in a normalisation, a thread keeps its channels for several
   // rows.
@@ -279,7 +335,7 @@ Pass mapScatter(const Kernel &kernel, int multiprocessorCount, int64_t tableRows
     (indexed[loop] ? groups : columns).push_back(loop);
   Owners owners{scalarWalk(analysis, groups), widestWalk(analysis, columns, stage),
                 scalarWalk(analysis, picks)};
-  if (owners.columns.width > 1 && !isVector(analysis, target, columns.back(), owners.columns.width))
+  if (owners.columns.width > 1 && !isVector(analysis, target, owners.columns))
     owners.columns = scalarWalk(analysis, columns);
 
   // Every bucket scans its whole piece, so pieces are the cheaper way to more warps while their tables are

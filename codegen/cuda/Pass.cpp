@@ -4,14 +4,29 @@
 
 namespace allot::cuda {
 
-bool isVector(const AccessAnalysis &analysis, const plan::Access &access, int loop, int width) {
-  for (auto [other, stride] : llvm::enumerate(access.affine.strides))
-    if (std::cmp_equal(other, loop) ? stride != 1 : !isMultiple(stride, width))
+plan::Affine affinePartOf(const plan::Access &access, const Kernel &kernel) {
+  plan::Affine affine = access.affine;
+  for (const plan::CheckedIndex &checked : access.checked)
+    if (const plan::Instruction &index = kernel.instructions[checked.index];
+        index.kind == plan::Instruction::Index)
+      affine = plan::addScaled(affine, index.access.affine, checked.stride);
+  return affine;
+}
+
+bool isVector(const AccessAnalysis &analysis, const plan::Access &access, const Walk &walk) {
+  int loop = walk.loops.back();
+  for (const plan::CheckedIndex &checked : access.checked) {
+    bool isComputed = analysis.kernel.instructions[checked.index].kind != plan::Instruction::Index;
+    if (analysis.loopsOf(checked.index)[loop] || (isComputed && !isMultiple(checked.stride, walk.width)))
       return false;
-  return isMultiple(access.affine.offset, width) &&
-         llvm::all_of(access.checked, [&](const plan::CheckedIndex &checked) {
-           return isMultiple(checked.stride, width) && !analysis.loopsOf(checked.index)[loop];
-         });
+  }
+  plan::Affine position = affinePartOf(access, analysis.kernel);
+  if (walk.rowStart)
+    position = plan::addScaled(position, *walk.rowStart, -1);
+  for (auto [other, stride] : llvm::enumerate(position.strides))
+    if (std::cmp_equal(other, loop) ? stride != 1 : !isMultiple(stride, walk.width))
+      return false;
+  return isMultiple(position.offset, walk.width);
 }
 
 int workOf(const plan::Instruction &instruction) {

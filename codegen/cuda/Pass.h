@@ -3,6 +3,7 @@
 #include "codegen/cuda/Count.h"
 #include "codegen/kernel/AccessAnalysis.h"
 
+#include <optional>
 #include <variant>
 
 namespace allot::cuda {
@@ -15,14 +16,16 @@ using Kernel = plan::SymbolicKernel;
 
 inline constexpr int64_t warpThreads = 32;
 inline constexpr int64_t usualBlockThreads = 256;
+/// Fewer threads on a multiprocessor cannot hide the latency of memory. It leaves each of them 128 registers.
+inline constexpr int64_t minResidentThreads = 512;
 /// What a launch may declare, less room for padding.
 inline constexpr int64_t maxSharedBytes = 40 * 1024;
 
 /// Whether values in `range` are kept as `int`. The margin keeps each term of an affine sum an `int` too.
 inline bool isNarrow(plan::ValueRange range) { return range.fitsIn(30); }
 
-/// Whether `width` steps of `loop`, from a multiple of `width`, reach one aligned vector.
-bool isVector(const AccessAnalysis &analysis, const plan::Access &access, int loop, int width);
+/// The registers that `width` elements take as they are loaded.
+inline int64_t registersOf(ElementType type, int width) { return ((sizeInBytes(type) * width) + 3) / 4; }
 
 /// A rough count of the machine instructions that evaluate one instruction.
 int workOf(const plan::Instruction &instruction);
@@ -34,7 +37,16 @@ struct Walk {
   Loops loops;
   int width = 1;
   int64_t steps = 1;
+  /// If set, the walk has one loop, over rows that may start and end anywhere, and this is where each starts
+  /// in memory. The iterations before the first aligned vector and after the last are peeled off and run
+  /// singly.
+  std::optional<plan::Affine> rowStart;
 };
+
+/// The position of `access`, but for its computed indices.
+plan::Affine affinePartOf(const plan::Access &access, const Kernel &kernel);
+/// Whether each step of `walk` reaches one aligned vector.
+bool isVector(const AccessAnalysis &analysis, const plan::Access &access, const Walk &walk);
 
 /// Cuts the walk of a pass's first stage into `count` pieces of `steps`, the last perhaps shorter, which run
 /// independently. The variable of `loop`, if it is not -1, numbers them. At smaller sizes there are as many

@@ -18,12 +18,20 @@ template <class To, class From> INLINE To saturated(From x, To lowest, To highes
   return x != x ? 0 : x <= (From)lowest ? lowest : x >= (From)highest ? highest : (To)x;
 }
 
-// A bf16 is held as its bits.
+// A bf16 or an f16 is held as its bits.
+INLINE float widenedHalf(u16 x) {
+  const int moved = (x & 0x7FFF) << 13;
+  const int magnitude = moved >= 0x0F800000 ? moved | 0x7F800000 : __float_as_int(__int_as_float(moved) * 0x1p112f);
+  return __int_as_float(magnitude | (u32)(x & 0x8000) << 16);
+}
 INLINE float widened(u16 x) { return __int_as_float((u32)x << 16); }
 INLINE u16 narrowed(float x) {
   const u32 bits = __float_as_int(x);
   return (x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
+INLINE u16 lowHalf(int pair) { return (u16)pair; }
+INLINE u16 highHalf(int pair) { return (u32)pair >> 16; }
+INLINE int paired(u16 low, u16 high) { return low | (u32)high << 16; }
 
 template <class T> struct Best { T value; int position; };
 struct Sum { template <class T> static INLINE T of(T a, T b) { return a + b; } };

@@ -11,9 +11,18 @@ using plan::Instruction;
 
 constexpr std::array members = {'x', 'y', 'z', 'w'};
 
-/// One access moves at most 16 bytes.
+/// One access moves at most 16 bytes. A built-in vector has at most four members, so eight elements of two
+/// bytes travel in pairs, as an `int4`.
 int elementsPerAccess(ElementType type, int width) {
-  return std::min(width, static_cast<int>(16 / sizeInBytes(type)));
+  return std::min(width, sizeInBytes(type) == 1 ? 4 : static_cast<int>(16 / sizeInBytes(type)));
+}
+
+std::string accessType(ElementType type, int count) { return count == 8 ? "int4" : vectorType(type, count); }
+
+std::string elementOf(const std::string &vector, ElementType type, int count, int element) {
+  if (count == 8)
+    return text("{0}({1}.{2})", element % 2 == 0 ? "lowHalf" : "highHalf", vector, members[element / 2]);
+  return text(type == ElementType::Bool ? "({0}.{1} != 0)" : "{0}.{1}", vector, members[element]);
 }
 
 std::string guarded(const std::string &condition, const std::string &statement) {
@@ -27,9 +36,11 @@ void Scope::defineLoop(int loop, const std::string &value) {
 }
 
 void Scope::enter(const Walk &walk, const std::string &counter) {
-  if (walk.width > 1) {
-    vectorLoop = walk.loops.back();
-    vectorWidth = walk.width;
+  if (walk.width > 1)
+    vector = walk;
+  if (walk.rowStart) {
+    defineLoop(walk.loops[0], text("head + {0} * {1}", counter, walk.width));
+    return;
   }
   for (auto [place, loop] : llvm::enumerate(walk.loops)) {
     int scale = loop == walk.loops.back() ? walk.width : 1;
@@ -55,7 +66,7 @@ void Scope::addTerm(std::string &sum, const std::string &variable, const plan::S
 
 std::string Scope::sum(const plan::Affine &affine, int element) const {
   std::string result;
-  plan::Size step = element > 0 ? affine.strides[vectorLoop] : 0;
+  plan::Size step = element > 0 ? affine.strides[vectorLoop()] : 0;
   if (affine.offset.isConstant() && step.isConstant()) {
     addTerm(result, "", affine.offset + (step * element));
   } else {
@@ -92,7 +103,7 @@ std::string Scope::offset(const plan::Access &access, int element) {
 }
 
 bool Scope::isVector(const plan::Access &access) const {
-  return vectorWidth > 1 && cuda::isVector(analysis, access, vectorLoop, vectorWidth);
+  return width() > 1 && cuda::isVector(analysis, access, vector);
 }
 
 std::string Scope::expression(int id, int element) {
@@ -117,7 +128,7 @@ std::string Scope::expression(int id, int element) {
   };
   std::string wrapping = wrapped(access.affine.offset);
   if (element > 0)
-    wrapping += text(" + {0} * {1}", element, wrapped(access.affine.strides[vectorLoop]));
+    wrapping += text(" + {0} * {1}", element, wrapped(access.affine.strides[vectorLoop()]));
   for (auto [loop, stride] : llvm::enumerate(access.affine.strides))
     if (stride != 0)
       wrapping += text(" + i{0} * {1}", loop, wrapped(stride));
@@ -126,10 +137,10 @@ std::string Scope::expression(int id, int element) {
 
 void Scope::loadVector(int id) {
   const Instruction &load = analysis.kernel.instructions[id];
-  int count = elementsPerAccess(load.type, vectorWidth);
-  std::string type = vectorType(load.type, count);
+  int count = elementsPerAccess(load.type, width());
+  std::string type = accessType(load.type, count);
   std::string checks = condition(load.access);
-  for (int first = 0; first < vectorWidth; first += count) {
+  for (int first = 0; first < width(); first += count) {
     std::string name = first == 0 ? text("v{0}", id) : text("v{0}_{1}", id, first);
     std::string loaded =
         text("*(const {0} *)&p{1}[{2}]", type, load.access.operand, offset(load.access, first));
@@ -140,8 +151,7 @@ void Scope::loadVector(int id) {
       out.line("if ({0}) {1} = {2};", checks, name, loaded);
     }
     for (int member = 0; member < count; ++member)
-      names[id].push_back(
-          text(load.type == ElementType::Bool ? "({0}.{1} != 0)" : "{0}.{1}", name, members[member]));
+      names[id].push_back(elementOf(name, load.type, count, member));
   }
 }
 
@@ -152,7 +162,7 @@ void Scope::evaluate(int id) {
   } else if (instruction.kind == Instruction::Load && isVector(instruction.access)) {
     loadVector(id);
   } else {
-    int count = varies(analysis.loopsOf(id)) ? vectorWidth : 1;
+    int count = varies(analysis.loopsOf(id)) ? width() : 1;
     Names variables;
     for (int element = 0; element < count; ++element) {
       variables.push_back(count == 1 ? text("v{0}", id) : text("v{0}_{1}", id, element));
@@ -182,14 +192,14 @@ void Scope::load(const llvm::BitVector &needed) {
 
 void Scope::store(const plan::Store &store) {
   Names values;
-  for (int element = 0; element < vectorWidth; ++element)
+  for (int element = 0; element < width(); ++element)
     values.push_back(value(store.value, element));
   if (isVector(store.access)) {
     std::string checks = condition(store.access);
     storeAt(store, offset(store.access), values, checks);
     return;
   }
-  for (int element = 0; element < vectorWidth; ++element) {
+  for (int element = 0; element < width(); ++element) {
     std::string checks = condition(store.access, element);
     storeAt(store, offset(store.access, element), {values[element]}, checks);
   }
@@ -205,17 +215,21 @@ void Scope::storeAt(const plan::Store &store, const std::string &offset, const N
   }
   ElementType type = analysis.kernel.operands[operand].type;
   int count = elementsPerAccess(type, static_cast<int>(values.size()));
-  std::string vector = vectorType(type, count);
+  std::string moved = accessType(type, count);
   for (int first = 0; first < std::ssize(values); first += count) {
     std::string target =
-        text("*({0} *)&p{1}[{2}]", vector, operand, first == 0 ? offset : text("{0} + {1}", offset, first));
+        text("*({0} *)&p{1}[{2}]", moved, operand, first == 0 ? offset : text("{0} + {1}", offset, first));
     Names parts;
-    for (int member = 0; member < count; ++member)
-      parts.push_back(store.accumulate ? text("old.{0} + {1}", members[member], values[first + member])
-                                       : values[first + member]);
-    std::string statement = text("{0} = {1}{{{2}};", target, vector, llvm::join(parts, ", "));
+    for (int member = 0; member < std::min(count, 4); ++member)
+      if (count == 8)
+        parts.push_back(
+            text("paired({0}, {1})", values[first + (2 * member)], values[first + (2 * member) + 1]));
+      else
+        parts.push_back((store.accumulate ? text("old.{0} + ", members[member]) : "") +
+                        values[first + member]);
+    std::string statement = text("{0} = {1}{{{2}};", target, moved, llvm::join(parts, ", "));
     if (store.accumulate)
-      statement = text("{{ const {0} old = {1}; {2} }", vector, target, statement);
+      statement = text("{{ const {0} old = {1}; {2} }", moved, target, statement);
     out.line("{0}", guarded(condition, statement));
   }
 }

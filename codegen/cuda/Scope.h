@@ -21,10 +21,11 @@ public:
   const char *counterType() const { return isWide ? "u64" : "u32"; }
   /// A literal, or the name of an argument.
   std::string number(const plan::Size &size) const { return out.number({size, analysis.kernel}); }
-  int width() const { return vectorWidth; }
+  int width() const { return vector.width; }
 
   void defineLoop(int loop, const std::string &value);
-  /// Defines the variables of `walk` at step `counter`, which is a name.
+  /// Defines the variables of `walk` at step `counter`, which is a name. The steps of a peeled walk
+  /// start at the variable `head`.
   void enter(const Walk &walk, const std::string &counter);
 
   /// Says that an instruction's value is in these variables: one, or one for each element.
@@ -42,6 +43,7 @@ public:
                const std::string &condition = "");
   /// The checks of `access`; empty if they cannot fail.
   std::string condition(const plan::Access &access, int element = 0);
+  std::string sum(const plan::Affine &affine, int element = 0) const;
   /// In elements. Valid only where the checks pass.
   std::string offset(const plan::Access &access, int element = 0);
 
@@ -49,17 +51,17 @@ public:
   Source &out;
 
 private:
-  bool varies(const LoopSet &loops) const { return vectorWidth > 1 && loops[vectorLoop]; }
+  bool varies(const LoopSet &loops) const { return width() > 1 && loops[vectorLoop()]; }
+  int vectorLoop() const { return vector.loops.back(); }
   bool isVector(const plan::Access &access) const;
   void addTerm(std::string &sum, const std::string &variable, const plan::Size &factor) const;
-  std::string sum(const plan::Affine &affine, int element) const;
   std::string expression(int id, int element);
   void evaluate(int id);
   void loadVector(int id);
 
   bool isWide;
-  int vectorLoop = 0;
-  int vectorWidth = 1;
+  /// The walk, if any, whose steps cover several iterations.
+  Walk vector;
   std::vector<Names> names;
 };
 

@@ -1,7 +1,6 @@
 #include "codegen/cuda/Syntax.h"
 
 #include "codegen/cuda/Source.h"
-#include "ir/support/Bfloat.h"
 
 #include <llvm/Support/Format.h>
 
@@ -123,6 +122,8 @@ std::string appliedToIntegers(const AccessAnalysis &analysis, int id, const std:
 }
 
 std::string converted(ElementType from, ElementType to, llvm::StringRef toName, const std::string &value) {
+  if (from == F16)
+    return text("widenedHalf({0})", value);
   if (to == BF16 || from == BF16)
     return text("{0}({1})", to == BF16 ? "narrowed" : "widened", value);
   if (to == Bool)
@@ -138,13 +139,13 @@ std::string converted(ElementType from, ElementType to, llvm::StringRef toName, 
 
 llvm::StringRef storedType(ElementType type) {
   static constexpr std::array<llvm::StringRef, elementTypeCount> names = {"float", "double", "int", "i64",
-                                                                          "u8",    "u8",     "u16"};
+                                                                          "u8",    "u8",     "u16", "u16"};
   return names[static_cast<int>(type)];
 }
 
 std::string vectorType(ElementType type, int width) {
-  static constexpr std::array<const char *, elementTypeCount> names = {"float", "double", "int",   "longlong",
-                                                                       "uchar", "uchar",  "ushort"};
+  static constexpr std::array<const char *, elementTypeCount> names = {
+      "float", "double", "int", "longlong", "uchar", "uchar", "ushort", "ushort"};
   return names[static_cast<int>(type)] + std::to_string(width);
 }
 
@@ -158,8 +159,10 @@ llvm::StringRef valueType(const AccessAnalysis &analysis, int id) {
 std::string literal(Scalar value) {
   if (value.type == Bool)
     return value.integer != 0 ? "true" : "false";
-  if (value.type == BF16)
-    return text("(u16){0}", Bfloat(static_cast<float>(value.real)).bits);
+  if (uint16_t bits = 0; isHalf(value.type)) {
+    value.store(&bits);
+    return text("(u16){0}", bits);
+  }
   if (value.integer == INT64_MIN || value.integer == INT32_MIN)
     return text("({0} - 1)", value.integer + 1);
   std::string digits = isFloat(value.type) ? realLiteral(value) : std::to_string(value.integer);

@@ -12,16 +12,17 @@ namespace {
 using plan::Instruction;
 using plan::Stage;
 
-/// A thread's sum of more terms than this is not kept in F32, where its error grows with their number.
-constexpr int64_t maxNarrowSumTerms = 128;
+/// The error of an F32 sum grows with its terms. So a thread adds at most this many trips in F32, and then
+/// adds their sum to a total. If that has more terms too, it is an F64, which most GPUs add too slowly to use
+/// for each element.
+constexpr int64_t blockTrips = 64;
 /// The registers that a thread may spend on keeping its part of a row from one stage to the next.
 constexpr int64_t maxKeptRegisters = 64;
 /// In the units of `workOf`.
 constexpr int64_t maxUnrolledWork = 1000;
-/// The registers that the loads of a loop's unrolled trips may fill.
-constexpr int64_t maxLoadedRegisters = 48;
-
-int64_t registersOf(ElementType type) { return sizeInBytes(type) > 4 ? 2 : 1; }
+/// The registers that the loads of a loop's unrolled trips may fill, and those of one that is unrolled whole.
+constexpr int64_t maxLoadedRegisters = 32;
+constexpr int64_t maxUnrolledRegisters = 96;
 
 /// The running result of a reduction in one thread.
 struct Accumulator {
@@ -31,7 +32,7 @@ struct Accumulator {
   const char *op = "";
 };
 
-Accumulator accumulatorFor(const plan::Kernel &kernel, int id, int64_t trips) {
+Accumulator accumulatorFor(const plan::Kernel &kernel, int id) {
   static constexpr std::array<const char *, reduceKindCount> ops = {"Sum", "Product", "Max",
                                                                     "Min", "ArgMax",  "ArgMin"};
   ReduceKind kind = kernel.instructions[id].reduction;
@@ -42,11 +43,8 @@ Accumulator accumulatorFor(const plan::Kernel &kernel, int id, int64_t trips) {
     result.type = "Best<" + result.type + ">";
     // The identity can only win if every term equals it, and then position 0 is right.
     result.identity = "{" + result.identity + ", 0}";
-  } else if (kind == ReduceKind::Sum || kind == ReduceKind::Product) {
-    if (!isFloat(type))
-      result.type = type == ElementType::I64 ? "u64" : "u32";
-    else if (kind == ReduceKind::Product || trips > maxNarrowSumTerms)
-      result.type = "double";
+  } else if ((kind == ReduceKind::Sum || kind == ReduceKind::Product) && !isFloat(type)) {
+    result.type = type == ElementType::I64 ? "u64" : "u32";
   }
   return result;
 }
@@ -86,18 +84,26 @@ private:
     llvm::BitVector needed = plan::neededBy(kernel.stages[stage], kernel);
     for (unsigned id : needed.set_bits())
       work += workOf(kernel.instructions[id]);
-    return !isCut(stage) && tripCount(stage) <= (teams.lanes == 1 ? 32 : 8) &&
-           tripCount(stage) * widthOf(stage) * work <= maxUnrolledWork;
+    return !isCut(stage) && !teams.stages[stage].rowStart &&
+           tripCount(stage) <= (teams.lanes == 1 ? 32 : 8) &&
+           tripCount(stage) * widthOf(stage) * work <= maxUnrolledWork &&
+           tripCount(stage) * loadedRegisters(stage) <= maxUnrolledRegisters;
+  }
+
+  /// What the loads of one trip fill.
+  int64_t loadedRegisters(size_t stage) const {
+    int64_t registers = 0;
+    for (const Stream &stream : analysis.streamsOf(kernel.stages[stage]))
+      if (!stream.isStore() && stream.loops.anyCommon(analysis.setOf(teams.stages[stage].loops)))
+        registers += registersOf(kernel.instructions[stream.load].type, widthOf(stage));
+    return registers;
   }
 
   /// Enough trips at a time to keep several loads in flight.
   int64_t partialUnroll(size_t stage) const {
-    int64_t registers = 1;
-    for (const Stream &stream : analysis.streamsOf(kernel.stages[stage]))
-      if (!stream.isStore() && stream.loops.anyCommon(analysis.setOf(teams.stages[stage].loops)))
-        registers += widthOf(stage) * registersOf(kernel.instructions[stream.load].type);
     return static_cast<int64_t>(std::bit_floor<uint64_t>(
-        std::clamp<int64_t>(maxLoadedRegisters / registers, 1, 8 / std::min(widthOf(stage), 2))));
+        std::clamp<int64_t>(maxLoadedRegisters / std::max<int64_t>(loadedRegisters(stage), 1), 1,
+                            8 / std::min(widthOf(stage), 2))));
   }
 
   /// The earlier stage that evaluates `id` in the same trips of the same thread as `stage` would.
@@ -121,7 +127,7 @@ private:
     while (from > *keeper && !trips[from].restored.contains(id))
       --from;
     auto crossed = llvm::MutableArrayRef(trips).slice(from, stage - from);
-    int64_t registers = tripCount(stage) * widthOf(stage) * registersOf(kernel.instructions[id].type);
+    int64_t registers = tripCount(stage) * widthOf(stage) * registersOf(kernel.instructions[id].type, 1);
     if (llvm::any_of(crossed,
                      [&](const Trip &trip) { return trip.keptRegisters + registers > maxKeptRegisters; }))
       return false;
@@ -217,7 +223,7 @@ private:
     for (int id : trips[index].saved)
       out.line("{0} kept{1}[{2}][{3}];", valueType(analysis, id), id, tripCount(index), widthOf(index));
     for (int id : stage.reductions) {
-      Accumulator accumulator = accumulatorFor(kernel, id, tripCount(index));
+      Accumulator accumulator = accumulatorFor(kernel, id);
       for (const std::string &name : variablesFor("a", id))
         out.line("{0} {1} = {2};", accumulator.type, name, accumulator.identity);
     }
@@ -236,7 +242,7 @@ private:
       for (auto [result, partial] : llvm::zip_equal(results, variablesFor("a", id))) {
         std::string total = teams.lanes == 1
                                 ? partial
-                                : text("combined<{0}, {1}, {2}>({3}, {4})", accumulatorFor(kernel, id, 1).op,
+                                : text("combined<{0}, {1}, {2}>({3}, {4})", accumulatorFor(kernel, id).op,
                                        teams.lanes, teams.stride, partial, exchange);
         out.line("const {0} {1} = {2}{3};", valueType(analysis, id), result, total,
                  isArgReduction(kernel.instructions[id].reduction) ? ".position" : "");
@@ -250,22 +256,79 @@ private:
     Scope inner = scope;
     inner.hoist(trips[index].evaluated, analysis.setOf(walk.loops));
     std::string lane = teams.lanes == 1 ? "0" : "lane";
-    Count steps = stepsOf(walk, kernel);
-    if (unrollsFully(index)) {
+    if (walk.rowStart) {
+      writePeeledLoop(index, inner);
+    } else if (unrollsFully(index)) {
       out.line("#pragma unroll");
       out.open("for (u32 trip = 0; trip < {0}; ++trip)", tripCount(index));
       out.line("const u32 step = {0};", teams.lanes == 1 ? "trip" : text("lane + trip * {0}", teams.lanes));
-      if (!steps.isConstant() || walk.steps % teams.lanes != 0)
+      if (Count steps = stepsOf(walk, kernel); !steps.isConstant() || walk.steps % teams.lanes != 0)
         out.line("if (step >= {0}) continue;", out.number(steps));
+      writeStep(index, inner);
+      out.close();
+    } else if (isCut(index)) {
+      writeSteps(index, inner, "begin + " + lane, "end");
     } else {
-      out.line("#pragma unroll {0}", partialUnroll(index));
-      out.open("for ({0} step = {1}; step < {2}; step += {3})", scope.counterType(),
-               isCut(index) ? "begin + " + lane : lane, isCut(index) ? "end" : out.number(steps),
-               teams.lanes);
+      writeSteps(index, inner, lane, out.number(stepsOf(walk, kernel)));
     }
-    inner.enter(walk, "step");
-    writeTrip(index, inner, walk.width == 1 ? "step" : text("step * {0}", walk.width));
+  }
+
+  /// A lane takes its elements in order, as an `ArgMax` needs. There are more lanes than peeled elements.
+  void writePeeledLoop(size_t index, const Scope &inner) {
+    const Walk &walk = teams.stages[index];
+    const char *counter = scope.counterType();
+    std::string extent = inner.number(kernel.loops[walk.loops[0]]);
+    std::string start = inner.sum(*walk.rowStart);
+    out.line("const u32 head = (0 - (u32)({0})) % {1};", start.empty() ? "0" : start, walk.width);
+    out.line("const {0} steps = ({1} - head) / {2}, tail = head + steps * {2};", counter, extent, walk.width);
+    auto writeSingle = [&](const std::string &position, const std::string &end) {
+      out.open("if ({0} < {1})", position, end);
+      Scope single = inner;
+      single.defineLoop(walk.loops[0], position);
+      writeTrip(index, single, position);
+      out.close();
+    };
+    writeSingle("lane", "head");
+    writeSteps(index, inner, "lane", "steps");
+    writeSingle("tail + lane", extent);
+  }
+
+  /// A loop over this lane's steps, from `first` up to `end`.
+  void writeSteps(size_t index, const Scope &inner, std::string first, std::string end) {
+    const char *counter = scope.counterType();
+    Scope::Names sums;
+    for (int id : kernel.stages[index].reductions)
+      if (const Instruction &reduce = kernel.instructions[id]; reduce.reduction == ReduceKind::Sum &&
+                                                               reduce.type == ElementType::F32 &&
+                                                               tripCount(index) > 2 * blockTrips)
+        llvm::append_range(sums, variablesFor("a", id));
+    if (!sums.empty()) {
+      for (const std::string &sum : sums)
+        out.line("{0} {1}Total = 0;", tripCount(index) > blockTrips * blockTrips ? "double" : "float", sum);
+      int64_t blockSteps = blockTrips * teams.lanes;
+      out.open("for ({0} from = {1}; from < {2}; from += {3})", counter, first, end, blockSteps);
+      out.line("const {0} to = from + {1} < {2} ? from + {1} : {2};", counter, blockSteps, end);
+      first = "from";
+      end = "to";
+    }
+    out.line("#pragma unroll {0}", partialUnroll(index));
+    out.open("for ({0} step = {1}; step < {2}; step += {3})", counter, first, end, teams.lanes);
+    writeStep(index, inner);
     out.close();
+    if (sums.empty())
+      return;
+    for (const std::string &sum : sums)
+      out.line("{0}Total += {0}, {0} = 0;", sum);
+    out.close();
+    for (const std::string &sum : sums)
+      out.line("{0} += {0}Total;", sum);
+  }
+
+  void writeStep(size_t index, Scope inner) {
+    const Walk &walk = teams.stages[index];
+    inner.enter(walk, "step");
+    std::string position = walk.width == 1 ? "step" : text("step * {0}", walk.width);
+    writeTrip(index, inner, walk.rowStart ? "head + " + position : position);
   }
 
   /// `position` counts the stage's iterations before this trip's first.
@@ -282,7 +345,7 @@ private:
       for (int element = 0; element < inner.width(); ++element)
         out.line("kept{0}[trip][{1}] = {2};", id, element, inner.value(id, element));
     for (int id : kernel.stages[index].reductions)
-      accumulate(id, accumulatorFor(kernel, id, tripCount(index)), inner, position);
+      accumulate(id, accumulatorFor(kernel, id), inner, position);
     for (const plan::Store &store : kernel.stages[index].stores)
       inner.store(store);
   }

@@ -98,6 +98,9 @@ private:
     auto isSingleOrHalf = [](ElementType side) {
       return side == ElementType::F32 || side == ElementType::BF16;
     };
+    if (op == ScalarOp::Cast && (type == ElementType::F16 || instruction.type == ElementType::F16))
+      return require(instruction.type == ElementType::F32 || instruction.type == type,
+                     "f16 is cast only to f32");
     if (op == ScalarOp::Cast)
       return require((type != ElementType::BF16 && instruction.type != ElementType::BF16) ||
                          (isSingleOrHalf(type) && isSingleOrHalf(instruction.type)),

@@ -39,8 +39,9 @@ void FileCache::save(llvm::StringRef name, llvm::StringRef contents) const {
   if (folder.empty() ||
       llvm::sys::fs::create_directories(folder, /*IgnoreExisting=*/true, llvm::sys::fs::owner_all))
     return;
-  constexpr uint64_t mostBytes = 1 << 30, mostFiles = 100'000;
-  llvm::pruneCache(folder, {.Expiration = {}, .MaxSizeBytes = mostBytes, .MaxSizeFiles = mostFiles});
+  using namespace std::chrono_literals;
+  llvm::pruneCache(
+      folder, {.Interval = 1min, .Expiration = 30 * 24h, .MaxSizeBytes = 1 << 30, .MaxSizeFiles = 30'000});
   llvm::consumeError(writeFileAtomically(pathOf(name), [&](llvm::raw_ostream &out) {
     out << digestOf({name, contents}) << contents;
     return llvm::Error::success();

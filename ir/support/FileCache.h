@@ -19,7 +19,8 @@ public:
   static std::string digestOf(llvm::ArrayRef<llvm::StringRef> parts);
 
   std::optional<std::string> find(llvm::StringRef name) const;
-  /// At most every 20 minutes, it first cuts the folder down to 1 GiB, keeping the files that were read last.
+  /// At most once a minute, it first drops the files that nobody has read for 30 days, and cuts the folder
+  /// down to 1 GiB and 30,000 files, keeping those that were read last.
   void save(llvm::StringRef name, llvm::StringRef contents) const;
 
 private:

@@ -27,6 +27,8 @@ std::vector<Scalar> awkwardValues(ElementType type) {
 
 bool canCast(ElementType from, ElementType to) {
   using enum ElementType;
+  if (from == F16 || to == F16)
+    return to == F32;
   return (from != BF16 && to != BF16) || from == F32 || to == F32;
 }
 
@@ -43,6 +45,17 @@ KernelCase roundingCase(int64_t rows, int64_t columns) {
                               {b.input({1, rows}, Bool), b.input({1, rows}, BF16), b.real(-2.5, BF16)}));
   b.output({columns, 1}, b.apply(ScalarOp::Sub, {b.cast(half, F32), b.cast(b.input({1, rows}, BF16), F32)}));
   return b.finish("rounding_" + std::to_string(rows));
+}
+
+/// Subnormals, the ends of the normal range, and what is not finite.
+KernelCase halfWeightsCase(int64_t count) {
+  using enum ElementType;
+  KernelBuilder b({count}, {});
+  b.stage();
+  int weights = b.operand(
+      F16, scalars(F16, {0, 0x1p-24, -0x3ffp-24, 0x1p-14, 0.1, -65504, infinity, -infinity, notANumber}));
+  b.output({1}, b.cast(b.load(b.at(weights, {1})), F32));
+  return b.finish("halfWeights_" + std::to_string(count));
 }
 
 void addImageCases(std::vector<KernelCase> &cases, Images images) {
@@ -97,6 +110,7 @@ std::vector<KernelCase> patternCases() {
     for (auto *make : {gatherCase, scatterAddCase})
       cases.push_back(make(sizes[0], sizes[1], sizes[2]));
   addReductionCases(cases);
+  cases.push_back(halfWeightsCase(2050));
   cases.push_back(roundingCase(3, 5));
   cases.push_back(roundingCase(72, 68));
   // Large enough for an emitter to unroll further and to prefetch.

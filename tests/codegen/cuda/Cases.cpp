@@ -111,6 +111,45 @@ KernelCase stagedConcatCase(int64_t rows, const Numbers &widths, bool transposes
   return b.finish("stagedConcat_" + std::to_string(start));
 }
 
+KernelCase logSumExpCase(const Logits &logits) {
+  KernelBuilder b({logits.rows}, {logits.classes});
+  int x = b.cast(b.input(logits.strides, logits.type), F32);
+  b.stage(1);
+  int highest = b.reduce(ReduceKind::Max, x);
+  int best = b.reduce(ReduceKind::ArgMax, x);
+  b.stage(1);
+  int total = b.reduce(ReduceKind::Sum, b.apply(Exp, b.apply(Sub, {x, highest})));
+  b.stage();
+  b.output({1}, b.apply(Add, {b.apply(Log, total), highest}));
+  b.output({1}, best);
+  return b.finish("logSumExp_" + std::to_string(logits.classes), 2e-6);
+}
+
+KernelCase logitsGradientCase(const Logits &logits) {
+  KernelBuilder b({logits.rows, logits.classes}, {});
+  b.stage();
+  // Where the classes are innermost, the last row was cut off before the loss, and is padded back.
+  plan::CheckedIndex row{b.index({1}), logits.rows - (logits.strides[1] == 1 ? 1 : 0), logits.strides[0]};
+  int x = b.cast(b.load(b.at(b.operand(logits.type), {0, logits.strides[1]}, 0, row)), F32);
+  int label = b.load(b.at(b.indexOperand(-1, 9), {1}));
+  int isLabel = b.cast(b.apply(Equal, {label, b.index({0, 1})}), F32);
+  int probability = b.apply(Exp, b.apply(Sub, {x, b.input({1})}));
+  b.output(logits.strides, b.cast(b.apply(Sub, {probability, isLabel}), logits.type));
+  return b.finish("logitsGradient_" + std::to_string(logits.classes), logits.type == F32 ? 2e-6 : 0x1p-7);
+}
+
+KernelCase halfBiasGradientCase(int64_t rows, int64_t columns) {
+  KernelBuilder b({columns}, {rows});
+  b.stage(1);
+  int gradient =
+      b.apply(Select, {b.input({1, columns}, Bool), b.cast(b.input({1, columns}, BF16), F32), b.real(0)});
+  b.output({1, columns}, b.cast(gradient, BF16));
+  int sum = b.reduce(ReduceKind::Sum, gradient);
+  b.stage();
+  b.output({1}, sum);
+  return b.finish("halfBiasGradient_" + std::to_string(rows));
+}
+
 KernelCase hugeCopyCase() {
   KernelBuilder b({5, int64_t{1} << 30}, {});
   b.stage();
@@ -149,6 +188,12 @@ std::vector<KernelCase> gpuCases() {
       cases.push_back(make(images));
   cases.push_back(maxPoolCase({2, 16, 18}, {3, 2, 1}));
   cases.push_back(maxPoolGradientCase({2, 16, 18}, {3, 2, 1}));
+  for (ElementType type : {F32, BF16})
+    for (const Logits &logits :
+         {Logits{9, 4099, {4099, 1}, type}, Logits{5, 4101, {4104, 1}, type}, Logits{16, 200, {1, 16}, type}})
+      for (auto *make : {logSumExpCase, logitsGradientCase})
+        cases.push_back(make(logits));
+  cases.push_back(halfBiasGradientCase(70, 64));
   std::vector<Scalar> ties = {Scalar::fromReal(F32, -1), Scalar::fromReal(F32, 1)};
   cases.push_back(reductionsCase(1, 3000, 8, ties));
   cases.push_back(reductionsCase(2, 80000, 1, ties));

@@ -16,6 +16,19 @@ KernelCase stagedConcatCase(int64_t rows, const Numbers &widths, bool transposes
 /// Its offsets and its iterations pass 2^32.
 KernelCase hugeCopyCase();
 
+struct Logits {
+  int64_t rows = 1;
+  int64_t classes = 1;
+  /// Of a row and of a class.
+  Numbers strides;
+  ElementType type = ElementType::F32;
+};
+/// The two passes of a cross-entropy.
+KernelCase logSumExpCase(const Logits &logits);
+KernelCase logitsGradientCase(const Logits &logits);
+/// Stores a masked bf16 gradient while it sums its columns.
+KernelCase halfBiasGradientCase(int64_t rows, int64_t columns);
+
 /// The preamble, and each distinct source once.
 std::string joinSources(llvm::ArrayRef<cuda::EmittedKernel> kernels);
 

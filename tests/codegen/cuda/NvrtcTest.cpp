@@ -3,6 +3,7 @@
 // By default each kernel of a sample is compiled for one architecture, in turn. With ALLOT_NVRTC_SWEEP set,
 // every kernel is compiled for every architecture.
 #include "codegen/driver/Compile.h"
+#include "codegen/kernel/KernelVariants.h"
 #include "frontend/Import.h"
 #include "tests/codegen/cuda/Cases.h"
 #include "tests/support/Errors.h"
@@ -14,8 +15,10 @@
 #include <llvm/Support/Process.h>
 #include <llvm/Support/Regex.h>
 #include <nvrtc.h>
+#include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <set>
 
 namespace allot::test {
@@ -53,6 +56,11 @@ llvm::StringRef localMemoryOf(llvm::StringRef log, const std::string &entry) {
       .second.trim();
 }
 
+int registersOf(llvm::StringRef log, const std::string &entry) {
+  return std::stoi(
+      log.split("Function properties for " + entry + "\n").second.split("Used ").second.take_front(3).str());
+}
+
 void expectAssemblesCleanly(llvm::ArrayRef<cuda::EmittedKernel> kernels, const std::string &architecture) {
   Assembled assembled = assemble(joinSources(kernels), architecture);
   ASSERT_GT(assembled.cubinBytes, 0) << assembled.log;
@@ -65,15 +73,18 @@ void expectAssemblesCleanly(llvm::ArrayRef<cuda::EmittedKernel> kernels, const s
       EXPECT_TRUE(use.ends_with(" 0 bytes spill stores, 0 bytes spill loads") &&
                   (mayHaveFrame || use.starts_with("0 bytes stack frame")))
           << launch.entry << " on " << architecture << ": " << use.str() << kernel.source;
+      // A multiprocessor has 65,536 registers, and needs 512 threads or more to hide the latency of memory.
+      EXPECT_LE(registersOf(assembled.log, launch.entry), 65536 / 512)
+          << launch.entry << " on " << architecture << kernel.source;
     }
 }
 
 /// The sample has one of each set of kernels whose sources differ only in their numbers.
-void expectCompiles(llvm::ArrayRef<plan::Kernel> kernels) {
+void expectCompiles(llvm::ArrayRef<plan::SymbolicKernel> kernels) {
   bool sweeps = llvm::sys::Process::GetEnv("ALLOT_NVRTC_SWEEP").has_value();
   llvm::StringSet<> seen;
   std::array<std::vector<cuda::EmittedKernel>, architectures.size()> shares;
-  for (const plan::Kernel &kernel : kernels) {
+  for (const plan::SymbolicKernel &kernel : kernels) {
     cuda::EmittedKernel emitted = must(cuda::emitKernel(kernel, manyMultiprocessors));
     std::string key = llvm::join(llvm::split(emitted.source, emitted.name), "");
     if (!sweeps)
@@ -91,40 +102,69 @@ void expectCompiles(llvm::ArrayRef<plan::Kernel> kernels) {
 }
 
 TEST(Nvrtc, CompilesTheKernelCases) {
-  std::vector<plan::Kernel> kernels = {hugeCopyCase().kernel};
+  std::vector<plan::SymbolicKernel> kernels = {hugeCopyCase().kernel};
   for (const std::vector<KernelCase> &cases :
        {patternCases(), gpuCases(), scalarOpCases(1), scalarOpCases(2051)})
     for (const KernelCase &kernelCase : cases)
-      kernels.push_back(kernelCase.kernel);
+      kernels.push_back(kernelCase.toEmit());
   for (unsigned seed = 0; seed < 40; ++seed)
-    kernels.push_back(randomCase(seed).kernel);
+    kernels.emplace_back(randomCase(seed).kernel);
+  for (unsigned seed = 0; seed < 20; ++seed)
+    kernels.push_back(varyingRandomCases(seed, cuda::maxVectorWidth)[0].toEmit());
   expectCompiles(kernels);
 }
 
-/// The kernels that the first of two GPUs runs to train a model and to infer with it.
-void addKernelsOf(const std::filesystem::path &model, std::vector<plan::Kernel> &kernels) {
-  bool isGenerator = model.stem().string().ends_with("generator");
-  CompileOptions options{.cluster = must(parseCluster("2xh100-sxm:nvlink")),
-                         .batch = 128,
-                         .loss =
-                             LossOptions{isGenerator ? LossOptions::MeanSquared : LossOptions::CrossEntropy},
-                         .optimizer = isGenerator ? OptimizerOptions{.kind = OptimizerOptions::Adam}
-                                                  : OptimizerOptions{.momentum = 0.9},
-                         .strategy = {Strategy::Ddp}};
-  plan::Plan plan = must(compile(must(importModels({.models = {model}})), options));
+/// The kernels that the first of two GPUs runs at `batch`, to train a model and to infer with it.
+void addKernelsOf(const ImportOptions &model, CompileOptions options, int64_t batch,
+                  std::vector<plan::SymbolicKernel> &kernels) {
+  options.cluster = must(parseCluster("2xh100-sxm:nvlink"));
+  options.strategy = {Strategy::Ddp};
+  plan::Plan plan = must(compile(must(importModels(model)), options));
   for (const plan::Program &program : plan.programs)
     for (const plan::Step &step : program.steps)
-      if (std::holds_alternative<plan::Kernel>(step.work) && step.devices.front() == 0)
-        kernels.push_back(std::get<plan::Kernel>(plan::bind(step, {plan.maxBatch, 0, plan.splits}).work));
+      if (std::holds_alternative<plan::Kernel>(step.work) && step.devices.front() == 0) {
+        plan::KernelSpecializer specializer(step, cuda::maxVectorWidth);
+        plan::SymbolValues values;
+        kernels.push_back(specializer.specialize(
+            specializer.classify({batch, 0, plan.splits}, {plan.maxBatch, 0, plan.splits}, values)));
+      }
 }
 
 TEST(Nvrtc, CompilesTheExampleModels) {
   std::set<std::filesystem::path> files(std::filesystem::directory_iterator(ALLOT_SOURCE_DIR "/examples"),
                                         {});
-  std::vector<plan::Kernel> kernels;
-  for (const std::filesystem::path &file : files)
+  std::vector<plan::SymbolicKernel> kernels;
+  for (const std::filesystem::path &file : files) {
+    bool isGenerator = file.stem().string().ends_with("generator");
+    CompileOptions options{
+        .batch = 128,
+        .loss = LossOptions{isGenerator ? LossOptions::MeanSquared : LossOptions::CrossEntropy},
+        .optimizer = isGenerator ? OptimizerOptions{.kind = OptimizerOptions::Adam}
+                                 : OptimizerOptions{.momentum = 0.9}};
     if (file.extension() == ".pbtxt")
-      addKernelsOf(file, kernels);
+      addKernelsOf({.models = {file}}, options, 128, kernels);
+  }
+  expectCompiles(kernels);
+}
+
+TEST(Nvrtc, CompilesAResNetAndATransformerInBf16) {
+  std::vector<plan::SymbolicKernel> kernels;
+  CompileOptions options{.batch = 256,
+                         .loss = LossOptions{LossOptions::CrossEntropy},
+                         .optimizer = OptimizerOptions{.momentum = 0.9}};
+  options.precision = plan::Precision::Bf16;
+  addKernelsOf({.models = {ALLOT_SOURCE_DIR "/examples/resnet50.pbtxt"}}, options, 256, kernels);
+
+  std::string config = testing::TempDir() + "allot-gpt2-" + std::to_string(getpid());
+  std::filesystem::create_directories(config);
+  std::ofstream(config + "/config.json") << R"({"model_type": "gpt2", "n_layer": 1})";
+  options.batch = 16;
+  options.loss = LossOptions{LossOptions::NextToken};
+  options.optimizer = OptimizerOptions{.kind = OptimizerOptions::Adam};
+  for (int64_t batch : {16, 11})
+    addKernelsOf({.models = {config}, .dims = {{"seq", 1024}}, .needsWeights = false}, options, batch,
+                 kernels);
+  std::filesystem::remove_all(config);
   expectCompiles(kernels);
 }
 

@@ -1,8 +1,11 @@
 // The grids and the code that the main patterns get on a large GPU.
+#include "codegen/kernel/KernelVariants.h"
 #include "tests/codegen/cuda/Cases.h"
 #include "tests/support/KernelPatterns.h"
 
 #include <gmock/gmock.h>
+
+#include <set>
 
 namespace allot::test {
 namespace {
@@ -62,6 +65,54 @@ TEST(CudaShapes, ReducesRowsInOneLaunch) {
   EXPECT_THAT(softmax.source, Not(HasSubstr("__shared__")));
   EXPECT_THAT(emit(softmaxCase(8192, 10, 1)).source, HasSubstr("combined<Sum, 8, 1>"));
   EXPECT_THAT(launchesOf(emit(crossEntropyCase(1024, 50257))), ElementsAre("rows 1024x512"));
+}
+
+TEST(CudaShapes, MovesTheLogitsSixteenBytesAtATimeInAnyLayout) {
+  for (ElementType type : {ElementType::F32, ElementType::BF16})
+    for (const Numbers &strides : {Numbers{50257, 1}, Numbers{50304, 1}, Numbers{1, 8192}}) {
+      std::string vector = type == ElementType::F32 ? "float4" : "int4";
+      Logits logits{8192, 50257, strides, type};
+      cuda::EmittedKernel forward = emit(logSumExpCase(logits)), backward = emit(logitsGradientCase(logits));
+      EXPECT_EQ(countOf(forward, "*(const " + vector + " *)&p0["), 2) << forward.source;
+      EXPECT_EQ(countOf(backward, "*(const " + vector + " *)&p0["), 1) << backward.source;
+      EXPECT_EQ(countOf(backward, "*(" + vector + " *)&p3["), 1) << backward.source;
+      // Neighbouring threads take neighbouring vectors.
+      EXPECT_THAT(launchesOf(forward)[0], HasSubstr(strides[1] == 1 ? "rows" : "columns"));
+    }
+}
+
+TEST(CudaShapes, MovesEightBfloatsAtOnce) {
+  cuda::EmittedKernel gradient = emit(halfBiasGradientCase(8192, 3072));
+  EXPECT_EQ(countOf(gradient, "*(const int4 *)"), 1);
+  EXPECT_EQ(countOf(gradient, "*(int4 *)"), 1);
+}
+
+TEST(CudaShapes, AddsInFloat64OnlyOnceForABlockOfTerms) {
+  std::string source = emit(sumOfSquaresCase(1 << 30)).source;
+  EXPECT_THAT(source, testing::ContainsRegex("float a[0-9]+ = 0"));
+  size_t innermost = source.find("for (u32 step"), afterIt = source.find('}', innermost);
+  EXPECT_THAT(source.substr(innermost, afterIt - innermost),
+              testing::Not(testing::ContainsRegex("double|Total")));
+  EXPECT_THAT(source.substr(afterIt), HasSubstr("Total +="));
+}
+
+TEST(CudaShapes, HasOneSourceForManyLengths) {
+  plan::Size rows = plan::Size::of({});
+  KernelBuilder b({rows, 768}, {});
+  b.stage();
+  b.output({768, 1}, b.apply(ScalarOp::Add, {b.input({768, 1}), b.input({0, 1})}));
+  plan::Step step{.work = b.finish("bias").kernel};
+  plan::KernelSpecializer specializer(step, cuda::maxVectorWidth);
+  std::set<std::string> names;
+  for (int64_t length = 17; length < 1024; length += 7) {
+    plan::SymbolValues values;
+    cuda::EmittedKernel emitted = llvm::cantFail(cuda::emitKernel(
+        specializer.specialize(specializer.classify({length}, {1024}, values)), manyMultiprocessors));
+    names.insert(emitted.name);
+    EXPECT_THAT(emitted.source, HasSubstr("float4"));
+    EXPECT_EQ(emitted.launches[0].blockCount.at(values), ((length * 192) + 255) / 256);
+  }
+  EXPECT_EQ(names.size(), 1U);
 }
 
 TEST(CudaShapes, KeepsARowInRegisters) {
