@@ -1,6 +1,11 @@
 #include "ir/support/Diagnostics.h"
 
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/JSON.h>
 #include <llvm/Support/raw_ostream.h>
+
+#include <cstdlib>
+#include <fstream>
 
 namespace allot {
 namespace {
@@ -35,6 +40,20 @@ llvm::Error withPlace(const llvm::Twine &place, llvm::Error error) {
   return userError(place, llvm::toString(std::move(error)), "");
 }
 
-void warn(const llvm::Twine &message) { llvm::errs() << "warning: " << message << "\n"; }
+void warn(const llvm::Twine &message) {
+  llvm::errs() << "warning: " << message << "\n";
+  recordDiagnostic("warning", message);
+}
+
+void recordDiagnostic(llvm::StringRef severity, const llvm::Twine &message) {
+  const char *path = std::getenv(diagnosticsVariable);
+  if (!path)
+    return;
+  std::string text = message.str();
+  llvm::json::Value record = llvm::json::Object{
+      {"severity", severity}, {"message", llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text)}};
+  // Standard error has the message too, so a failure here loses nothing.
+  std::ofstream(path, std::ios::app) << llvm::formatv("{0}\n", record).str();
+}
 
 } // namespace allot

@@ -18,4 +18,9 @@ llvm::Error withPlace(const llvm::Twine &place, llvm::Error error);
 
 void warn(const llvm::Twine &message);
 
+/// Names a file to which a command adds each warning and its error, as lines of JSON with the keys `severity`
+/// and `message`. The libraries read the compiler's messages from it.
+inline constexpr const char *diagnosticsVariable = "ALLOT_DIAGNOSTICS";
+void recordDiagnostic(llvm::StringRef severity, const llvm::Twine &message);
+
 } // namespace allot

@@ -1,5 +1,6 @@
 #include "allot/compiler.h"
 
+#include "ir/support/Diagnostics.h"
 #include "ir/support/Files.h"
 #include "runtime/api/Outcome.h"
 #include "runtime/api/Private.h"
@@ -7,10 +8,12 @@
 #include <dlfcn.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FileSystem.h>
+#include <llvm/Support/JSON.h>
 #include <llvm/Support/Path.h>
 #include <llvm/Support/Program.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstring>
 
 namespace allot::api {
@@ -27,11 +30,13 @@ const std::string ownFolder = [] {
   return llvm::sys::path::parent_path(path).str();
 }();
 
-/// Ours, but for a switch that keeps the child out of an MPI job that this process is part of.
-std::vector<llvm::StringRef> environment() {
-  std::vector<llvm::StringRef> variables = {"ALLOT_MPI=off"};
+/// Ours, with `own` in place of those of the same names.
+std::vector<llvm::StringRef> environmentWith(llvm::ArrayRef<std::string> own) {
+  std::vector<llvm::StringRef> variables(own.begin(), own.end());
   for (char **variable = environ; variable && *variable; ++variable)
-    if (!llvm::StringRef(*variable).starts_with("ALLOT_MPI="))
+    if (llvm::none_of(own, [&](llvm::StringRef setting) {
+          return setting.split('=').first == llvm::StringRef(*variable).split('=').first;
+        }))
       variables.emplace_back(*variable);
   return variables;
 }
@@ -63,13 +68,16 @@ public:
   llvm::Error run(std::vector<llvm::StringRef> arguments, llvm::StringRef product) {
     std::string program = ownFolder + "/../bin/allot", output = pathOf("output"), log = pathOf("log"), reason;
     arguments.insert(arguments.begin(), program);
+    // The child must stay out of an MPI job that this process is part of.
+    std::array<std::string, 2> settings = {"ALLOT_MPI=off",
+                                           diagnosticsVariable + ("=" + pathOf("diagnostics"))};
     bool didNotStart = false;
-    int status = llvm::sys::ExecuteAndWait(program, arguments, environment(), {"", output, log}, 0, 0,
-                                           &reason, &didNotStart);
+    int status = llvm::sys::ExecuteAndWait(program, arguments, environmentWith(settings), {"", output, log},
+                                           0, 0, &reason, &didNotStart);
     if (didNotStart)
       return userError(program, "cannot run the compiler: " + reason,
                        "keep bin/allot beside the folder of Allot's libraries, as they were installed");
-    ALLOT_ASSIGN(messages, readTextFile(log, "compiler's log"));
+    ALLOT_TRY(readDiagnostics());
     uint64_t productBytes = 0;
     bool isKnownToFail = status > 0 || status == crashed;
     if (!isKnownToFail && !fs::file_size(pathOf(product), productBytes) && productBytes > 0)
@@ -77,35 +85,45 @@ public:
     return failure(reason);
   }
 
-  std::string warnings() const {
-    std::string text;
-    bool isWarning = false;
-    for (llvm::StringRef line : llvm::split(messages, '\n')) {
-      // An indented line, such as a remedy, belongs to the one before.
-      bool continues = isWarning && line.starts_with(" ");
-      isWarning = continues || line.consume_front("warning: ");
-      if (continues)
-        text.back() = ';';
-      if (isWarning)
-        text += (continues ? " " + line.ltrim() : line).str() + "\n";
-    }
-    return text;
-  }
+  /// One on each line.
+  const std::string &warnings() const { return warningLines; }
 
 private:
   /// What `ExecuteAndWait` gives if a signal ended the program.
   static constexpr int crashed = -2;
 
+  llvm::Error readDiagnostics() {
+    if (!fs::exists(pathOf("diagnostics")))
+      return llvm::Error::success();
+    ALLOT_ASSIGN(std::string text, readTextFile(pathOf("diagnostics"), "compiler's diagnostics"));
+    for (llvm::StringRef line : llvm::split(text, '\n')) {
+      // A full disk may have cut the last line short.
+      std::optional<llvm::json::Value> parsed = llvm::expectedToOptional(llvm::json::parse(line));
+      const llvm::json::Object *record = parsed ? parsed->getAsObject() : nullptr;
+      if (!record)
+        continue;
+      llvm::StringRef message = record->getString("message").value_or("");
+      if (record->getString("severity") == "error")
+        error = message;
+      else
+        warningLines += llvm::join(llvm::map_range(llvm::split(message, '\n'),
+                                                   [](llvm::StringRef part) { return part.ltrim(); }),
+                                   "; ") +
+                        "\n";
+    }
+    return llvm::Error::success();
+  }
+
   llvm::Error failure(const std::string &reason) const {
-    std::string text = "\n" + messages;
-    if (llvm::StringRef error = llvm::StringRef(text).split("\nerror: ").second; !error.empty())
-      return userError("", error.rtrim(), "");
+    if (!error.empty())
+      return userError("", error, "");
+    ALLOT_ASSIGN(std::string log, readTextFile(pathOf("log"), "compiler's log"));
     return userError(
-        "allot", "the compiler gave no result: " + llvm::StringRef(reason + text).trim(),
+        "allot", "the compiler gave no result: " + llvm::StringRef(reason + "\n" + log).trim(),
         "run the same arguments with `allot compile`, and check that the machine has memory for it");
   }
 
-  std::string folder, messages;
+  std::string folder, warningLines, error;
 };
 
 /// The failure of a call of the runtime's library, if it failed.

@@ -69,7 +69,10 @@ llvm::Error runAndFlush(llvm::function_ref<llvm::Error()> work) {
 
 int report(llvm::Error failure) {
   int status = !failure ? 0 : isUsageError(failure) ? 2 : 1;
-  status = job::leave(status, llvm::toString(std::move(failure)));
+  std::string message = llvm::toString(std::move(failure));
+  if (status != 0)
+    recordDiagnostic("error", message);
+  status = job::leave(status, message);
   // LLVM aborts at exit if a stream has failed.
   llvm::outs().clear_error();
   llvm::errs().clear_error();
