@@ -1,5 +1,6 @@
 #include "frontend/Import.h"
 
+#include "frontend/Dimensions.h"
 #include "frontend/Link.h"
 #include "frontend/ModelSources.h"
 #include "frontend/Variants.h"
@@ -197,7 +198,7 @@ private:
 
   llvm::Error checkDimsAreUsed() const {
     std::vector<std::string> names = options.batchDims;
-    llvm::append_range(names, llvm::make_first_range(options.dims));
+    llvm::append_range(names, statedDimensions(options));
     for (const std::string &name : names)
       if (!symbols.contains(name))
         return userError("--dim " + name, "no input has such a dimension",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph/Graph.h"
+#include "ir/plan/Length.h"
 
 #include <map>
 
@@ -29,6 +30,9 @@ struct ImportOptions {
 
   /// Dimensions with several sizes. Each combination gets graphs of its own, as variants.
   std::map<std::string, std::vector<int64_t>> dimChoices;
+  /// Dimensions that are lengths, of any size in a range; and those that are formulas of other dimensions.
+  std::map<std::string, plan::LengthRange> dimRanges;
+  std::map<std::string, std::string> dimFormulas;
   /// The batch that the user asked for. A model exported at a fixed batch gets a symbolic one if this, the
   /// data or an earlier model calls for it.
   std::optional<int64_t> batch;
@@ -49,6 +53,8 @@ struct ImportOptions {
   std::map<std::string, std::vector<double>> setValues, dataValues;
   /// Whether inference draws all the random values of an ONNX model, those that look like dropout included.
   bool keepsNoise = false;
+  /// Whether weights that an exporter folded a normalisation into may be trained as they are.
+  bool trainsFolded = false;
   /// Whether a Hugging Face model takes `attention_mask` even though no data is known to have one.
   bool takesAttentionMask = false;
   /// False where the model is only planned.
@@ -66,7 +72,7 @@ struct ImportOptions {
 /// Gives a verified module with two graphs over one set of variables, with the same inputs and outputs:
 /// `trainProgram`, as the model was exported, with dropout and moving statistics; and `inferProgram`,
 /// without. Their variants follow. Textual IR on its own keeps whichever programs it names. The only symbolic
-/// dimension left is the batch. A module for training has no `inferProgram` if its noise may be for training
+/// dimensions left are the batch and those with a range. A module for training has no `inferProgram` if its noise may be for training
 /// only.
 llvm::Expected<Module> importModels(const ImportOptions &options);
 

@@ -1,5 +1,6 @@
 #include "frontend/ModelFile.h"
 
+#include "frontend/Dimensions.h"
 #include "ir/graph/Verifier.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -72,7 +73,14 @@ llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request
         request.symbols.insert(dim.symbol);
   }
   bound.try_emplace("", Extent::batch());
-  bound.insert(request.options.dims.begin(), request.options.dims.end());
+  ALLOT_ASSIGN(Bindings stated, extentsOfDimensions(request.options));
+  bound.insert(stated.begin(), stated.end());
+  // Exporters name a dimension that follows from others for its formula.
+  for (const DeclaredInput &input : inputs)
+    for (const DeclaredDim &dim : input.shape)
+      if (std::optional<Extent> size = llvm::expectedToOptional(evaluateFormula(dim.symbol, stated));
+          dim.kind == DeclaredDim::Symbol && size && size->lengths)
+        bound.try_emplace(dim.symbol, *size);
   for (auto [position, input] : llvm::enumerate(inputs))
     if (!request.fedType(position, input.name))
       bindFromData(input, dataShapeOf(request.options, inputs, position), bound);

@@ -69,7 +69,7 @@ struct DeclaredInput {
 /// Such as "f32[B,seq,8]".
 std::string declaredText(const DeclaredInput &input);
 
-/// Binds symbols from the values fed by earlier files, then from `dims`, then from the data's shapes.
+/// Binds symbols from the values fed by earlier files, then from `--dim`, then from the data's shapes.
 llvm::Expected<std::vector<TensorType>> resolveInputs(const FileRequest &request,
                                                       llvm::ArrayRef<DeclaredInput> inputs);
 

@@ -189,7 +189,7 @@ private:
   }
 
   Value upsample(const layers::Upsample &options) {
-    Ints from = spatialSizes(b, x);
+    llvm::SmallVector<Extent, 3> from = spatialSizes(b, x);
     bool scales = !options.scale().empty();
     Ints given = perAxis(scales ? options.scale() : options.size(), {});
     if (given.size() != from.size() || scales == !options.size().empty())
@@ -197,11 +197,10 @@ private:
     ResizeMode mode{.filter = static_cast<ResizeMode::Filter>(options.mode())};
     if (mode.filter != ResizeMode::Nearest)
       mode.coordinates = options.align_corners() ? ResizeMode::AlignCorners : ResizeMode::HalfPixel;
-    std::vector<AxisMap> maps;
+    std::vector<AxisResize> axes;
     for (auto [axis, size] : llvm::enumerate(from))
-      maps.push_back(resizeMap(static_cast<int64_t>(axis) + 2, size,
-                               (Extent(scales ? size : 1) * given[axis]).scale, std::nullopt, mode));
-    return applyAxisMaps(b, x, maps);
+      axes.push_back({static_cast<int64_t>(axis) + 2, (scales ? size : 1) * given[axis]});
+    return resize(b, x, axes, mode);
   }
 
   Value dropout(double ratio) {

@@ -1,5 +1,6 @@
 #include "frontend/lower/Resampling.h"
 
+#include "frontend/lower/LengthResampling.h"
 #include "frontend/lower/Tensors.h"
 
 #include <llvm/ADT/Sequence.h>
@@ -101,6 +102,27 @@ void interpolate(double position, int64_t size, const ResizeMode &mode, TapList 
     tap.weight /= total;
 }
 
+AxisMap resizeMap(int64_t axis, int64_t from, int64_t to, std::optional<float> scale,
+                  const ResizeMode &mode) {
+  return {axis, to, 4, [=](int64_t outputIndex, TapList &taps) {
+            double position = sourceCoordinate(static_cast<double>(outputIndex), static_cast<double>(from),
+                                               static_cast<double>(to), scale, mode.coordinates);
+            interpolate(position, from, mode, taps);
+          }};
+}
+
+AxisMap padMap(int64_t axis, int64_t size, int64_t before, int64_t after, PadMode mode) {
+  return {axis, before + size + after, 1, [=](int64_t outputIndex, TapList &taps) {
+            int64_t index = outputIndex - before;
+            if (mode != PadMode::Edge && size > 1) {
+              int64_t period = mode == PadMode::Wrap ? size : 2 * (size - 1);
+              index = llvm::mod(index, period);
+              index = index < size ? index : period - index;
+            }
+            taps.push_back({std::clamp<int64_t>(index, 0, size - 1), 1});
+          }};
+}
+
 } // namespace
 
 Value applyAxisMaps(Builder &b, Value x, llvm::ArrayRef<AxisMap> maps) {
@@ -126,25 +148,29 @@ Value applyAxisMaps(Builder &b, Value x, llvm::ArrayRef<AxisMap> maps) {
   return tables.empty() ? x : b.resample(x, tables);
 }
 
-AxisMap resizeMap(int64_t axis, int64_t from, int64_t to, std::optional<float> scale,
-                  const ResizeMode &mode) {
-  return {axis, to, 4, [=](int64_t outputIndex, TapList &taps) {
-            double position = sourceCoordinate(static_cast<double>(outputIndex), static_cast<double>(from),
-                                               static_cast<double>(to), scale, mode.coordinates);
-            interpolate(position, from, mode, taps);
-          }};
+Value resize(Builder &b, Value x, llvm::ArrayRef<AxisResize> axes, const ResizeMode &mode) {
+  std::vector<AxisMap> maps;
+  for (size_t i = 0; i < axes.size() && !b.failed(); ++i) {
+    Extent from = x->type.dim(axes[i].axis).size, to = axes[i].size;
+    if (!from.hasBatch() && (from.lengths || to.lengths))
+      x = resizeAlongLength(b, x, axes[i], mode);
+    else
+      maps.push_back(resizeMap(axes[i].axis, from.scale, to.scale, axes[i].scale, mode));
+  }
+  return applyAxisMaps(b, x, maps);
 }
 
-AxisMap padMap(int64_t axis, int64_t size, int64_t before, int64_t after, PadMode mode) {
-  return {axis, before + size + after, 1, [=](int64_t outputIndex, TapList &taps) {
-            int64_t index = outputIndex - before;
-            if (mode != PadMode::Edge && size > 1) {
-              int64_t period = mode == PadMode::Wrap ? size : 2 * (size - 1);
-              index = llvm::mod(index, period);
-              index = index < size ? index : period - index;
-            }
-            taps.push_back({std::clamp<int64_t>(index, 0, size - 1), 1});
-          }};
+Value padFromItself(Builder &b, Value x, llvm::ArrayRef<AxisPadding> axes, PadMode mode) {
+  std::vector<AxisMap> maps;
+  for (size_t i = 0; i < axes.size() && !b.failed(); ++i) {
+    auto [axis, before, after] = axes[i];
+    Extent size = x->type.dim(axis).size;
+    if (!size.hasBatch() && (size.lengths || before.lengths || after.lengths))
+      x = padAlongLength(b, x, axes[i], mode);
+    else
+      maps.push_back(padMap(axis, size.scale, before.scale, after.scale, mode));
+  }
+  return applyAxisMaps(b, x, maps);
 }
 
 } // namespace allot::frontend

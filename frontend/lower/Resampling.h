@@ -43,12 +43,25 @@ struct ResizeMode {
   bool excludeOutside = false;
 };
 
-/// Resizes `axis` from `from` elements to `to`. Coordinates follow `scale` if it is given, else to / from.
-AxisMap resizeMap(int64_t axis, int64_t from, int64_t to, std::optional<float> scale, const ResizeMode &mode);
+/// An axis to resize to `size`. Coordinates follow `scale` if it is given, else the ratio of the sizes.
+struct AxisResize {
+  int64_t axis = 0;
+  Extent size;
+  std::optional<float> scale;
+};
+
+/// The axes ascend.
+Value resize(Builder &b, Value x, llvm::ArrayRef<AxisResize> axes, const ResizeMode &mode);
 
 enum class PadMode : uint8_t { Reflect, Edge, Wrap };
 
-/// Pads `axis`, of `size` elements. A negative count removes elements.
-AxisMap padMap(int64_t axis, int64_t size, int64_t before, int64_t after, PadMode mode);
+/// A negative count removes elements.
+struct AxisPadding {
+  int64_t axis = 0;
+  Extent before, after;
+};
+
+/// The axes ascend.
+Value padFromItself(Builder &b, Value x, llvm::ArrayRef<AxisPadding> axes, PadMode mode);
 
 } // namespace allot::frontend

@@ -58,18 +58,24 @@ Value selectIndex(Builder &b, Value x, int64_t axis, Extent position) {
   return b.reshape(b.slice(x, axis, position, 1), shape);
 }
 
-Value padWith(Builder &b, Value x, int64_t axis, int64_t before, int64_t after, Value fill) {
+Value padWith(Builder &b, Value x, int64_t axis, Extent before, Extent after, Value fill) {
   if (b.failed() || (before == 0 && after == 0))
     return x;
-  if (!x->type.dim(axis).size.isStatic())
+  if (x->type.dim(axis).size.hasBatch() || before.hasBatch() || after.hasBatch())
     return b.fail("cannot pad the batch", "pad only the other dimensions");
-  int64_t skipped = std::max<int64_t>(-before, 0);
-  int64_t kept = x->type.dim(axis).size.scale - skipped - std::max<int64_t>(-after, 0);
-  if (kept < 0)
+  // What is left of `count` is added, and the result is removed.
+  auto takeRemoved = [](Extent &count) {
+    return isAlwaysAtMost(0, count) ? 0 : std::exchange(count, 0) * -1;
+  };
+  Extent skipped = takeRemoved(before), dropped = takeRemoved(after);
+  if (!isAlwaysAtMost(0, skipped) || !isAlwaysAtMost(0, dropped))
+    return b.fail("a pad adds elements at some lengths, and removes them at others",
+                  "narrow the range of --dim");
+  Extent kept = *subtractExtents(x->type.dim(axis).size, *addExtents(skipped, dropped));
+  if (!isAlwaysAtMost(0, kept))
     return b.fail("the negative pads remove more than " + x->type.str() + " has", "make them smaller");
   x = b.slice(x, axis, skipped, kept);
-  before = std::max<int64_t>(before, 0);
-  int64_t size = before + kept + std::max<int64_t>(after, 0);
+  Extent size = *addExtents(kept, *addExtents(before, after));
   Value padded = b.pad(x, axis, before, size);
   std::optional<Scalar> constant = b.failed() ? std::nullopt : ops::splatValue(fill);
   if (constant && constant->toReal() == 0)

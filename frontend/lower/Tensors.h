@@ -21,7 +21,7 @@ Value unsqueeze(Builder &b, Value x, llvm::ArrayRef<int64_t> axes);
 Value selectIndex(Builder &b, Value x, int64_t axis, Extent position);
 
 /// Adds `before` and `after` copies of the scalar `fill` along `axis`. A negative count removes elements.
-Value padWith(Builder &b, Value x, int64_t axis, int64_t before, int64_t after, Value fill);
+Value padWith(Builder &b, Value x, int64_t axis, Extent before, Extent after, Value fill);
 
 /// NumPy's `take`: the result has the dimensions of the I64 `indices` in place of `axis`.
 Value take(Builder &b, Value x, Value indices, int64_t axis);

@@ -22,37 +22,95 @@ bool checkEntries(Builder &b, llvm::StringRef what, llvm::ArrayRef<int64_t> valu
   return !b.failed();
 }
 
-/// How many places the window takes on each axis. In ceil mode the last may overhang the padding, but it must
-/// start before the padding does.
-Ints outputSizes(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMode) {
-  Ints counts;
+/// The padding at the end with which rounding down gives the places of ceil mode. There the last may overhang
+/// the padding, but it must start before the padding does.
+int64_t ceilModePadding(const SlidingWindow &sliding, size_t axis) {
+  int64_t padding = sliding.window.padEnd[axis];
+  return std::clamp(sliding.span(axis) - 1, padding - 1, padding + sliding.window.strides[axis] - 1);
+}
+
+/// How many places the window takes on each axis.
+llvm::SmallVector<Extent, 3> outputSizes(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMode) {
+  llvm::SmallVector<Extent, 3> counts;
   if (!checkWindow(b, x, sliding))
     return counts;
   const Window &window = sliding.window;
   for (auto [axis, size] : llvm::enumerate(spatialSizes(b, x))) {
     int64_t stride = window.strides[axis];
-    int64_t room = size + window.padBegin[axis] + window.padEnd[axis] - sliding.span(axis);
-    int64_t count = llvm::divideFloorSigned(room + (ceilMode ? stride - 1 : 0), stride) + 1;
-    if (ceilMode && (count - 1) * stride >= size + window.padBegin[axis])
-      --count;
-    if (count < 1)
-      b.fail("a window of " + llvm::Twine(sliding.span(axis)) + " does not fit in " + x->type.str(),
-             "use a larger input, more padding or a smaller window");
-    counts.push_back(count);
+    int64_t padding =
+        window.padBegin[axis] + (ceilMode ? ceilModePadding(sliding, axis) : window.padEnd[axis]);
+    counts.push_back(*divideExtents(*addExtents(size, padding - sliding.span(axis) + stride), stride));
+    if (!isAlwaysAtMost(1, counts.back()))
+      b.fail("a window of " + llvm::Twine(sliding.span(axis)) + " does not fit in " + x->type.str() +
+                 (size.lengths ? " at every length" : ""),
+             size.lengths ? "raise the least value in the range of --dim"
+                          : "use a larger input, more padding or a smaller window");
   }
   return counts;
 }
 
+/// Averages along one length, where there can be no table of taps: a sum of strided slices, over the same sum
+/// of ones.
+Value averageAlongLength(Builder &b, Value x, const SlidingWindow &sliding, size_t spatialAxis, Extent count,
+                         bool countPadding) {
+  constexpr int64_t maxTaps = 256;
+  if (sliding.size[spatialAxis] > maxTaps)
+    return b.fail("cannot average more than " + llvm::Twine(maxTaps) + " elements along a length",
+                  "give that dimension one size");
+  const Window &window = sliding.window;
+  int64_t axis = static_cast<int64_t>(spatialAxis) + 2, before = window.padBegin[spatialAxis];
+  Extent size = x->type.dim(axis).size, padded = *addExtents(size, before + window.padEnd[spatialAxis]);
+  auto sumOfTaps = [&](Value value, int64_t along, int64_t start) {
+    value = b.pad(value, along, start, *addExtents(padded, window.strides[spatialAxis] - 1));
+    Value sum = nullptr;
+    for (int64_t tap = 0; tap < sliding.size[spatialAxis]; ++tap) {
+      Value term =
+          b.slice(value, along, tap * window.dilations[spatialAxis], count, window.strides[spatialAxis]);
+      sum = sum ? b.add(sum, term) : term;
+    }
+    return sum;
+  };
+  Value sums = sumOfTaps(x, axis, before);
+  Value ones = b.splat(Scalar::fromInteger(x->type.element, 1), {countPadding ? padded : size});
+  return b.div(sums, b.broadcast(sumOfTaps(ones, 0, countPadding ? 0 : before), sums->type.shape, {axis}));
+}
+
+/// A product with the matrix whose column j averages the elements that overlap the j-th of `count` equal
+/// parts.
+Value adaptiveAverageAlongLength(Builder &b, Value x, int64_t axis, int64_t count) {
+  Extent size = x->type.dim(axis).size;
+  Shape shape = {size, count};
+  Value length = b.size(size, ElementType::I64), parts = b.size(count, ElementType::I64);
+  Value element = b.mul(b.iota(shape, 0), parts), part = b.mul(b.iota(shape, 1), length);
+  Value overlaps =
+      b.apply(ScalarOp::And, {b.less(part, b.add(element, parts)), b.less(element, b.add(part, length))});
+  Value weights = b.cast(overlaps, x->type.element);
+  Ints swap = axesOf(x->type.rank());
+  std::swap(swap[axis], swap.back());
+  return b.transpose(matmul(b, b.transpose(x, swap), b.div(weights, b.sum(weights, {0}))), swap);
+}
+
 } // namespace
 
-Ints spatialSizes(Builder &b, Value x) {
-  Ints sizes;
+llvm::SmallVector<Extent, 3> spatialSizes(Builder &b, Value x) {
+  llvm::SmallVector<Extent, 3> sizes;
   if (!requireChannels(b, x, 1))
     return sizes;
   for (const Dim &dim : llvm::drop_begin(x->type.shape, 2)) {
-    if (!dim.size.isStatic())
+    if (dim.size.hasBatch())
       b.fail("the batch is a spatial dimension of " + x->type.str(), "move the batch to axis 0");
-    sizes.push_back(dim.size.scale);
+    sizes.push_back(dim.size.hasBatch() ? 1 : dim.size);
+  }
+  return sizes;
+}
+
+Ints fixedSpatialSizes(Builder &b, Value x) {
+  Ints sizes;
+  for (Extent size : spatialSizes(b, x)) {
+    if (size.lengths)
+      b.fail("the spatial dimensions of " + x->type.str() + " must be fixed here",
+             "give them one size, or a list of sizes, with --dim");
+    sizes.push_back(size.scale);
   }
   return sizes;
 }
@@ -97,45 +155,52 @@ Value transposedConvolution(Builder &b, Value x, Value filter, Value bias, const
   Ints unreached;
   for (auto [axis, size] : llvm::enumerate(spatialSizes(b, x))) {
     int64_t stride = window.strides[axis];
-    int64_t length = (size - 1) * stride + sliding.span(axis) - window.padBegin[axis] - window.padEnd[axis] +
-                     outputPadding[axis];
+    int64_t overhang =
+        sliding.span(axis) - stride - window.padBegin[axis] - window.padEnd[axis] + outputPadding[axis];
     int64_t beyond = outputPadding[axis] - window.padEnd[axis];
     if (outputPadding[axis] >= stride)
       window.padEnd[axis] = std::max<int64_t>(-beyond, 0);
     unreached.push_back(beyond >= stride ? beyond : 0);
-    if (length - unreached.back() < 1)
+    std::optional<Extent> length = addExtents(size * stride, overhang - unreached.back());
+    if (!length || !isAlwaysAtMost(1, *length))
       return b.fail("the padding leaves nothing of the result", "use less padding");
-    shape.emplace_back(length - unreached.back());
+    shape.emplace_back(*length);
   }
   Value y = b.convData(x, filter, window, shape);
   for (auto [axis, count] : llvm::enumerate(unreached))
     if (count > 0)
-      y = b.pad(y, static_cast<int64_t>(axis) + 2, 0, shape[axis + 2].size.scale + count);
+      y = b.pad(y, static_cast<int64_t>(axis) + 2, 0, *addExtents(shape[axis + 2].size, count));
   return channelAffine(b, y, nullptr, bias);
 }
 
 Value maxPool(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMode) {
-  Ints counts = outputSizes(b, x, sliding, ceilMode);
+  llvm::SmallVector<Extent, 3> counts = outputSizes(b, x, sliding, ceilMode);
   if (b.failed())
     return x;
   Window window = sliding.window;
-  for (auto [axis, size] : llvm::enumerate(spatialSizes(b, x))) {
-    int64_t reach = (counts[axis] - 1) * window.strides[axis] + sliding.span(axis) - window.padBegin[axis];
-    if (ceilMode)
-      window.padEnd[axis] = std::max<int64_t>(reach - size, 0);
+  for (size_t axis = 0; ceilMode && axis < counts.size(); ++axis) {
+    Extent reach = *addExtents(counts[axis] * window.strides[axis],
+                               sliding.span(axis) - window.strides[axis] - window.padBegin[axis]);
+    Extent overhang = *subtractExtents(reach, x->type.shape[axis + 2].size);
+    window.padEnd[axis] =
+        overhang.isStatic() ? std::max<int64_t>(overhang.scale, 0) : ceilModePadding(sliding, axis);
   }
   return b.maxPool(x, sliding.size, window);
 }
 
 Value averagePool(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMode, bool countPadding) {
-  Ints counts = outputSizes(b, x, sliding, ceilMode);
+  llvm::SmallVector<Extent, 3> counts = outputSizes(b, x, sliding, ceilMode);
   if (b.failed())
     return x;
   const Window &window = sliding.window;
   std::vector<AxisMap> maps;
-  Ints sizes = spatialSizes(b, x);
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    auto average = [&, axis, size = sizes[axis]](int64_t outputIndex, TapList &taps) {
+  llvm::SmallVector<Extent, 3> sizes = spatialSizes(b, x);
+  for (size_t axis = 0; axis < sizes.size() && !b.failed(); ++axis) {
+    if (sizes[axis].lengths) {
+      x = averageAlongLength(b, x, sliding, axis, counts[axis], countPadding);
+      continue;
+    }
+    auto average = [&, axis, size = sizes[axis].scale](int64_t outputIndex, TapList &taps) {
       int64_t counted = 0;
       for (int64_t tap = 0; tap < sliding.size[axis]; ++tap) {
         int64_t index =
@@ -147,20 +212,25 @@ Value averagePool(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMo
       for (Tap &tap : taps)
         tap.weight /= static_cast<double>(countPadding ? counted : static_cast<int64_t>(taps.size()));
     };
-    maps.push_back({static_cast<int64_t>(axis) + 2, counts[axis], sliding.size[axis], average});
+    maps.push_back({static_cast<int64_t>(axis) + 2, counts[axis].scale, sliding.size[axis], average});
   }
   return applyAxisMaps(b, x, maps);
 }
 
 Value adaptiveAveragePool(Builder &b, Value x, llvm::ArrayRef<int64_t> sizes) {
-  Ints own = spatialSizes(b, x);
+  llvm::SmallVector<Extent, 3> own = spatialSizes(b, x);
   if (!checkEntries(b, "output size", sizes, own.size(), 1))
     return x;
   Ints axes = axisRange(2, x->type.rank());
   if (llvm::all_of(sizes, [](int64_t size) { return size == 1; }))
     return unsqueeze(b, b.mean(x, axes), axes);
   std::vector<AxisMap> maps;
-  for (auto [axis, from, to] : llvm::zip(axes, own, sizes)) {
+  for (auto [axis, size, to] : llvm::zip(axes, own, sizes)) {
+    if (size.lengths) {
+      x = b.failed() ? x : adaptiveAverageAlongLength(b, x, axis, to);
+      continue;
+    }
+    int64_t from = size.scale;
     auto average = [from, to](int64_t outputIndex, TapList &taps) {
       int64_t begin = outputIndex * from / to, end = llvm::divideCeilSigned((outputIndex + 1) * from, to);
       for (int64_t index = begin; index < end; ++index)

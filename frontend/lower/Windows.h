@@ -14,8 +14,11 @@ struct SlidingWindow {
   int64_t span(size_t axis) const { return (size[axis] - 1) * window.dilations[axis] + 1; }
 };
 
-/// The static sizes of the dimensions after the channels. Fails the builder if `x` has none such.
-Ints spatialSizes(Builder &b, Value x);
+/// The sizes of the dimensions after the channels. Fails the builder, and gives 1 in its place, if one has
+/// the batch; and fails it if there are none.
+llvm::SmallVector<Extent, 3> spatialSizes(Builder &b, Value x);
+/// The same, for what cannot take a length.
+Ints fixedSpatialSizes(Builder &b, Value x);
 
 /// Fails the builder unless the window has the spatial rank of `x` and sane entries.
 bool checkWindow(Builder &b, Value x, const SlidingWindow &sliding);

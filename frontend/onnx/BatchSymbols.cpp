@@ -1,5 +1,7 @@
 #include "frontend/onnx/BatchSymbols.h"
 
+#include "frontend/Dimensions.h"
+
 #include <llvm/Support/Regex.h>
 
 namespace allot::frontend {
@@ -73,7 +75,9 @@ public:
   }
 
 private:
-  bool hasSize(const Occurrence &dim) const { return request.options.dims.contains(dim.symbol.str()); }
+  bool hasSize(const Occurrence &dim) const {
+    return llvm::is_contained(statedDimensions(request.options), dim.symbol);
+  }
 
   const Occurrence *findNamed() const {
     const Occurrence *best = nullptr;

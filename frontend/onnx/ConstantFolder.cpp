@@ -72,7 +72,15 @@ bool ConstantFolder::isSmall(const Node &node) const {
 
 ConstantFolder::Elements ConstantFolder::fold(const Node &node) const {
   Extent count = node.type.elementCount();
-  if (!isSmall(node) || llvm::any_of(node.inputs, [&](Value input) { return !results[input->id]; }))
+  if (!isSmall(node) || !node.attributes.extent("start").isStatic())
+    return std::nullopt;
+  // Floor division asks whether a remainder is 0, which a length leaves open, only where signs differ.
+  auto isFalse = [](const SymbolicScalar &number) { return number.scale.integer == 0; };
+  if (node.is(ops::elementwise(ScalarOp::And)))
+    for (Value input : node.inputs)
+      if (results[input->id] && llvm::all_of(known(input), isFalse))
+        return results[input->id];
+  if (llvm::any_of(node.inputs, [&](Value input) { return !results[input->id]; }))
     return std::nullopt;
   std::vector<SymbolicScalar> elements;
   for (int64_t position = 0; position < count.scale; ++position) {

@@ -16,8 +16,8 @@ public:
   /// In row-major order; null if they are not known. Valid until the next call.
   const std::vector<SymbolicScalar> *elementsOf(Value value);
 
-  /// A constant in place of `value`, if its elements are known and free of the batch. It is a splat if they
-  /// are all equal.
+  /// A constant in place of `value`, if its elements are known and the same in every run. It is a splat if
+  /// they are all equal.
   Value simplify(Builder &b, Value value);
 
 private:

@@ -25,7 +25,54 @@ std::vector<std::string> signsInWeights(const Initializers &initializers, llvm::
   return signs;
 }
 
+bool isLayer(const onnx::NodeProto &node) {
+  return llvm::is_contained({"Conv", "ConvTranspose", "Gemm"}, node.op_type());
+}
+
+/// TorchScript renames a filter only if it computed it. tf2onnx and ONNX Runtime name it for the fusion.
+bool isNamedAsFolded(const onnx::NodeProto &layer, const Provenance &provenance) {
+  llvm::StringRef weight = layer.input(1);
+  return weight.contains("_fused_bn") || weight.starts_with("ConvBnFusion") ||
+         (provenance.isFromPytorch() && !provenance.isFromDynamo() && layer.op_type() != "Gemm" &&
+          provenance.isGenerated(weight));
+}
+
+/// Dynamo keeps the layer's names, but lists the module's BatchNorms. Folding one takes the layer's mark
+/// away, and leaves it a bias.
+std::vector<const onnx::NodeProto *> findLayersFoldedByDynamo(const onnx::GraphProto &graph,
+                                                              const Provenance &provenance) {
+  std::vector<const onnx::NodeProto *> biased, changed;
+  int64_t keptCount = 0;
+  forEachNode(graph, [&](const onnx::NodeProto &node) {
+    keptCount += node.op_type() == "BatchNormalization";
+    if (!isLayer(node) || node.input_size() < 3)
+      return;
+    biased.push_back(&node);
+    std::optional<FxCall> call = fxCallOf(node);
+    if (!call || call->function.contains("batch_norm") || provenance.isGenerated(node.input(2)))
+      changed.push_back(&node);
+  });
+  if (keptCount >= provenance.countBatchNorms())
+    return {};
+  return changed.empty() && keptCount == 0 ? biased : changed;
+}
+
 } // namespace
+
+std::vector<std::string> findFoldedWeights(const OnnxFile &file, const Initializers &initializers) {
+  std::vector<const onnx::NodeProto *> layers =
+      findLayersFoldedByDynamo(file.graph(), initializers.provenance());
+  forEachNode(file.graph(), [&](const onnx::NodeProto &node) {
+    if (isLayer(node) && isNamedAsFolded(node, initializers.provenance()))
+      layers.push_back(&node);
+  });
+  std::vector<std::string> names;
+  for (const onnx::NodeProto *layer : layers)
+    for (const std::string &input : llvm::drop_begin(layer->input()))
+      if (const Variable *variable = initializers.findVariable(initializers.resolve(input)))
+        names.push_back(variable->name);
+  return names;
+}
 
 std::string foldedExportWarning(const OnnxFile &file, const Initializers &initializers,
                                 const ModelSummary &modes, llvm::StringRef prefix) {

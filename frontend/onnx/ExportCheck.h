@@ -10,6 +10,9 @@ namespace allot::frontend {
 std::string foldedExportWarning(const OnnxFile &file, const Initializers &initializers,
                                 const ModelSummary &modes, llvm::StringRef prefix);
 
+/// The weights and biases of the layers that the exporter folded a BatchNorm or the like into.
+std::vector<std::string> findFoldedWeights(const OnnxFile &file, const Initializers &initializers);
+
 /// Fails for a model in which the exporter overwrote one folded bias with another.
 llvm::Error checkFoldedBiases(const OnnxFile &file);
 

@@ -95,6 +95,9 @@ std::optional<FixedBatch> findFixedBatch(const FileRequest &request, llvm::Array
     for (const DeclaredInput &input : inputs)
       batch.guessed.push_back(&input);
   }
+  // The batch cannot be propagated through lengths.
+  if (!batch.isNeeded && !request.options.dimRanges.empty())
+    return std::nullopt;
   guessAxes(batch);
   return batch;
 }
@@ -127,6 +130,11 @@ resolveAtFixedBatch(const FileRequest &request, std::vector<DeclaredInput> input
   for (auto [input, type] : llvm::zip(inputs, types))
     for (auto [declared, dim] : llvm::zip(input.shape, type.shape)) {
       bool isBatch = declared.kind == DeclaredDim::Batch;
+      if (dim.size.lengths)
+        return nodeError(input.origin,
+                         "is fixed at a batch of " + llvm::Twine(batch.request.rows) +
+                             ", which cannot change while '" + dim.size.str() + "' has a range",
+                         "export the model with a symbolic batch, or give that dimension a list of sizes");
       if (isBatch ? dim.size != Extent::batch() : !dim.size.isStatic())
         return nodeError(input.origin,
                          "is fixed at a batch of " + llvm::Twine(batch.request.rows) + ", but is fed " +

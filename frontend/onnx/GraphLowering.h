@@ -26,6 +26,7 @@ public:
 
   const OnnxFile &file() const { return onnxFile; }
   bool training() const { return graph.name == trainProgram; }
+  const Graph &lowered() const { return graph; }
   Builder &builder() { return b; }
   ConstantFolder &folder() { return constants; }
   AxisAnnotations &annotations() { return axisAnnotations; }

@@ -240,6 +240,10 @@ llvm::Expected<ImportedFile> importOnnx(const FileRequest &request) {
   addNamesOfUses(imported.module);
   for (auto &[name, sources] : findSourceNames(file.graph(), initializers, model.modules))
     llvm::append_range(imported.module.findVariable(initializers.resolve(name))->sourceNames, sources);
+  for (Variable &variable : imported.module.variables())
+    variable.hasUnknownModule = hasUnknownModule(variable, initializers.provenance());
+  for (const std::string &name : findFoldedWeights(file, initializers))
+    imported.module.findVariable(name)->isFolded = !options.trainsFolded;
   return imported;
 }
 

@@ -1,6 +1,7 @@
 #include "frontend/onnx/OnnxNode.h"
 
 #include "frontend/onnx/GraphLowering.h"
+#include "ir/graph/Lengths.h"
 #include "ir/graph/Ops.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -123,6 +124,11 @@ llvm::Expected<std::vector<SymbolicScalar>> OnnxNode::numbers(size_t index) cons
     return std::vector<SymbolicScalar>();
   if (const std::vector<SymbolicScalar> *elements = known(input(index)))
     return *elements;
+  if (!namedLengthsOf(graph.lowered()).empty())
+    return failInput(index,
+                     "must be known when the model is imported, as one formula over the ranges of --dim",
+                     "narrow those ranges, so that no comparison of sizes changes within them, or give each "
+                     "dimension one size; and compute it from constants and shapes alone");
   return failInput(index, "must be known when the model is imported",
                    "compute it from constants and shapes alone, or from an input that --set INPUT=VALUE "
                    "fixes; a size may be a multiple of the batch, but "
@@ -147,7 +153,8 @@ llvm::Expected<Ints> OnnxNode::integers(size_t index, llvm::StringRef name) cons
   Ints values;
   for (Extent extent : elements) {
     if (!extent.isStatic())
-      return failInput(index, "depends on the batch", "make it a constant");
+      return failInput(index, extent.hasBatch() ? "depends on the batch" : "depends on a length",
+                       "make it a constant");
     values.push_back(extent.scale);
   }
   return values;

@@ -74,9 +74,9 @@ public:
   llvm::Expected<std::vector<SymbolicScalar>> numbers(size_t index) const;
   /// From the input, or else from the attribute that older opsets have in its place.
   llvm::Expected<std::vector<Extent>> extents(size_t index, llvm::StringRef name = {}) const;
-  /// As `extents`, but free of the batch.
+  /// As `extents`, but the same in every run.
   llvm::Expected<Ints> integers(size_t index, llvm::StringRef name = {}) const;
-  /// An input with exactly one element, free of the batch.
+  /// An input with exactly one element, the same in every run.
   llvm::Expected<Scalar> scalar(size_t index) const;
 
   AxisAnnotations &annotations() const;

@@ -48,6 +48,12 @@ Provenance::Provenance(const onnx::ModelProto &model)
   }
 }
 
+int64_t Provenance::countBatchNorms() const {
+  return llvm::count_if(kinds, [](const auto &entry) {
+    return entry.second == "BUFFER" && entry.first().ends_with("running_mean");
+  });
+}
+
 llvm::StringRef Provenance::targetOf(llvm::StringRef value) const {
   auto found = targets.find(value);
   return found == targets.end() ? llvm::StringRef() : llvm::StringRef(found->second);

@@ -25,6 +25,8 @@ public:
   bool namesConstant(llvm::StringRef name) const;
   /// The module's parameters, as dynamo lists them.
   llvm::ArrayRef<std::string> parameters() const { return parameterNames; }
+  /// How many layers with running statistics the module had, as dynamo lists its buffers.
+  int64_t countBatchNorms() const;
   /// The parameter or buffer that dynamo's FX graph calls `value`, as it does "fc.weight" "p_fc_weight"; or
   /// nothing.
   llvm::StringRef targetOf(llvm::StringRef value) const;

@@ -2,6 +2,8 @@
 
 #include "frontend/ModelFile.h"
 
+#include <llvm/Support/Regex.h>
+
 namespace allot::frontend {
 namespace {
 
@@ -38,6 +40,9 @@ SourceNames findSourceNames(const onnx::GraphProto &graph, const Initializers &i
     if (initializers.provenance().isFromTensorflow())
       return node.name();
     std::string module = owners.lookup(node.output(0)).str();
+    // A bias that folding gave to a layer belongs with the layer's weight.
+    if (position == 2 && roleOf(node, position) == "bias" && !initializers.isGenerated(node.input(1)))
+      module = parentOf(node.input(1));
     // A path that was only inherited from an earlier node says nothing of this one's weights.
     if (module.empty() && (node.name().starts_with("/") || dynamoModuleOf(node)))
       module = modules.lookup(&node);
@@ -56,6 +61,16 @@ SourceNames findSourceNames(const onnx::GraphProto &graph, const Initializers &i
     }
   });
   return names;
+}
+
+bool hasUnknownModule(const Variable &variable, const Provenance &provenance) {
+  // tf2onnx numbers what it makes, such as the weights and the node of a fused LSTM.
+  static const llvm::Regex numbered("^[^/]*__[0-9]+(:0)?$");
+  return !variable.answersTo([&](llvm::StringRef name) {
+    if (provenance.isFromTensorflow())
+      return !numbered.match(name) && !name.starts_with("const_fold");
+    return !provenance.isGenerated(name) || llvm::is_contained(variable.sourceNames, name);
+  });
 }
 
 } // namespace allot::frontend

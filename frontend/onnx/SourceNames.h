@@ -13,4 +13,7 @@ using SourceNames = std::map<std::string, std::vector<std::string>, std::less<>>
 SourceNames findSourceNames(const onnx::GraphProto &graph, const Initializers &initializers,
                             const ModulePaths &modules);
 
+/// Whether neither the variable's own name nor one from its source tells which module it belongs to.
+bool hasUnknownModule(const Variable &variable, const Provenance &provenance);
+
 } // namespace allot::frontend

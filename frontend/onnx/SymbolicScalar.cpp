@@ -1,5 +1,6 @@
 #include "frontend/onnx/SymbolicScalar.h"
 
+#include "frontend/onnx/LengthArithmetic.h"
 #include "ir/support/ScalarEvaluation.h"
 
 #include <cmath>
@@ -76,6 +77,8 @@ std::optional<SymbolicScalar> evaluate(ScalarOp op, llvm::ArrayRef<SymbolicScala
   const SymbolicScalar &a = operands.front(), &b = operands.back();
   if (op == ScalarOp::Select)
     return a.scale.integer != 0 ? operands[1] : b;
+  if (a.lengths || b.lengths)
+    return evaluateOnLengths(op, a, b, result);
   if (isComparison(op)) {
     std::optional<bool> holds = compare(op, a, b);
     return holds ? std::optional(SymbolicScalar::of(*holds, result)) : std::nullopt;

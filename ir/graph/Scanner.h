@@ -27,12 +27,15 @@ public:
   std::string name();
   std::string string();
   int64_t integer();
+  /// `depth` counts the parentheses and signs that are open.
+  Extent extent(int depth = 0);
   TensorType type();
   DeviceGroup group();
   Literal literal();
   Attribute attribute();
   /// Reads what follows the keyword `length`. Later extents may use the name.
   void declareLength();
+  void defineLength(llvm::StringRef name, Extent value) { lengths[name] = value; }
 
   /// At the line of the last token.
   void fail(const llvm::Twine &problem, const llvm::Twine &remedy);
@@ -48,8 +51,6 @@ private:
   llvm::StringRef peekNumber();
   void advance(size_t length);
   double real();
-  /// `depth` counts the parentheses and signs that are open.
-  Extent extent(int depth = 0);
   Extent product(int depth);
   Extent factor(int depth);
   Extent batchPower();

@@ -38,17 +38,6 @@ Size productOf(int64_t coefficient, llvm::ArrayRef<Symbol> symbols) {
   return product;
 }
 
-Size substitute(const Size &size, llvm::function_ref<Size(Symbol)> replacement) {
-  Size sum = size.constant();
-  for (const Term &term : size.terms()) {
-    Size product = term.coefficient;
-    for (Symbol symbol : term.symbols)
-      product *= replacement(symbol);
-    sum += product;
-  }
-  return sum;
-}
-
 int64_t leastOf(Symbol symbol) { return symbol.length ? symbol.length->least : 1; }
 int64_t greatestOf(Symbol symbol) { return symbol.length ? symbol.length->greatest : largestBatch; }
 
@@ -79,6 +68,61 @@ long double lowerBoundOf(const Size &size) {
     bound += product;
   }
   return bound;
+}
+
+bool holdsByRelaxation(const Size &size) {
+  // `scaled` is never more than `scale` · `size`. Each round replaces a quotient by a bound in its dividend,
+  // which shows what cancels in such as s - 2·(s / 2).
+  Size scaled = size;
+  for (int64_t scale = 1; lowerBoundOf(scaled) <= static_cast<long double>(-scale);) {
+    const Term *term = llvm::find_if(scaled.terms(), soleQuotientOf);
+    const Length *quotient = term == scaled.terms().end() ? nullptr : soleQuotientOf(*term);
+    if (!quotient || quotient->divisor > largestDivisor / scale)
+      return false;
+    Size bound = quotient->dividend - (term->coefficient > 0 ? quotient->divisor - 1 : 0);
+    scaled = (scaled - productOf(term->coefficient, term->symbols)) * quotient->divisor +
+             bound * term->coefficient;
+    scale *= quotient->divisor;
+  }
+  return true;
+}
+
+/// Every symbol grows with the named lengths. So within a box of their values, the positive terms are least
+/// at one corner and the negative ones at the other. Boxes are halved until that shows each to be safe.
+bool holdsByBisection(const Size &size) {
+  constexpr int mostBoxes = 1 << 12;
+  if (!size.hasOnlyLengths())
+    return false;
+  Size gains = size.constant(), losses;
+  for (const Term &term : size.terms())
+    (term.coefficient > 0 ? gains : losses) += productOf(term.coefficient, term.symbols);
+  std::vector<std::pair<RunSizes, RunSizes>> boxes(1);
+  forEachNamedLength(size, [&](const Length &length) {
+    auto &[low, high] = boxes.front();
+    if (std::ranges::count(low.lengths, &length, &LengthValue::length) == 0) {
+      low.lengths.push_back({&length, length.range().least});
+      high.lengths.push_back({&length, length.range().greatest});
+    }
+  });
+  for (int count = 0; !boxes.empty(); ++count) {
+    auto [low, high] = boxes.back();
+    boxes.pop_back();
+    if ((Size(gains.evaluate(low.on())) + losses.evaluate(high.on())).value() >= 0)
+      continue;
+    if (count >= mostBoxes || size.evaluate(low.on()) < 0 || size.evaluate(high.on()) < 0)
+      return false;
+    auto stepsAlong = [&](size_t i) {
+      return (high.lengths[i].value - low.lengths[i].value) / low.lengths[i].length->divisor;
+    };
+    size_t widest = 0;
+    for (size_t i = 1; i < low.lengths.size(); ++i)
+      widest = stepsAlong(i) > stepsAlong(widest) ? i : widest;
+    int64_t step = low.lengths[widest].length->divisor;
+    int64_t middle = low.lengths[widest].value + stepsAlong(widest) / 2 * step;
+    boxes.emplace_back(low, high).second.lengths[widest].value = middle;
+    boxes.emplace_back(low, high).first.lengths[widest].value = middle + step;
+  }
+  return true;
 }
 
 std::string formulaOf(const Term &term, llvm::StringRef batchName, bool isNegated) {
@@ -132,6 +176,17 @@ Size namedLength(llvm::StringRef name, const LengthRange &range) {
   return steps * range.step;
 }
 
+Size substitute(const Size &size, llvm::function_ref<Size(Symbol)> replacement) {
+  Size sum = size.constant();
+  for (const Term &term : size.terms()) {
+    Size product = term.coefficient;
+    for (Symbol symbol : term.symbols)
+      product *= replacement(symbol);
+    sum += product;
+  }
+  return sum;
+}
+
 Size divideRoundingDown(const Size &dividend, int64_t divisor) {
   assert(divisor > 0);
   Size whole = llvm::divideFloorSigned(dividend.constant(), divisor), rest;
@@ -182,22 +237,7 @@ std::optional<Size> divideExactly(Size dividend, const Size &divisor) {
   return quotient;
 }
 
-bool isNeverNegative(const Size &size) {
-  // `scaled` is never more than `scale` · `size`. Each round replaces a quotient by a bound in its dividend,
-  // which shows what cancels in such as s - 2·(s / 2).
-  Size scaled = size;
-  for (int64_t scale = 1; lowerBoundOf(scaled) <= static_cast<long double>(-scale);) {
-    const Term *term = llvm::find_if(scaled.terms(), soleQuotientOf);
-    const Length *quotient = term == scaled.terms().end() ? nullptr : soleQuotientOf(*term);
-    if (!quotient || quotient->divisor > largestDivisor / scale)
-      return false;
-    Size bound = quotient->dividend - (term->coefficient > 0 ? quotient->divisor - 1 : 0);
-    scaled = (scaled - productOf(term->coefficient, term->symbols)) * quotient->divisor +
-             bound * term->coefficient;
-    scale *= quotient->divisor;
-  }
-  return true;
-}
+bool isNeverNegative(const Size &size) { return holdsByRelaxation(size) || holdsByBisection(size); }
 
 int64_t contentOf(const Size &size) {
   uint64_t content = llvm::AbsoluteValue(size.constant());

@@ -46,6 +46,8 @@ struct Length {
 /// The value of the length `name`, whose range must be valid.
 Size namedLength(llvm::StringRef name, const LengthRange &range);
 
+Size substitute(const Size &size, llvm::function_ref<Size(Size::Symbol)> replacement);
+
 /// `dividend`, a polynomial in lengths, over a positive `divisor`, rounded down. Windows of different sizes
 /// that take as many positions get equal results, as do a stride of 4 and two strides of 2.
 Size divideRoundingDown(const Size &dividend, int64_t divisor);
@@ -54,7 +56,7 @@ Size divideRoundingDown(const Size &dividend, int64_t divisor);
 std::optional<Size> divideExactly(Size dividend, const Size &divisor);
 
 /// Whether a polynomial in the batch and in lengths is at least 0 for all their values. It may fail to see
-/// that one with products of symbols is.
+/// that an intricate one is.
 bool isNeverNegative(const Size &size);
 
 /// The greatest number that divides every coefficient.

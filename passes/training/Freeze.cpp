@@ -1,6 +1,7 @@
 #include "ir/support/Glob.h"
 #include "passes/Passes.h"
 #include "passes/training/Analysis.h"
+#include "passes/training/ExportedWeights.h"
 
 #include <llvm/ADT/StringSet.h>
 
@@ -41,8 +42,8 @@ llvm::Error freeze(Module &module, const CompileOptions &options) {
                        "match the model's own names, which start with: " + topLevelNames(names));
   }
   if (!options.objectives.empty())
-    return freezeOutsideRecipe(module, options.objectives);
-  return llvm::Error::success();
+    ALLOT_TRY(freezeOutsideRecipe(module, options.objectives));
+  return checkExportedWeights(module, options);
 }
 
 } // namespace allot

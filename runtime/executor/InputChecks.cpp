@@ -1,6 +1,7 @@
 #include "runtime/executor/InputChecks.h"
 
 #include "ir/plan/Length.h"
+#include "ir/plan/SizeSolver.h"
 #include "ir/support/ProgramName.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -27,84 +28,13 @@ static llvm::Error missingInput(const plan::Program &program, const plan::Signat
                    "add a tensor of that name, of type " + signatureStr(signature));
 }
 
-namespace {
-
-/// Works out the batch and the lengths from the shapes of a program's inputs, one axis at a time. It leaves
-/// what no axis gives at its largest, and does not check the other axes.
-class SizeSolver {
-public:
-  SizeSolver(const plan::Program &program, const TensorMap &inputs, int64_t maxBatch) : sizes(maxBatch) {
-    auto isKnown = [&](Symbol symbol) { return sourceOf(symbol) != nullptr; };
-    for (bool isLearning = true; std::exchange(isLearning, false);)
-      for (const plan::Input &input : program.inputs)
-        if (auto found = inputs.find(input.signature.name); found != inputs.end())
-          for (auto [symbolic, extent] : llvm::zip(input.signature.shape, found->second.shape))
-            if (std::optional<Symbol> symbol = plan::symbolGivenBy(symbolic, isKnown)) {
-              solve(*symbol, symbolic, extent);
-              sources.push_back({*symbol, &input.signature, symbolic.evaluate(sizes.on()) == extent});
-              isLearning = true;
-            }
-  }
-
-  /// The input that gave a symbol, or null.
-  const plan::Signature *sourceOf(Symbol symbol) const {
-    const auto *found = std::ranges::find(sources, symbol, &Source::symbol);
-    return found == sources.end() ? nullptr : found->input;
-  }
-
-  /// Checks the lengths that one input gave.
-  llvm::Error checkLengths(const plan::Signature &input) const {
-    for (const Source &source : sources) {
-      const plan::Length *length = source.symbol.length;
-      if (!length || source.input != &input)
-        continue;
-      plan::LengthRange range = length->range();
-      int64_t value = length->evaluate(sizes.on()) * range.step;
-      if (!source.isExact && range.step > 1)
-        return userError("input '" + input.name + "'",
-                         llvm::formatv("its length '{0}' is no multiple of {1}", length->name, range.step),
-                         "give an input that is, or compile with a range that has another step");
-      if (source.isExact && (value < range.least || value > range.greatest))
-        return userError("input '" + input.name + "'",
-                         llvm::formatv("its length '{0}' is {1}, but the plan takes {2}", length->name, value,
-                                       range.str()),
-                         llvm::formatv("give a {0} input, or compile with a range that includes {1}",
-                                       value < range.least ? "longer" : "shorter", value));
-    }
-    return llvm::Error::success();
-  }
-
-  plan::RunSizes sizes;
-
-private:
-  struct Source {
-    Symbol symbol;
-    const plan::Signature *input = nullptr;
-    /// Whether some value of the symbol gives the axis its size.
-    bool isExact = false;
+static plan::SizeSolver solveFor(const plan::Program &program, const TensorMap &inputs, int64_t maxBatch) {
+  auto shapeOf = [&](const std::string &name) {
+    auto found = inputs.find(name);
+    return found == inputs.end() ? llvm::ArrayRef<int64_t>() : llvm::ArrayRef(found->second.shape);
   };
-
-  /// Takes the least value at which `symbolic` is as large as `extent`.
-  void solve(Symbol symbol, const plan::Size &symbolic, int64_t extent) {
-    const plan::Length *length = symbol.length;
-    int64_t &value = length ? sizes.lengths.emplace_back(plan::LengthValue{length}).value : sizes.batch;
-    int64_t step = length ? length->divisor : 1;
-    int64_t low = 0, high = length ? std::min(extent, plan::LengthRange::limit) + length->least : extent;
-    while (low < high) {
-      int64_t middle = low + (high - low) / 2;
-      value = middle * step;
-      if (symbolic.evaluate(sizes.on()) < extent)
-        low = middle + 1;
-      else
-        high = middle;
-    }
-    value = low * step;
-  }
-
-  llvm::SmallVector<Source, 6> sources;
-};
-
-} // namespace
+  return {program, shapeOf, maxBatch};
+}
 
 static bool hasShape(const HostTensor &tensor, const plan::Signature &signature,
                      const plan::RunSizes &sizes) {
@@ -115,9 +45,8 @@ static bool hasShape(const HostTensor &tensor, const plan::Signature &signature,
 
 /// What is missing, or of another type or batch, is left for `deriveSizes` to report.
 static bool takesShapes(const plan::Program &program, const TensorMap &inputs) {
-  SizeSolver solver(program, inputs, 1);
   static const plan::Size batch = plan::Size::of({Symbol::Batch});
-  plan::RunSizes own = solver.sizes;
+  plan::RunSizes own = solveFor(program, inputs, 1).sizes();
   return llvm::all_of(program.inputs, [&](const plan::Input &input) {
     auto found = inputs.find(input.signature.name);
     if (found == inputs.end())
@@ -238,17 +167,15 @@ static llvm::Error checkInput(const plan::Program &program, const plan::Signatur
 
 llvm::Expected<plan::RunSizes> deriveSizes(const plan::Plan &plan, const plan::Program &program,
                                            const TensorMap &inputs) {
-  SizeSolver solver(program, inputs, plan.maxBatch);
+  plan::SizeSolver solver = solveFor(program, inputs, plan.maxBatch);
+  ALLOT_TRY(solver.checkLengths());
   for (const plan::Input &input : program.inputs) {
     const plan::Signature &signature = input.signature;
-    if (auto found = inputs.find(signature.name);
-        found != inputs.end() && found->second.shape.size() == signature.shape.size())
-      ALLOT_TRY(solver.checkLengths(signature));
-    ALLOT_TRY(checkInput(program, signature, inputs, solver.sizes));
+    ALLOT_TRY(checkInput(program, signature, inputs, solver.sizes()));
     if (solver.sourceOf({Symbol::Batch}) == &signature)
-      ALLOT_TRY(checkBatch(plan, solver.sizes.batch, "input '" + llvm::Twine(signature.name) + "'"));
+      ALLOT_TRY(checkBatch(plan, solver.sizes().batch, "input '" + llvm::Twine(signature.name) + "'"));
   }
-  return solver.sizes;
+  return solver.sizes();
 }
 
 llvm::Error checkInputs(const plan::Program &program, const TensorMap &inputs, const plan::RunSizes &sizes) {

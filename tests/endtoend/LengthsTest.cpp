@@ -255,7 +255,7 @@ TEST(Lengths, AreRefusedOutOfRangeOrInDisagreement) {
   };
   EXPECT_THAT(run(10, 10), HasSubstr("input 'x': its length 'seq' is 10, but the plan takes 4..8 step 2"));
   EXPECT_THAT(run(2, 2), HasSubstr("give a longer input, or compile with a range that includes 2"));
-  EXPECT_THAT(run(5, 5), HasSubstr("input 'x': its length 'seq' is no multiple of 2"));
+  EXPECT_THAT(run(5, 5), HasSubstr("input 'x': its shape fits no value of the length 'seq' in 4..8 step 2"));
   EXPECT_THAT(run(4, 6),
               HasSubstr("input 'y': is f32[2,6], but the plan takes f32[batch,seq] with a batch of 2 "
                         "and seq = 4"));

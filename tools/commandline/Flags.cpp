@@ -1,5 +1,6 @@
 #include "tools/commandline/Flags.h"
 
+#include "frontend/Dimensions.h"
 #include "ir/support/Diagnostics.h"
 #include "ir/support/Files.h"
 #include "ir/support/Units.h"
@@ -51,24 +52,6 @@ llvm::Expected<std::vector<double>> parseRates(StringRef flag, StringRef text) {
     ALLOT_ASSIGN(values.emplace_back(), parseRate(flag, item.trim()));
   }
   return values;
-}
-
-Error readDimension(ImportOptions &options, StringRef text) {
-  auto [name, list] = text.rsplit('=');
-  if (name.empty() || list.empty())
-    return badValue("--dim", text, "NAME=N, such as seq=128");
-  if (list == "batch") {
-    options.batchDims.push_back(name.str());
-    return Error::success();
-  }
-  std::vector<int64_t> sizes;
-  for (StringRef size : llvm::split(list, ','))
-    ALLOT_TRY(readCount("--dim", sizes.emplace_back())(size.trim()));
-  options.dims[name.str()] = sizes.front();
-  options.dimChoices.erase(name.str());
-  if (sizes.size() > 1)
-    options.dimChoices[name.str()] = sizes;
-  return Error::success();
 }
 
 Error readInputValue(ImportOptions &options, StringRef text) {
@@ -230,8 +213,8 @@ void declareImportFlags(FlagList &list, Flags &flags) {
   };
   CompileFlags settled(list, flags, "Model");
   settled.value("--dim", "NAME=N",
-                "The size of a symbolic dimension, or several, as in seq=64,128; or NAME=batch",
-                [&flags](StringRef text) { return readDimension(flags.import, text); });
+                "The size of a symbolic dimension; a range, as in seq=1..512; a list; or NAME=batch",
+                [&flags](StringRef text) { return frontend::readDimension(flags.import, text); });
   settled.value("--set", "INPUT=VALUE", "The value of an ONNX input that a branch or a shape depends on",
                 [&flags](StringRef text) { return readInputValue(flags.import, text); });
   settled.value("--connect", "A.OUT=B.IN", "Wire two models, in place of their order",
@@ -247,6 +230,8 @@ void declareImportFlags(FlagList &list, Flags &flags) {
                  flags.import.takesAttentionMask);
   settled.toggle("--keep-noise", "In inference too, draw the noise that may be meant for training only",
                  flags.import.keepsNoise);
+  settled.toggle("--train-folded", "Train layers that the export folded a BatchNorm into, as they are",
+                 flags.import.trainsFolded);
 }
 
 void declareCompileFlags(FlagList &list, Flags &flags) {

@@ -1,4 +1,5 @@
 #include "codegen/driver/Predict.h"
+#include "ir/plan/SizeSolver.h"
 #include "ir/support/Names.h"
 #include "runtime/data/formats/Output.h"
 #include "runtime/distributed/Job.h"
@@ -44,7 +45,7 @@ private:
 /// The axis along which batches of an output can be joined: its only one that depends on the batch.
 std::optional<int> rowAxis(const plan::Signature &output) {
   const auto *axis = llvm::find(output.shape, plan::Size::of({}));
-  auto varying = llvm::count_if(output.shape, [](const plan::Size &extent) { return !extent.isConstant(); });
+  auto varying = llvm::count_if(output.shape, std::mem_fn(&plan::Size::dependsOnBatch));
   if (axis == output.shape.end() || varying > 1)
     return std::nullopt;
   return axis - output.shape.begin();
@@ -69,7 +70,7 @@ std::optional<int64_t> rowsInData(const Graph &graph,
   for (Value input : graph.inputs())
     if (auto shape = shapes.find(shapes.contains("") ? "" : input->symbol().str()); shape != shapes.end())
       for (auto [dim, actual] : llvm::zip(input->type.shape, shape->second))
-        if (dim.size.batchPower == 1)
+        if (dim.size.batchPower == 1 && !dim.size.lengths)
           return std::max<int64_t>(actual / dim.size.scale, 1);
   return std::nullopt;
 }
@@ -79,7 +80,7 @@ int64_t modestBatchFor(const Graph &graph) {
   constexpr int64_t largestTensorBytes = 64 << 20;
   auto isModest = [&](int64_t batch) {
     return llvm::all_of(graph.nodes, [&](const auto &node) {
-      return node->type.elementCount().isStatic() || node->type.sizeBytes(batch) <= largestTensorBytes;
+      return !node->type.elementCount().hasBatch() || node->type.sizeBytes(batch) <= largestTensorBytes;
     });
   };
   int64_t batch = 1;
@@ -181,6 +182,8 @@ llvm::Error inferOnData(const RunFlags &flags) {
   const Dataset &data = bound.data;
   std::string variant = bound.program->name;
   ALLOT_ASSIGN(std::vector<plan::Signature> outputs, chooseOutputs(*bound.program, flags));
+  for (plan::Signature &output : outputs)
+    output = plan::withLengths(output, bound.lengths);
   ALLOT_TRY(job::requireSame("the number of rows", std::to_string(data.rowCount()),
                              "give every rank the same copy of the data"));
   ALLOT_TRY(checkOutputFormat(flags.outputPath, outputs));

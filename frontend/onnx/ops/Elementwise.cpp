@@ -66,10 +66,25 @@ llvm::Expected<Value> lowerPow(OnnxNode &node, Builder &b) {
   return b.cast(b.apply(ScalarOp::Pow, {base, b.cast(exponent, working)}), element);
 }
 
+/// A size modulo a positive number, as a formula in lengths. The general way compares the remainder with 0,
+/// which a length leaves open.
+std::optional<Extent> lengthModulo(const OnnxNode &node) {
+  std::optional<double> divisor = node.knownScalar(node.input(1));
+  const std::vector<SymbolicScalar> *known = node.known(node.input(0));
+  if (!known || known->size() != 1 || !known->front().lengths || isFloat(node.input(0)->type.element) ||
+      !divisor || *divisor < 1 || *divisor > maxElementScale)
+    return std::nullopt;
+  Extent size = known->front().extent(), period = static_cast<int64_t>(*divisor);
+  std::optional<Extent> quotient = divideExtents(size, period);
+  return quotient ? subtractExtents(size, *quotient * period) : std::nullopt;
+}
+
 llvm::Expected<Value> lowerMod(OnnxNode &node, Builder &b) {
   Value divisor = node.input(1), remainder = b.apply(ScalarOp::Rem, {node.input(0), divisor});
   if (node.flag("fmod"))
     return remainder;
+  if (std::optional<Extent> size = lengthModulo(node))
+    return b.broadcastTo(b.size(*size, remainder->type.element), remainder->type.shape);
   // Otherwise the result has the sign of the divisor.
   Value negative = b.apply(ScalarOp::Less, remainder, 0);
   Value agrees = b.equal(negative, b.apply(ScalarOp::Less, divisor, 0));

@@ -96,7 +96,7 @@ llvm::Expected<Value> lowerGridSample(OnnxNode &node, Builder &b) {
   constexpr std::array filters = {Filter::Linear, Filter::Nearest, Filter::Cubic, Filter::Linear,
                                   Filter::Cubic};
   ALLOT_ASSIGN(int padding, node.choice("padding_mode", {"zeros", "border", "reflection"}));
-  Ints sizes = spatialSizes(b, x);
+  Ints sizes = fixedSpatialSizes(b, x);
   ALLOT_TRY(b.takeError());
   int rank = x->type.rank();
   if (!isFloat(x->type.element) || sizes.size() > maxSpatialRank || grid->type.rank() != rank ||

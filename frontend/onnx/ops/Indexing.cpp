@@ -20,7 +20,9 @@ Value checkedIndices(OnnxNode &node, Builder &b, Value indices, Extent size) {
     Value inside = b.apply(ScalarOp::And, {b.apply(ScalarOp::LessEqual, {b.splatLike(wrapped, 0), wrapped}),
                                            b.less(wrapped, length)});
     b.checkRange(b.select(inside, b.splatLike(indices, 0), indices),
-                 {.subject = "index", .remedy = "keep indices into the batch below the number of rows"});
+                 {.subject = "index",
+                  .remedy = size.hasBatch() ? "keep indices into the batch below the number of rows"
+                                            : "keep indices into this axis below its length, " + size.str()});
     return wrapped;
   }
 
@@ -44,10 +46,26 @@ Value cropTo(Builder &b, Value x, Value indices, int64_t except) {
   return x;
 }
 
+/// The position that a scalar index names along a length, if it is in range in every run.
+std::optional<Extent> positionAlongLength(const OnnxNode &node, Value index, Extent size) {
+  const std::vector<SymbolicScalar> *known = node.known(index);
+  if (!size.lengths || !known || index->type != TensorType{ElementType::I64})
+    return std::nullopt;
+  Extent given = known->front().extent();
+  std::optional<Extent> position = isAlwaysAtMost(given, -1) ? addExtents(given, size) : given;
+  std::optional<Extent> last = subtractExtents(size, 1);
+  return position && last && isAlwaysAtMost(0, *position) && isAlwaysAtMost(*position, *last) ? position
+                                                                                              : std::nullopt;
+}
+
 llvm::Expected<Value> lowerGather(OnnxNode &node, Builder &b) {
   Value x = node.input(0), given = node.input(1);
   ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
   Extent size = x->type.dim(axis).size;
+  if (std::optional<Extent> position = positionAlongLength(node, given, size)) {
+    Value part = b.slice(x, axis, *position, 1);
+    return b.failed() ? part : node.annotations().squeeze(b, part, {axis});
+  }
   Value indices = checkedIndices(node, b, given, size);
   if (const std::vector<SymbolicScalar> *known = node.known(indices);
       known && given->type.rank() == 0 && size.isStatic() && known->front().isStatic()) {

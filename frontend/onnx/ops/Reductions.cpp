@@ -42,8 +42,9 @@ Value logSumExp(Builder &b, Value x, Axes axes) {
   return b.add(b.apply(ScalarOp::Log, {b.sum(terms, axes)}), shift);
 }
 
-Value reversed(Builder &b, Value x, int64_t axis, int64_t size) {
-  return size < 2 ? x : b.slice(x, axis, size - 1, size, -1);
+/// `size` has no batch.
+Value reversed(Builder &b, Value x, int64_t axis, Extent size) {
+  return isAlwaysAtMost(size, 1) ? x : b.slice(x, axis, *subtractExtents(size, 1), size, -1);
 }
 
 llvm::Expected<Value> lowerArgReduction(OnnxNode &node, Builder &b, ReduceKind kind) {
@@ -51,11 +52,11 @@ llvm::Expected<Value> lowerArgReduction(OnnxNode &node, Builder &b, ReduceKind k
   ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
   Extent size = x->type.dim(axis).size;
   bool last = node.flag("select_last_index");
-  if (last && !size.isStatic())
+  if (last && size.hasBatch())
     return node.fail("select_last_index is not supported along the batch", "take the first index");
-  Value index = b.cast(b.reduce(kind, last ? reversed(b, x, axis, size.scale) : x, {axis}), ElementType::I64);
+  Value index = b.cast(b.reduce(kind, last ? reversed(b, x, axis, size) : x, {axis}), ElementType::I64);
   if (last)
-    index = b.sub(b.splatLike(index, static_cast<double>(size.scale - 1)), index);
+    index = b.sub(b.size(*subtractExtents(size, 1), ElementType::I64), index);
   return node.flag("keepdims", true) ? unsqueeze(b, index, {axis}) : index;
 }
 
@@ -65,15 +66,16 @@ llvm::Expected<Value> lowerCumSum(OnnxNode &node, Builder &b) {
   ALLOT_ASSIGN(Scalar given, node.scalar(1));
   ALLOT_ASSIGN(int64_t axis, node.axis(given.integer, x->type.rank()));
   Extent size = x->type.dim(axis).size;
-  if (!size.isStatic())
+  if (size.hasBatch())
     return node.fail("a running sum along the batch is not supported", "sum along another axis");
   node.annotations().notePositionDependence(b, x, axis);
-  Value zero = b.splat(Scalar::fromInteger(x->type.element, 0));
-  int64_t direction = node.flag("reverse") ? -1 : 1;
-  auto shifted = [&](int64_t by) { return padWith(b, x, axis, direction * by, -direction * by, zero); };
+  bool isReverse = node.flag("reverse");
+  auto shifted = [&](int64_t by) {
+    return b.slice(b.pad(x, axis, isReverse ? 0 : by, *addExtents(size, by)), axis, isReverse ? by : 0, size);
+  };
   if (node.flag("exclusive") && size != 0)
     x = shifted(1);
-  for (int64_t by = 1; by < size.scale; by *= 2)
+  for (int64_t by = 1; by < size.at(1); by *= 2)
     x = b.add(x, shifted(by));
   return x;
 }

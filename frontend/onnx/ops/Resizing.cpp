@@ -7,8 +7,17 @@
 namespace allot::frontend {
 namespace {
 
-void sortByAxis(std::vector<AxisMap> &maps) {
-  llvm::sort(maps, [](const AxisMap &a, const AxisMap &b) { return a.axis < b.axis; });
+/// What a scale makes of a length. Nothing unless the product is exact in float, and the size either always
+/// changes or never does.
+std::optional<Extent> scaleLength(Extent length, const SymbolicScalar &scale) {
+  std::optional<SymbolicScalar> product =
+      evaluate(ScalarOp::Mul, {SymbolicScalar::of(length, scale.scale.type), scale}, scale.scale.type);
+  std::optional<SymbolicScalar> size =
+      product ? evaluate(ScalarOp::Cast, {*product}, ElementType::I64) : std::nullopt;
+  std::optional<Extent> growth = size ? subtractExtents(size->extent(), length) : std::nullopt;
+  if (!growth || (growth != 0 && !isAlwaysAtMost(1, *growth) && !isAlwaysAtMost(*growth, -1)))
+    return std::nullopt;
+  return size->extent();
 }
 
 llvm::Expected<ResizeMode> resizeModeOf(const OnnxNode &node) {
@@ -42,7 +51,7 @@ llvm::Expected<Value> lowerResize(OnnxNode &node, Builder &b) {
   if ((sizes.empty() ? scales.size() : sizes.size()) != axes.size())
     return node.fail("needs " + llvm::Twine(axes.size()) + " scales or sizes", "give one for each axis");
 
-  std::vector<AxisMap> maps;
+  std::vector<AxisResize> resized;
   bool changesSize = false;
   for (auto [position, axis] : llvm::enumerate(axes)) {
     Extent from = x->type.dim(axis).size, to = from;
@@ -52,46 +61,56 @@ llvm::Expected<Value> lowerResize(OnnxNode &node, Builder &b) {
       // In float, as ONNX Runtime has it: 10 times the float nearest to 0.7 is then 7, and not just below.
       to = {Scalar::fromReal(ElementType::I64, static_cast<float>(from.scale) * *scale).integer,
             from.batchPower + scales[position].batchPower};
+      if (from.lengths || scales[position].lengths) {
+        std::optional<Extent> scaled =
+            scales[position].isStatic() ? scaleLength(from, scales[position]) : std::nullopt;
+        if (!scaled)
+          return node.fail(
+              "its scale does not turn " + from.str() + " into one formula over the ranges of --dim",
+              "resize to a size, or by a whole number, a half or the like; or give that dimension one size");
+        to = *scaled;
+      }
     } else {
       to = sizes[position];
     }
     if (to == from && scale.value_or(1) == 1)
       continue;
-    if (!to.isStatic())
+    if (to.hasBatch())
       return node.fail("cannot resize " + from.str() + " to a size that depends on the batch",
                        "leave the batch as it is");
-    maps.push_back(resizeMap(axis, from.scale, to.scale, scale, mode));
+    resized.push_back({axis, to, scale});
     changesSize = changesSize || to != from;
   }
-  sortByAxis(maps);
+  std::ranges::sort(resized, {}, &AxisResize::axis);
   // ONNX Runtime and PyTorch both copy a tensor whose scales are too near 1 to change its shape.
-  return changesSize ? applyAxisMaps(b, x, maps) : x;
+  return changesSize ? resize(b, x, resized, mode) : x;
 }
 
 llvm::Expected<Value> lowerPad(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
   ALLOT_ASSIGN(int mode, node.choice("mode", {"constant", "reflect", "edge", "wrap"}));
-  ALLOT_ASSIGN(Ints pads, node.integers(1, "pads"));
+  ALLOT_ASSIGN(std::vector<Extent> pads, node.extents(1, "pads"));
   ALLOT_ASSIGN(Ints listed, node.integers(3));
   ALLOT_ASSIGN(Ints axes, node.axes(node.input(3) ? listed : axesOf(x->type.rank()), x->type.rank()));
-  auto isOutOfRange = [](int64_t pad) { return pad < -maxElementScale || pad > maxElementScale; };
+  auto isOutOfRange = [](Extent pad) { return pad.at(1) < -maxElementScale || pad.at(1) > maxElementScale; };
+  if (llvm::any_of(pads, std::mem_fn(&Extent::hasBatch)))
+    return node.integers(1).takeError();
   if (pads.size() != 2 * axes.size() || llvm::any_of(pads, isOutOfRange))
     return node.fail("cannot pad " + x->type.str() + " by " + shapeText(Shape(pads.begin(), pads.end())),
                      "give a count for the start of each axis, then one for the end of each");
 
   Value fill = node.input(2) ? b.reshape(node.input(2), {})
                              : b.splat(Scalar::fromReal(x->type.element, node.real("value")));
-  std::vector<AxisMap> maps;
+  std::vector<AxisPadding> padded;
   for (auto [position, axis] : llvm::enumerate(axes)) {
-    int64_t before = pads[position], after = pads[position + axes.size()];
+    Extent before = pads[position], after = pads[position + axes.size()];
     if (mode == 0)
       x = padWith(b, x, axis, before, after, fill);
     else if (before != 0 || after != 0)
-      maps.push_back(
-          padMap(axis, x->type.dim(axis).size.scale, before, after, static_cast<PadMode>(mode - 1)));
+      padded.push_back({axis, before, after});
   }
-  sortByAxis(maps);
-  return applyAxisMaps(b, x, maps);
+  std::ranges::sort(padded, {}, &AxisPadding::axis);
+  return mode == 0 ? x : padFromItself(b, x, padded, static_cast<PadMode>(mode - 1));
 }
 
 } // namespace

@@ -23,7 +23,11 @@ llvm::Expected<Value> lowerReshape(OnnxNode &node, Builder &b) {
     if (dim.size == 0 && !node.flag("allowzero"))
       dim = own;
   noteBakedShape(node, b, type, shape);
-  if (!type.elementCount().isStatic() && elementCount(shape).isStatic() && elementCount(shape).scale > 0)
+  if (Extent count = elementCount(shape); type.elementCount().lengths && !count.lengths && count.scale > 0)
+    return node.fail("cannot reshape " + type.str() + " to " + shapeText(shape) +
+                         ", which has one length baked in",
+                     "give that dimension the size that it was exported at, or export it as a dynamic one");
+  if (type.elementCount().hasBatch() && elementCount(shape).isStatic() && elementCount(shape).scale > 0)
     return node.fail(
         "cannot reshape " + type.str() + " to " + shapeText(shape) + ", which has one batch size baked in",
         "export with a symbolic batch and an example of two rows or more, and write that size as "
@@ -49,9 +53,14 @@ llvm::Expected<Value> lowerSqueeze(OnnxNode &node, Builder &b) {
     if (!type.dim(axis).isOne())
       return node.fail("cannot squeeze axis " + llvm::Twine(axis) + " of " + type.str(),
                        "squeeze only dimensions of 1");
-  for (int64_t axis = 0; listed.empty() && axis < type.rank(); ++axis)
+  for (int64_t axis = 0; listed.empty() && axis < type.rank(); ++axis) {
+    if (Extent size = type.dim(axis).size; size.lengths && !isAlwaysAtMost(2, size))
+      return node.fail("would squeeze axis " + llvm::Twine(axis) + " of " + type.str() +
+                           " only at some lengths",
+                       "name the axes to squeeze, or raise the least value of that length");
     if (type.dim(axis).isOne())
       axes.push_back(axis);
+  }
   return node.annotations().squeeze(b, node.input(0), axes);
 }
 

@@ -9,43 +9,51 @@ namespace {
 /// Exporters write "to the end" as a bound at least this large. tf2onnx's is the smallest.
 constexpr int64_t openBound = 1'000'000'000;
 
-/// Clamps a bound as ONNX does. Nothing if the result is no extent, as B - 1 is not.
-std::optional<Extent> resolveBound(Extent bound, Extent size, bool backwards) {
-  if (size.isStatic() && bound.isStatic())
-    return std::clamp<int64_t>(bound.scale < 0 ? bound.scale + size.scale : bound.scale, backwards ? -1 : 0,
-                               size.scale - (backwards ? 1 : 0));
-  if (backwards)
+/// Clamps a bound as ONNX does, to lie from `least` to `size` - `margin`. Nothing if the result is no extent,
+/// as B - 1 is not, or if it is clamped only in some runs.
+std::optional<Extent> resolveBound(Extent bound, Extent size, int64_t least, int64_t margin) {
+  std::optional<Extent> greatest = subtractExtents(size, margin);
+  if (!size.isStatic() && bound.isStatic() && (bound.scale <= -openBound || bound.scale >= openBound))
+    return bound.scale < 0 ? Extent(least) : greatest;
+  std::optional<Extent> position = isAlwaysAtMost(0, bound)    ? bound
+                                   : isAlwaysAtMost(bound, -1) ? addExtents(bound, size)
+                                                               : std::nullopt;
+  if (!position || !greatest)
     return std::nullopt;
-  if (bound.isStatic() && bound.scale <= -openBound)
+  if (isAlwaysAtMost(*greatest, *position))
+    return greatest;
+  if (isAlwaysAtMost(*position, least))
+    return least;
+  return isAlwaysAtMost(least, *position) && isAlwaysAtMost(*position, *greatest) ? position : std::nullopt;
+}
+
+/// How many steps of `stride` start within `length`.
+std::optional<Extent> countOf(Extent length, int64_t stride) {
+  if (isAlwaysAtMost(length, 0))
     return 0;
-  if (bound.isStatic() && bound.scale >= openBound)
-    return size;
-  std::optional<Extent> position = bound.scale < 0 ? addExtents(bound, size) : bound;
-  if (!position)
-    return std::nullopt;
-  auto number = [](Extent extent) { return SymbolicScalar::of(extent, ElementType::I64); };
-  std::optional<SymbolicScalar> clamped =
-      evaluate(ScalarOp::Min, {number(*position), number(size)}, ElementType::I64);
-  if (!clamped)
-    return std::nullopt;
-  return clamped->scale.integer < 0 ? Extent(0) : clamped->extent();
+  std::optional<Extent> raised = Extent(stride).divides(length) ? length : addExtents(length, stride - 1);
+  return raised && isAlwaysAtMost(0, *raised) ? divideExtents(*raised, stride) : std::nullopt;
 }
 
 Value sliceAxis(Builder &b, Value x, int64_t axis, Extent from, Extent to, int64_t step) {
   if (step == 0)
     return b.fail("a step is 0", "use a positive or a negative step");
-  Extent size = x->type.dim(axis).size;
-  std::optional<Extent> start = resolveBound(from, size, step < 0), end = resolveBound(to, size, step < 0);
-  if (start && start->scale < 0 && size != 0)
-    start = 0;
-  std::optional<Extent> length = start && end ? addExtents(*end, *start * -1) : std::nullopt;
-  if (!length || (!length->isStatic() && !Extent(step).divides(*length)))
-    return b.fail("cannot take " + from.str() + ":" + to.str() + " of axis " + llvm::Twine(axis) + " of " +
-                      x->type.str() + " at every batch",
-                  "slice the batch only at multiples of its size");
   step = std::clamp(step, -maxElementScale, maxElementScale);
-  Extent count(std::max<int64_t>(llvm::divideCeilSigned(length->scale, step), 0), length->batchPower);
-  return b.slice(x, axis, count == 0 ? 0 : *start, count, count == 0 || count == 1 ? 1 : step);
+  Extent size = x->type.dim(axis).size;
+  int64_t backwards = step < 0 ? 1 : 0;
+  std::optional<Extent> start = resolveBound(from, size, 0, backwards),
+                        end = resolveBound(to, size, -backwards, backwards);
+  std::optional<Extent> length = start && end ? subtractExtents(*end, *start) : std::nullopt;
+  std::optional<Extent> count =
+      length ? countOf(*length * (backwards ? -1 : 1), std::abs(step)) : std::nullopt;
+  if (!count) {
+    bool hasLengths = size.lengths || from.lengths || to.lengths;
+    return b.fail("cannot take " + from.str() + ":" + to.str() + " of axis " + llvm::Twine(axis) + " of " +
+                      x->type.str() + (hasLengths ? " at every length" : " at every batch"),
+                  hasLengths ? "narrow the range of --dim, so that the slice always fits in the axis"
+                             : "slice the batch only at multiples of its size");
+  }
+  return b.slice(x, axis, count == 0 ? 0 : *start, *count, count == 0 || count == 1 ? 1 : step);
 }
 
 llvm::Expected<Value> lowerSlice(OnnxNode &node, Builder &b) {
@@ -71,12 +79,13 @@ llvm::Expected<Value> lowerSlice(OnnxNode &node, Builder &b) {
 
 /// Parts of `length` each, but for a shorter last one.
 llvm::Expected<std::vector<Extent>> equalParts(OnnxNode &node, Extent size, Extent length) {
-  if (length.scale < 1 || length.batchPower != size.batchPower || size.scale / length.scale > maxParts)
+  if (length.scale < 1 || length.batchPower != size.batchPower || length.lengths != size.lengths ||
+      size.scale / length.scale > maxParts)
     return node.fail("cannot split " + size.str() + " into parts of " + length.str(),
                      "split into a fixed number of parts, at most " + llvm::Twine(maxParts));
   std::vector<Extent> lengths;
   for (int64_t left = size.scale; left > 0; left -= length.scale)
-    lengths.emplace_back(std::min(left, length.scale), size.batchPower);
+    lengths.emplace_back(std::min(left, length.scale), size.batchPower, size.lengths);
   return lengths;
 }
 
@@ -105,8 +114,14 @@ llvm::Expected<Value> lowerSplit(OnnxNode &node, Builder &b) {
   ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
   ALLOT_ASSIGN(std::vector<Extent> lengths, node.extents(1, "split"));
   auto count = static_cast<int64_t>(node.outputCount());
-  if (Extent size = node.input(0)->type.dim(axis).size; lengths.empty()) {
-    Extent length(std::max<int64_t>(llvm::divideCeilSigned(size.scale, count), 1), size.batchPower);
+  Extent size = node.input(0)->type.dim(axis).size;
+  if (lengths.empty() && size.lengths && !size.hasBatch()) {
+    Extent length = *divideExtents(*addExtents(size, count - 1), count);
+    lengths.assign(count - 1, length);
+    lengths.push_back(*subtractExtents(size, length * (count - 1)));
+  } else if (lengths.empty()) {
+    Extent length(std::max<int64_t>(llvm::divideCeilSigned(size.scale, count), 1), size.batchPower,
+                  size.lengths);
     if (!size.isStatic() && size.scale % count != 0)
       return node.fail("cannot split " + size.str() + " into " + llvm::Twine(count) +
                            " equal parts at every batch",

@@ -51,6 +51,27 @@ llvm::Expected<Value> lowerShape(OnnxNode &node, Builder &b) {
   return sizes.empty() ? integerVector(b, {}) : b.concat(sizes, 0);
 }
 
+/// How many values a range has, unless that is no extent.
+std::optional<Extent> countOfRange(std::array<SymbolicScalar, 3> given) {
+  using enum ScalarOp;
+  auto apply = [](ScalarOp op, const std::optional<SymbolicScalar> &a,
+                  const std::optional<SymbolicScalar> &b) {
+    return a && b ? evaluate(op, {*a, *b}, ElementType::F64) : std::nullopt;
+  };
+  for (SymbolicScalar &number : given)
+    number.scale = Scalar::fromReal(ElementType::F64, number.scale.toReal());
+  std::optional<SymbolicScalar> steps = apply(Div, apply(Sub, given[1], given[0]), given[2]);
+  if (steps)
+    steps = evaluate(Ceil, {*steps}, ElementType::F64);
+  if (!steps || !std::isfinite(steps->scale.real))
+    return std::nullopt;
+  steps = apply(Max, steps, SymbolicScalar::of(0, ElementType::F64));
+  if (!steps)
+    return std::nullopt;
+  return Extent(Scalar::fromReal(ElementType::I64, steps->scale.real).integer, steps->batchPower,
+                steps->lengths);
+}
+
 llvm::Expected<Value> lowerRange(OnnxNode &node, Builder &b) {
   std::array<SymbolicScalar, 3> given;
   for (auto [position, number] : llvm::enumerate(given)) {
@@ -58,19 +79,16 @@ llvm::Expected<Value> lowerRange(OnnxNode &node, Builder &b) {
     if (elements.size() != 1)
       return node.fail("takes scalars, not " + node.input(position)->type.str(),
                        "give it one number for each");
-    number = {Scalar::fromReal(ElementType::F64, elements[0].scale.toReal()), elements[0].batchPower};
+    number = elements[0];
   }
-  std::optional<SymbolicScalar> steps = evaluate(ScalarOp::Sub, {given[1], given[0]}, ElementType::F64);
-  if (steps)
-    steps = evaluate(ScalarOp::Div, {*steps, given[2]}, ElementType::F64);
-  if (steps)
-    steps = evaluate(ScalarOp::Ceil, {*steps}, ElementType::F64);
-  if (!steps || !std::isfinite(steps->scale.real))
+  std::optional<Extent> count = countOfRange(given);
+  if (!count && llvm::any_of(given, std::mem_fn(&SymbolicScalar::lengths)))
+    return node.fail("its length is not one formula over the ranges of --dim",
+                     "narrow those ranges, so that its limit never comes before its start");
+  if (!count)
     return node.fail("its length is neither fixed nor a multiple of the batch",
                      "use a step other than 0, and start a range over the batch at 0");
-  Extent count(Scalar::fromReal(ElementType::I64, std::max(steps->scale.real, 0.0)).integer,
-               steps->batchPower);
-  Value values = b.cast(b.iota({count}, 0), node.input(0)->type.element);
+  Value values = b.cast(b.iota({*count}, 0), node.input(0)->type.element);
   if (node.knownScalar(node.input(2)) != 1)
     values = b.mul(values, b.reshape(node.input(2), {}));
   return node.knownScalar(node.input(0)) == 0 ? values : b.add(values, b.reshape(node.input(0), {}));

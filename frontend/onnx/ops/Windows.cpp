@@ -29,7 +29,7 @@ llvm::Expected<NodeWindow> statedWindow(OnnxNode &node, Builder &b, Value filter
   ALLOT_ASSIGN(int autoPad, node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
   Ints size = node.ints("kernel_shape");
   if (filter) {
-    Ints own = filter->type.rank() == x->type.rank() ? spatialSizes(b, filter) : Ints();
+    Ints own = filter->type.rank() == x->type.rank() ? fixedSpatialSizes(b, filter) : Ints();
     if (own.empty() || (!size.empty() && size != own))
       return node.fail("the filter " + filter->type.str() + " does not fit the input " + x->type.str() +
                            " and kernel_shape",
@@ -52,8 +52,13 @@ llvm::Expected<NodeWindow> windowOf(OnnxNode &node, Builder &b, Value filter = n
   if (sliding.keepsSize())
     for (auto [axis, size] : llvm::enumerate(spatialSizes(b, node.input(0)))) {
       int64_t stride = sliding.window.strides[axis];
-      int64_t reach = (llvm::divideCeilSigned(size, stride) - 1) * stride + sliding.span(axis);
-      sliding.splitPadding(axis, std::max<int64_t>(reach - size, 0));
+      Extent covered = *divideExtents(*addExtents(size, stride - 1), stride) * stride;
+      Extent total = *subtractExtents(*addExtents(covered, sliding.span(axis) - stride), size);
+      if (!total.isStatic() && !isAlwaysAtMost(total, 0))
+        return node.fail(
+            "its SAME padding changes with " + size.str(),
+            "give that dimension a range in steps of all its strides, such as --dim NAME=64..512:32");
+      sliding.splitPadding(axis, total.isStatic() ? std::max<int64_t>(total.scale, 0) : 0);
     }
   return sliding;
 }
@@ -65,7 +70,8 @@ llvm::Expected<Value> lowerConv(OnnxNode &node, Builder &b) {
 
 llvm::Expected<Value> lowerConvTranspose(OnnxNode &node, Builder &b) {
   ALLOT_ASSIGN(NodeWindow sliding, statedWindow(node, b, node.input(1)));
-  Ints sizes = spatialSizes(b, node.input(0));
+  // The padding depends on the sizes only where `output_shape` is stated.
+  Ints sizes = node.has("output_shape") ? fixedSpatialSizes(b, node.input(0)) : Ints(sliding.size.size(), 1);
   Ints extra = node.ints("output_padding", Ints(sizes.size(), 0)), wanted = node.ints("output_shape");
   if (wanted.size() == sizes.size() + 2)
     wanted.erase(wanted.begin(), wanted.begin() + 2);

@@ -1,3 +1,4 @@
+#include "ir/plan/SizeSolver.h"
 #include "ir/support/Names.h"
 #include "ir/support/ProgramName.h"
 #include "ir/support/Text.h"
@@ -299,16 +300,24 @@ Preprocessing DataSource::preprocessing(llvm::ArrayRef<plan::Signature> inputs) 
   return result;
 }
 
+static llvm::Expected<BoundProgram> bindVariant(const DataSource &source, const plan::Plan &plan,
+                                                const plan::Program &program) {
+  ALLOT_ASSIGN(plan::RunSizes lengths, plan::lengthsOfData(program, source.shapes()));
+  std::vector<plan::Signature> inputs = dataInputsOf(program);
+  for (plan::Signature &input : inputs)
+    input = plan::withLengths(input, lengths);
+  ALLOT_ASSIGN(Dataset data, source.bind(inputs, classCountOf(plan)));
+  return BoundProgram{&program, std::move(data), lengths};
+}
+
 llvm::Expected<BoundProgram> bindProgram(const DataSource &source, const plan::Plan &plan,
                                          const plan::Program &program) {
   ALLOT_TRY(checkOptionalInputs(source, plan, program));
   for (const plan::Program &variant : plan.programs)
     if (&variant != &program && withoutVariant(variant.name) == program.name)
-      if (std::optional<Dataset> data =
-              llvm::expectedToOptional(source.bind(dataInputsOf(variant), classCountOf(plan))))
-        return BoundProgram{&variant, std::move(*data)};
-  ALLOT_ASSIGN(Dataset data, source.bind(dataInputsOf(program), classCountOf(plan)));
-  return BoundProgram{&program, std::move(data)};
+      if (std::optional<BoundProgram> bound = llvm::expectedToOptional(bindVariant(source, plan, variant)))
+        return std::move(*bound);
+  return bindVariant(source, plan, program);
 }
 
 } // namespace allot

@@ -123,6 +123,8 @@ private:
 struct BoundProgram {
   const plan::Program *program = nullptr;
   Dataset data;
+  /// Those that the data has.
+  plan::RunSizes lengths;
 };
 
 /// Binds the data to the variant of `program` that takes its shapes.

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 from onnx_harness import mark, parse
 from torch import nn
-from torch_harness import FOR_TRAINING, SYMBOLIC, Net, TorchTest, arrays, trained
+from torch_harness import FOR_TRAINING, RATE, SYMBOLIC, Net, TorchTest, arrays, trained
 
 FOLDED = "looks folded for inference"
+COMPILE = "allot compile m.onnx --loss mse -o m.allot"
 
 
 def conv_norm():
@@ -30,11 +31,79 @@ class Folding(TorchTest):
     def test_batch_norm_folded_into_a_convolution(self):
         module, inputs = conv_norm(), {"x": torch.randn(4, 2, 3, 3)}
         self.export(module, inputs, **SYMBOLIC)
-        weights, said = self.train({**inputs, "target": torch.randn(4, 3, 2, 2)})
+        data = {**inputs, "target": torch.randn(4, 3, 2, 2)}
+        self.refuse(COMPILE, "folded a BatchNorm or the like into 'onnx::Conv", "--train-folded")
+        self.refuse(f"{COMPILE} --freeze 0", "folded a BatchNorm")
+        weights, said = self.train(data, "--train-folded")
         self.assertEqual(said.count(FOLDED), 1)
         self.assertIn("save it with allot.save_model", said)
         self.assertTrue(all(name.startswith("onnx::Conv") for name in weights))
         self.assertNotIn(FOLDED, self.succeed("allot run m.onnx --data d.st -o out.st").stderr)
+
+    def test_a_head_trains_on_folded_layers_that_are_frozen(self):
+        module = Net(lambda m, x: m.fc(m.body(x).flatten(1)), body=conv_norm(), fc=nn.Linear(12, 2)).eval()
+        inputs, target = {"x": torch.randn(4, 2, 3, 3)}, torch.randn(4, 2)
+        self.export(module, inputs, **SYMBOLIC)
+        self.train({**inputs, "target": target}, "--freeze body")
+        self.assert_infers_like(trained(module, inputs, target, "body.*"), inputs, "--weights w.st")
+
+    def test_the_marks_that_other_exporters_leave_of_folding(self):
+        def save(weight, producer, buffers=""):
+            model = parse(f"""(float[batch,1,2] x) => (y) <float[1,1,1] "{weight}" = {{2}},
+                float[1] "c.bias" = {{4}}> {{ y = Conv(x, "{weight}", "c.bias") }}""")
+            model.producer_name = producer
+            if producer == "pytorch":
+                signature = f"p_w: PARAMETER target='c.weight'\np_b: PARAMETER target='c.bias'\n{buffers}"
+                mark(
+                    model.graph.metadata_props, "pkg.torch.export.ExportedProgram.graph_signature", signature
+                )
+            self.save_model(model)
+
+        for arguments in (
+            ("m/conv/Conv2D_weights_fused_bn", "tf2onnx"),
+            ("ConvBnFusion_W_c.weight", "onnxruntime"),
+            ("c.weight", "pytorch", "b_m: BUFFER target='n.running_mean' persistent=True"),
+        ):
+            save(*arguments)
+            self.refuse(COMPILE, f"folded a BatchNorm or the like into '{arguments[0]}', 'c.bias'")
+        save("c.weight", "pytorch")
+        self.succeed(COMPILE)
+
+    def test_a_glob_that_may_or_may_not_mean_a_renamed_weight(self):
+        module = Net(
+            lambda m, x: m.head(m.body(x)),
+            body=nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 4, bias=False)),
+            head=nn.Linear(4, 2),
+        )
+        inputs, target = {"x": torch.randn(3, 2, 4)}, torch.randn(3, 2, 2)
+        self.export(module, inputs, **SYMBOLIC)
+        model = onnx.load(self.folder / "m.onnx")
+        for number, node in enumerate(model.graph.node):
+            node.name = f"{node.op_type}_{number}"  # As PyTorch named them before 1.13.
+        self.save_model(model)
+        name = next(node.input[1] for node in model.graph.node if node.op_type == "MatMul")
+        for flag in ("--freeze body", "--lr-for body=0"):
+            self.refuse(
+                f"{COMPILE} {flag}", f"body: it may or may not cover '{name}', which the exporter renamed"
+            )
+        for flags, frozen in (
+            (f"--freeze body --freeze {name}", "body.*"),
+            (f"--freeze body.0 --lr-for {name}={RATE}", "body.0.*"),
+            ("--freeze head.bias", "head.bias"),
+        ):
+            with self.subTest(flags):
+                self.train({**inputs, "target": target}, flags)
+                self.assert_infers_like(trained(module, inputs, target, frozen), inputs, "--weights w.st")
+
+    def test_a_glob_beside_the_weights_of_a_fused_keras_lstm(self):
+        model = parse("""(float[3,batch,1] x) => (y) <float[1,4,1] W0__7 = {1,2,3,4},
+            float[1,4,1] R0__8 = {4,3,2,2}, float[1] "m/dense/bias:0" = {1}> {
+            ["LSTM__5"] h = LSTM<hidden_size = 1>(x, W0__7, R0__8)
+            ["m/dense/BiasAdd"] y = Add(h, "m/dense/bias:0") }""")
+        model.producer_name = "tf2onnx"
+        self.save_model(model)
+        self.refuse(f"{COMPILE} --freeze m/*", "it may or may not cover 'W0__7', 'R0__8'")
+        self.succeed(f"{COMPILE} --freeze m/* --lr-for *__*=0.1")
 
     def test_each_batch_norm_keeps_its_own_mode(self):
         module, inputs = conv_norm(), {"x": torch.randn(4, 2, 3, 3)}

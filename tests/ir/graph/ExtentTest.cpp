@@ -53,6 +53,8 @@ TEST(Extent, ProvesOrdersThatHoldOverTheWholeRange) {
   EXPECT_FALSE(isAtMost("s", "39"));
   EXPECT_TRUE(isAtMost("s", "7*((s+6)/7)"));
   EXPECT_FALSE(isAtMost("s", "7*((s+5)/7)"));
+  EXPECT_TRUE(isAtMost("3*s+s/2+(s+1)/2+(s+1)/3-2*s/3", "147"));
+  EXPECT_FALSE(isAtMost("3*s+s/2+(s+1)/2+(s+1)/3-2*s/3", "146"));
   EXPECT_TRUE(isAtMost("s", "s*t"));
   EXPECT_TRUE(isAtMost("B*(s-1)", "B*s"));
   EXPECT_FALSE(isAtMost("t", "s"));

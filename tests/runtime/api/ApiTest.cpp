@@ -69,6 +69,44 @@ graph @forward(%x: f32[B,3]) {
   expectFailure(own.run("backward", gradients, {.forward = foreign.get()}), "not a run of a forward program");
 }
 
+TEST_F(Api, TakesLengthsFromShapesAndKeepsThemForTheBackwardPass) {
+  Plan plan = valueOf(compileText("m.ir", R"(
+length seq: 2..4
+parameter @w: f32[3] = f32[1.0,2.0,3.0]
+graph @forward(%x: f32[B,seq]) {
+  %w = read {name = "w"}
+  %used = slice %w {axis = 0, start = 0, step = 1} : f32[seq-1]
+  %rows = broadcast %used {axes = [1]} : f32[B,seq-1]
+  %later = slice %x {axis = 1, start = 1, step = 1} : f32[B,seq-1]
+  %y = mul %later, %rows
+  return %y as "y"
+})",
+                                  {"--cluster", "cpu:2", "--batch", "2", "--strategy", "ddp"}));
+  ASSERT_EQ(plan.info().lengthCount, 1U);
+  const AllotLengthInfo &length = *plan.info().lengths[0];
+  EXPECT_STREQ(length.name, "seq");
+  EXPECT_THAT((std::vector{length.least, length.greatest, length.step}), ElementsAre(2, 4, 1));
+  const AllotTensorInfo &y = *plan.info().programs[0]->outputs[0];
+  EXPECT_THAT(std::vector(y.shape, y.shape + y.ndim), ElementsAre(2, 3));
+  EXPECT_THAT(std::vector(y.batchPowers, y.batchPowers + y.ndim), ElementsAre(1, 0));
+  EXPECT_THAT(std::vector<std::string>(y.formulas, y.formulas + y.ndim), ElementsAre("batch", "seq-1"));
+
+  Session own = valueOf(Session::open(plan));
+  const std::vector<float> rows = {1, 2, 3, 4, 5, 6}, slopes = {1, 1, 10, 10};
+  auto first = valueOf(own.run("forward", {{"x", rows.data(), {2, 3}}}));
+  EXPECT_THAT(floatsOf(first, "y"), ElementsAre(2, 6, 5, 12));
+  EXPECT_THAT(floatsOf(valueOf(own.run("forward", {{"x", rows.data(), {1, 4}}})), "y"),
+              ElementsAre(2, 6, 12));
+  auto backward = [&](int64_t columns) {
+    return own.run("backward", {{"grad.y", slopes.data(), {2, columns}}}, {.forward = first.get()});
+  };
+  EXPECT_THAT(floatsOf(valueOf(backward(2)), "grad.w"), ElementsAre(52, 63, 0));
+  expectFailure(backward(1), "takes f32[batch,seq-1] with a batch of 2 and seq = 3");
+  expectFailure(own.run("forward", {{"x", rows.data(), {1, 5}}}),
+                "its length 'seq' is 5, but the plan takes 2..4");
+  expectFailure(own.run("forward", {{"x", rows.data(), {2}}}), "with a batch of 2 and seq in 2..4");
+}
+
 TEST_F(Api, DescribesAPlan) {
   const AllotPlanInfo &info = linearPlan().info();
   EXPECT_STREQ(info.devices, "cpu");
