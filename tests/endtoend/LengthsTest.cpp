@@ -6,6 +6,7 @@
 #include "ir/graph/Rewrite.h"
 #include "ir/graph/Text.h"
 #include "ir/support/ProgramName.h"
+#include "passes/training/MicroBatches.h"
 #include "runtime/executor/Session.h"
 #include "tests/endtoend/Support.h"
 
@@ -180,6 +181,8 @@ TEST_P(AnyLengths, GiveTheResultOfAPlanOfThatSize) {
   CompileOptions placed = alone;
   placed.cluster = clusterOf(std::array{2, 3, 4, 1, 2}[seed % 5], /*describesGpus=*/seed % 3 == 1);
   placed.strategy = {seed % 4 == 3 ? Strategy::Auto : Strategy::Random, static_cast<uint64_t>(seed)};
+  if (seed % 2 == 0 && messageOf(checkMicroBatches(example.module, example.module.graphs[0])).empty())
+    placed.microBatch = 2;
 
   std::string text;
   llvm::raw_string_ostream stream(text);
