@@ -2,6 +2,7 @@
 
 #include "ir/plan/Functions.h"
 #include "ir/plan/Route.h"
+#include "ir/plan/Uploads.h"
 #include "ir/plan/WinogradTiling.h"
 
 #include <deque>
@@ -197,7 +198,8 @@ std::vector<int64_t> peakBytes(const plan::Plan &plan) {
       }
   }
   for (auto [device, peak] : llvm::enumerate(peaks))
-    peak += plan.store.sizeBytes[device] + arena[device] + compute[device] + transfer[device];
+    peak += plan.store.sizeBytes[device] + arena[device] + compute[device] + transfer[device] +
+            plan::uploadBytesOf(plan, static_cast<int>(device));
   return peaks;
 }
 

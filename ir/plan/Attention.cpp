@@ -1,5 +1,6 @@
 #include "ir/plan/Attention.h"
 
+#include "ir/plan/AttentionTiles.h"
 #include "ir/plan/Views.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -170,9 +171,11 @@ double attentionFlops(const Call &call) {
   return 2 * pairs * static_cast<double>(query[0] * query[2] * widths);
 }
 
-int64_t attentionScratchBytes(const Call &call, llvm::ArrayRef<ElementType> types, bool /*isGpu*/) {
-  // On the CPU, a thread holds one group's keys and values as F32, and then their gradients too.
+int64_t attentionScratchBytes(const Call &call, llvm::ArrayRef<ElementType> types, bool isGpu) {
   AttentionCall attention(call, types);
+  if (isGpu)
+    return gpuAttentionScratchBytes(attention);
+  // On the CPU, a thread holds one group's keys and values as F32, and then their gradients too.
   constexpr int64_t tileBytes = 1 << 18;
   int64_t floats = attention.keyCount * (attention.keyWidth + attention.valueWidth);
   int64_t biasFloats = attention.dBias ? elementCount(attention.dBias->view.extents) : 0;

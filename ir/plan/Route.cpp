@@ -29,8 +29,7 @@ public:
   Router(const Step &step, const Plan &plan, const Program &program)
       : step(step), plan(plan), program(program), routes(plan.deviceCount()) {}
 
-  std::vector<Route> build() && {
-    bool mayCall = !sharesHardware(plan);
+  std::vector<Route> build(bool mayCall) && {
     for (const Conversion &conversion : coalesced()) {
       std::optional<LibraryCall> call = mayCall ? libraryCallFor(conversion) : std::nullopt;
       if (call)
@@ -191,8 +190,8 @@ bool sharesHardware(const Plan &plan) {
   return std::set(plan.deviceOrdinals.begin(), plan.deviceOrdinals.end()).size() < plan.deviceOrdinals.size();
 }
 
-std::vector<Route> routesOf(const Step &step, const Plan &plan, const Program &program) {
-  return Router(step, plan, program).build();
+std::vector<Route> routesOf(const Step &step, const Plan &plan, const Program &program, bool mayShareGpus) {
+  return Router(step, plan, program).build(mayShareGpus || !sharesHardware(plan));
 }
 
 bool isContiguous(llvm::ArrayRef<int64_t> extents, llvm::ArrayRef<int64_t> strides) {

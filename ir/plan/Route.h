@@ -66,8 +66,10 @@ struct Route {
 bool sharesHardware(const Plan &plan);
 
 /// The route of each device of the plan through a bound collective. Whole tensors whose buffers lie end to
-/// end move as one, so a route may run past the end of a buffer into its neighbours.
-std::vector<Route> routesOf(const Step &step, const Plan &plan, const Program &program);
+/// end move as one, so a route may run past the end of a buffer into its neighbours. `mayShareGpus` says
+/// that the library takes several ranks on one GPU.
+std::vector<Route> routesOf(const Step &step, const Plan &plan, const Program &program,
+                            bool mayShareGpus = false);
 
 /// Whether a box with these extents has its elements side by side, in order.
 bool isContiguous(llvm::ArrayRef<int64_t> extents, llvm::ArrayRef<int64_t> strides);

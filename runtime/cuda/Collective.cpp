@@ -63,7 +63,7 @@ private:
     bool sparesTheStore = llvm::all_of(
         std::get<plan::Collective>(context.step.work).conversions,
         [](const plan::Conversion &conversion) { return conversion.to.buffer.space == plan::Space::Arena; });
-    if (sparesTheStore && !plan::sharesHardware(context.addresses.plan))
+    if (sparesTheStore && transport->hasCalls())
       context.launch.rehearsed.push_back(context.launch.actions.size());
   }
 
@@ -117,8 +117,8 @@ private:
 
 Status addCollective(const PrepareContext &context, Transport *transport) {
   return RouteBuilder(context, transport)
-      .add(
-          plan::routesOf(context.step, context.addresses.plan, context.addresses.program)[context.gpu.index]);
+      .add(plan::routesOf(context.step, context.addresses.plan, context.addresses.program,
+                          transport && transport->hasCalls())[context.gpu.index]);
 }
 
 } // namespace allot::cuda

@@ -3,6 +3,7 @@
 #include "ir/plan/Printer.h"
 #include "ir/plan/Views.h"
 #include "runtime/cuda/Collective.h"
+#include "runtime/cuda/Log.h"
 #include "runtime/cuda/RepaddedConvolution.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -45,8 +46,10 @@ ConvolutionGraph::Pointers pointersOf(const plan::Convolution &call, const Prepa
   auto addressOf = [&](const plan::View &view) {
     return &view == &call.result() ? result : context.addressOf(view);
   };
-  return {addressOf(call.input), addressOf(call.filter), addressOf(call.output),
-          call.epilogue.bias ? context.addressOf(*call.epilogue.bias) : nullptr};
+  return {{ConvolutionGraph::Input, addressOf(call.input)},
+          {ConvolutionGraph::Filter, addressOf(call.filter)},
+          {ConvolutionGraph::Output, addressOf(call.output)},
+          {ConvolutionGraph::Bias, call.epilogue.bias ? context.addressOf(*call.epilogue.bias) : nullptr}};
 }
 
 /// An engine with its addresses.
@@ -58,7 +61,7 @@ public:
   Status bind(ConvolutionGraph::Pointers pointers, int64_t copyBytes, Scratch &scratch) {
     ALLOT_CHECK(scratch.reserve(copyBytes + chosen.engine.workspaceBytes, scratchStart));
     if (copyBytes > 0)
-      pointers.input = scratchStart;
+      pointers[ConvolutionGraph::Input] = scratchStart;
     return chosen.graph->bind(pointers, chosen.engine.workspaceBytes > 0 ? scratchStart + copyBytes : nullptr,
                               pack);
   }
@@ -139,17 +142,18 @@ private:
       return runOnce(candidate, pointers);
     uint8_t *bias = nullptr;
     ALLOT_CHECK(trials.makeNans(call.output.extents[1].value(), bias));
-    ALLOT_CHECK(runOnce(candidate, {pointers.input, pointers.filter, pointers.output, bias}));
-    return trials.isNan(pointers.output, context.typeOf(call.output), usable);
+    ConvolutionGraph::Pointers withNans = pointers;
+    withNans[ConvolutionGraph::Bias] = bias;
+    ALLOT_CHECK(runOnce(candidate, withNans));
+    return trials.isNan(pointers[ConvolutionGraph::Output], context.typeOf(call.output), usable);
   }
 
   /// Our epilogue kernel is not compiled yet, but all that it does is read and write the output.
   double epilogueSeconds(const ChosenEngine &candidate) const {
-    constexpr double launchSeconds = 2e-6;
     if (candidate.graph->isFused() || (!call.epilogue.bias && !call.epilogue.relu))
       return 0;
-    double sizeBytes = plan::elementCount(call.output.extents) * sizeInBytes(context.typeOf(call.output));
-    return launchSeconds + 2 * sizeBytes / std::max(context.gpu.info.memoryBytesPerSecond, 1e11);
+    return trials.kernelSeconds(2 * plan::elementCount(call.output.extents) *
+                                sizeInBytes(context.typeOf(call.output)));
   }
 
   /// The least of a few runs, or of one if it is far behind. Infinite for an engine that cannot be used.
@@ -202,7 +206,7 @@ private:
   const PrepareContext &context;
   cudnnHandle_t handle;
   Trials &trials;
-  ConvolutionGraph::Pointers pointers{};
+  ConvolutionGraph::Pointers pointers;
   std::vector<ChosenEngine> candidates;
 };
 
@@ -225,18 +229,21 @@ Status addCopy(const RepaddedConvolution &repadded, uint8_t *copy, const Prepare
 } // namespace
 
 Status Convolutions::add(const plan::Convolution &original, const PrepareContext &context) {
-  if (!handle) {
-    ALLOT_CALL(cudnnCreate, Out(handle));
-    ALLOT_CALL(cudnnSetStream, handle.get(), context.gpu.compute());
-  }
+  ALLOT_CHECK(cudnn.open());
   RepaddedConvolution repadded(original, context.typeOf(original.input), context.addresses.plan.precision);
   const plan::Convolution &call = repadded.call();
   std::string problem = describeProblem(repadded, context);
   ChosenEngine &chosen = engines[problem];
-  if (!chosen.graph)
-    ALLOT_CHECK(Selection(repadded, context, handle.get(), trials).select({choices, problem}, chosen));
+  if (!chosen.graph) {
+    ALLOT_CHECK(Selection(repadded, context, cudnn.handle(), trials).select({choices, problem}, chosen));
+    constexpr const char *directions[] = {"forward", "backward-data", "backward-filter"};
+    logChoice(llvm::formatv("convolution {0} {1} by {2}: cuDNN engine {3}, ranked {4}{5}",
+                            directions[call.direction], plan::shapeStr(call.input.extents),
+                            plan::shapeStr(call.filter.extents), chosen.engine.index, chosen.engine.rank,
+                            chosen.graph->isFused() ? ", fused" : ""));
+  }
 
-  Execution execution(handle.get(), chosen);
+  Execution execution(cudnn.handle(), chosen);
   ALLOT_CHECK(execution.bind(pointersOf(call, context, context.addressOf(call.result())),
                              repadded.copyBytes(), context.scratch));
   uint8_t *copy = repadded.copyBytes() > 0 ? execution.copyAddress() : nullptr;

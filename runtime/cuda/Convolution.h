@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/cuda/CudnnGraph.h"
+#include "runtime/cuda/ConvolutionGraph.h"
+#include "runtime/cuda/Cudnn.h"
 #include "runtime/cuda/EngineChoices.h"
 #include "runtime/cuda/Trials.h"
 
@@ -15,14 +16,14 @@ struct ChosenEngine {
 /// Prepares one device's convolutions, which run on its compute stream, and outlives them.
 class Convolutions {
 public:
-  Convolutions(Trials &trials, EngineChoices &choices) : trials(trials), choices(choices) {}
+  Convolutions(Cudnn &cudnn, Trials &trials, EngineChoices &choices)
+      : cudnn(cudnn), trials(trials), choices(choices) {}
   Status add(const plan::Convolution &original, const PrepareContext &context);
 
 private:
+  Cudnn &cudnn;
   Trials &trials;
   EngineChoices &choices;
-  /// Made on first use, since it takes time and memory.
-  Owned<cudnnHandle_t, cudnnDestroy> handle;
   /// By problem: networks repeat their layers.
   std::map<std::string, ChosenEngine> engines;
 };

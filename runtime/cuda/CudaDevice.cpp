@@ -1,10 +1,13 @@
 #include "runtime/cuda/CudaDevice.h"
 
+#include "ir/plan/Uploads.h"
 #include "runtime/cuda/Collective.h"
 #include "runtime/cuda/Convolution.h"
 #include "runtime/cuda/Functions.h"
 #include "runtime/cuda/GpuPort.h"
+#include "runtime/cuda/Log.h"
 #include "runtime/cuda/Matmul.h"
+#include "runtime/cuda/Uploads.h"
 
 namespace allot::cuda {
 namespace {
@@ -21,7 +24,7 @@ struct CudaEvent final : runtime::Event {
 };
 
 cudaEvent_t handleOf(runtime::Event &event) { return static_cast<CudaEvent &>(event).event.get(); }
-bool isCollective(const plan::Step &step) { return std::holds_alternative<plan::Collective>(step.work); }
+bool isCollective(const plan::Step &step) { return is<plan::Collective>(step); }
 
 class CudaDevice final : public runtime::Device {
 public:
@@ -32,10 +35,14 @@ public:
     ALLOT_CHECK(gpu.open());
     ALLOT_CHECK(trials.open());
     ALLOT_CHECK(reserveScratch());
+    ALLOT_CHECK(uploads.open(plan::uploadBytesOf(shared.plan, gpu.index)));
     if (!llvm::is_contained(shared.links.members, gpu.index))
       return {};
     ALLOT_CHECK(linkCheck.allocate());
-    if (plan::sharesHardware(shared.plan))
+    bool usesNccl = ncclServes(shared.plan);
+    logChoice(usesNccl ? "collectives: NCCL"
+                       : "collectives: copies, since this NCCL takes no two ranks on one GPU");
+    if (!usesNccl)
       return createCopyTransport(gpu, shared.mailboxes, transport);
     transport = createNcclTransport(gpu, shared.nccl);
     return {};
@@ -82,7 +89,7 @@ public:
     if (const auto *convolution = std::get_if<plan::Convolution>(&step.work))
       return convolutions.add(*convolution, context);
     if (const auto *call = std::get_if<plan::Call>(&step.work))
-      return addCall(*call, context);
+      return addCall(*call, {matmuls, attentions}, context);
     return addCollective(context, transport.get());
   }
 
@@ -106,6 +113,8 @@ public:
         llvm::all_of(launches, [&](runtime::Launch *launch) { return submit(Queue::Compute, *launch).ok(); });
     Owned<cudaGraph_t, cudaGraphDestroy> graph;
     captured &= statusOf(cudaStreamEndCapture(gpu.compute(), Out(graph)), "cudaStreamEndCapture").ok();
+    logChoice("graph of " + std::to_string(launches.size()) +
+              (captured ? " steps: captured" : " steps: NOT captured"));
     // A library's call that cannot be captured can still be launched, and reports its own failure if not.
     if (!captured)
       return {};
@@ -134,9 +143,8 @@ public:
   Status copy(runtime::CopyDirection direction, uint8_t *onDevice, uint8_t *staged,
               int64_t sizeBytes) override {
     if (direction == runtime::CopyDirection::ToDevice)
-      ALLOT_CALL(cudaMemcpyAsync, onDevice, staged, sizeBytes, cudaMemcpyHostToDevice, gpu.compute());
-    else
-      ALLOT_CALL(cudaMemcpyAsync, staged, onDevice, sizeBytes, cudaMemcpyDeviceToHost, gpu.compute());
+      return uploads.copy(onDevice, staged, sizeBytes);
+    ALLOT_CALL(cudaMemcpyAsync, staged, onDevice, sizeBytes, cudaMemcpyDeviceToHost, gpu.compute());
     return {};
   }
 
@@ -184,8 +192,11 @@ private:
   Scratch computeScratch{gpu}, communicationScratch{gpu};
   CudaPort port{gpu, kernels, computeScratch};
   Trials trials{gpu};
-  Matmuls matmuls{trials};
-  Convolutions convolutions{trials, shared.engineChoices};
+  Cudnn cudnn{gpu};
+  Matmuls matmuls{trials, shared.matmulChoices};
+  Convolutions convolutions{cudnn, trials, shared.convolutionChoices};
+  FusedAttentions attentions{cudnn};
+  Uploads uploads{gpu};
   LinkCheck linkCheck{gpu, shared.links};
   /// Null if the device never communicates.
   std::unique_ptr<Transport> transport;

@@ -7,18 +7,22 @@
 
 namespace allot::cuda {
 
+template <class Work> bool is(const plan::Step &step) { return std::holds_alternative<Work>(step.work); }
+
 /// What the devices of one session share. It outlives them.
 struct Shared {
   Shared(const plan::Plan &plan, const runtime::BackendSetup &setup, const std::vector<int> &communicating,
          const FileCache &cache, double linkLimitSeconds)
-      : plan(plan), peers(plan, setup, aborted), engineChoices(cache, !replicatesConvolutions(plan, setup)),
+      : plan(plan), peers(plan, setup, aborted),
+        convolutionChoices(cache, !replicatesAcrossRanks(plan, setup, is<plan::Convolution>)),
+        matmulChoices(cache, !replicatesAcrossRanks(plan, setup, is<plan::Matmul>)),
         nccl(communicating, peers), mailboxes(setup.ordinals),
         links(plan, peers, communicating, linkLimitSeconds) {}
 
   const plan::Plan &plan;
   std::atomic<bool> aborted = false;
   Peers peers;
-  EngineChoices engineChoices;
+  EngineChoices convolutionChoices, matmulChoices;
   NcclWorld nccl;
   Mailboxes mailboxes;
   Links links;

@@ -1,59 +1,11 @@
 #include "runtime/cuda/CudnnGraph.h"
 
-#include "ir/plan/Views.h"
-
 #include <llvm/ADT/STLExtras.h>
+
+#include <bit>
 
 namespace allot::cuda {
 namespace {
-
-using Numbers = llvm::SmallVector<int64_t, 6>;
-
-enum TensorId : int64_t { InputId = 1, FilterId, OutputId, BiasId, SumId, BiasedId };
-
-/// No engine asks for more.
-constexpr int64_t fullAlignment = 16;
-
-/// cuDNN has no convolution in one dimension, so that gets another before it, with `neutral` as its value.
-Numbers inTwoOrMore(llvm::ArrayRef<int64_t> values, size_t firstSpatial, int64_t neutral) {
-  Numbers result(values);
-  if (result.size() == firstSpatial + 1)
-    result.insert(result.begin() + firstSpatial, neutral);
-  return result;
-}
-
-Numbers extentsOf(const plan::View &view) { return inTwoOrMore(plan::valuesOf(view.extents), 2, 1); }
-
-/// A view's own strides mean nothing on axes of extent 1, but cuDNN reads the layout from all of them.
-Numbers channelsLastStrides(llvm::ArrayRef<int64_t> extents) {
-  Numbers strides(extents.size(), 1);
-  int64_t stride = extents[1];
-  for (size_t axis = extents.size() - 1; axis >= 2; --axis)
-    strides[axis] = std::exchange(stride, stride * extents[axis]);
-  strides[0] = stride;
-  return strides;
-}
-
-struct OperationNames {
-  cudnnBackendDescriptorType_t type;
-  cudnnBackendAttributeName_t geometry, input, filter, output, alpha, beta;
-};
-
-/// By `Convolution::Direction`.
-constexpr OperationNames operationNames[] = {
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
-};
 
 bool isAllowed(cudnnBackendNumericalNote_t note, bool allowsTensorCores) {
   switch (note) {
@@ -104,85 +56,104 @@ Status Descriptor::read(cudnnBackendAttributeName_t name, int64_t &value) const 
   return read<int64_t>(name, CUDNN_TYPE_INT64, value, count);
 }
 
-Status ConvolutionGraph::addTensor(int64_t id, llvm::ArrayRef<int64_t> extents, int64_t alignmentBytes,
-                                   bool isVirtual, const Descriptor *&tensor) {
-  tensor = &parts.emplace_back(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
-  return parts.back()
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
-           type == ElementType::BF16 && !isVirtual ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT)
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
-      .set(CUDNN_ATTR_TENSOR_STRIDES, channelsLastStrides(extents))
-      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, std::min(alignmentBytes, fullAlignment))
-      .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, isVirtual)
-      .finalize();
+cudnnBackendDescriptor_t OperationGraph::finish(Descriptor &part) {
+  if (status.ok())
+    status = part.finalize();
+  return part.get();
 }
 
-Status ConvolutionGraph::addConvolution(const plan::Convolution &call, const Descriptor &input,
-                                        const Descriptor &filter, const Descriptor &output) {
-  Numbers strides = inTwoOrMore(call.strides, 0, 1);
-  Descriptor &geometry = parts.emplace_back(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
-  ALLOT_CHECK(geometry.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                  .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-                  .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, static_cast<int64_t>(strides.size()))
-                  .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, strides)
-                  .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, inTwoOrMore(call.dilations, 0, 1))
-                  .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, inTwoOrMore(call.padBegin, 0, 0))
-                  .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, inTwoOrMore(call.padEnd, 0, 0))
-                  .finalize());
-  const OperationNames &names = operationNames[call.direction];
-  Descriptor &operation = parts.emplace_back(names.type);
-  operations.push_back(operation.get());
-  return operation.set(names.geometry, geometry)
-      .set(names.input, input)
-      .set(names.filter, filter)
-      .set(names.output, output)
-      .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
-      .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
-      .finalize();
+OperationGraph::Tensor OperationGraph::describeTensor(int64_t id, Shape shape, int64_t alignmentBytes,
+                                                      bool isVirtual, bool isByValue) {
+  cudnnBackendDescriptor_t descriptor =
+      finish(addPart(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+                 .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, shape.type)
+                 .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape.extents)
+                 .set(CUDNN_ATTR_TENSOR_STRIDES, shape.strides)
+                 .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
+                 .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, std::min(alignmentBytes, fullAlignment))
+                 .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, isVirtual)
+                 .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, isByValue));
+  return {std::move(shape), descriptor};
 }
 
-Status ConvolutionGraph::addPointwise(cudnnPointwiseMode_t mode, const Descriptor &operand,
-                                      const Descriptor *second, const Descriptor &result) {
-  Descriptor &function = parts.emplace_back(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+OperationGraph::Tensor OperationGraph::addTensor(int64_t id, Shape shape, int64_t alignmentBytes) {
+  idsInMemory.push_back(id);
+  return describeTensor(id, std::move(shape), alignmentBytes, /*isVirtual=*/false, /*isByValue=*/false);
+}
+
+OperationGraph::Tensor OperationGraph::addVirtual(Shape shape) {
+  return describeTensor(nextId++, std::move(shape), fullAlignment, /*isVirtual=*/true, /*isByValue=*/false);
+}
+
+OperationGraph::Tensor OperationGraph::addScalar(uint32_t bits, cudnnDataType_t type) {
+  scalars[nextId] = bits;
+  return describeTensor(nextId++, {{1, 1, 1, 1}, {1, 1, 1, 1}, type}, fullAlignment, /*isVirtual=*/false,
+                        /*isByValue=*/true);
+}
+
+OperationGraph::Tensor OperationGraph::addScalar(float value) {
+  return addScalar(std::bit_cast<uint32_t>(value), CUDNN_DATA_FLOAT);
+}
+
+OperationGraph::Tensor OperationGraph::addScalar(int32_t value) {
+  return addScalar(std::bit_cast<uint32_t>(value), CUDNN_DATA_INT32);
+}
+
+OperationGraph::Tensor OperationGraph::addPointwise(Pointwise function, llvm::ArrayRef<Tensor> operands,
+                                                    Tensor result) {
+  Descriptor &described = addPart(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                              .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, function.mode)
+                              .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, function.precision);
   // By default a ReLU turns NaN into 0, which would rule out every engine that fuses it.
-  if (mode == CUDNN_POINTWISE_RELU_FWD)
-    function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
-  ALLOT_CHECK(function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                  .finalize());
-  Descriptor &operation = parts.emplace_back(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  operations.push_back(operation.get());
-  if (second)
-    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *second);
-  return operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, operand)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
-      .finalize();
+  if (function.mode == CUDNN_POINTWISE_RELU_FWD)
+    described.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
+  if (function.mode == CUDNN_POINTWISE_GEN_INDEX)
+    described.set(CUDNN_ATTR_POINTWISE_AXIS, function.axis);
+  Descriptor &operation = addPart(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+                              .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, finish(described))
+                              .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor);
+  constexpr std::array ports = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  for (auto [operand, port] : llvm::zip_first(operands, ports))
+    operation.set(port, operand.descriptor);
+  finishOperation(operation);
+  return result;
 }
 
-Status ConvolutionGraph::build(const plan::Convolution &call, bool fuseEpilogue) {
-  fused = fuseEpilogue;
-  Numbers shape = extentsOf(call.output);
-  const Descriptor *input = nullptr, *filter = nullptr, *output = nullptr;
-  ALLOT_CHECK(addTensor(InputId, extentsOf(call.input), plan::alignmentOf(call.input, type), false, input));
-  ALLOT_CHECK(
-      addTensor(FilterId, extentsOf(call.filter), plan::alignmentOf(call.filter, type), false, filter));
-  ALLOT_CHECK(addTensor(OutputId, shape, plan::alignmentOf(call.output, type), false, output));
-  const Descriptor *sum = output, *biased = output, *bias = nullptr;
-  if (fused)
-    ALLOT_CHECK(addTensor(SumId, shape, fullAlignment, true, sum));
-  ALLOT_CHECK(addConvolution(call, *input, *filter, *sum));
-  if (fused) {
-    Numbers biasShape(shape.size(), 1);
-    biasShape[1] = shape[1];
-    ALLOT_CHECK(addTensor(BiasId, biasShape, plan::alignmentOf(*call.epilogue.bias, type), false, bias));
-    if (call.epilogue.relu)
-      ALLOT_CHECK(addTensor(BiasedId, shape, fullAlignment, true, biased));
-    ALLOT_CHECK(addPointwise(CUDNN_POINTWISE_ADD, *sum, bias, *biased));
-    if (call.epilogue.relu)
-      ALLOT_CHECK(addPointwise(CUDNN_POINTWISE_RELU_FWD, *biased, nullptr, *output));
-  }
+OperationGraph::Tensor OperationGraph::addMatmul(const Tensor &lhs, const Tensor &rhs, Tensor result) {
+  cudnnBackendDescriptor_t product =
+      finish(addPart(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
+                 .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT));
+  finishOperation(addPart(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+                      .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, product)
+                      .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, lhs.descriptor)
+                      .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, rhs.descriptor)
+                      .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, result.descriptor));
+  return result;
+}
+
+OperationGraph::Tensor OperationGraph::addReduction(cudnnReduceTensorOp_t reduction, const Tensor &operand,
+                                                    Tensor result) {
+  cudnnBackendDescriptor_t described =
+      finish(addPart(CUDNN_BACKEND_REDUCTION_DESCRIPTOR)
+                 .set(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, reduction)
+                 .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT));
+  finishOperation(addPart(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
+                      .set(CUDNN_ATTR_OPERATION_REDUCTION_DESC, described)
+                      .set(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, operand.descriptor)
+                      .set(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, result.descriptor));
+  return result;
+}
+
+OperationGraph::Tensor OperationGraph::addReshape(const Tensor &operand, Tensor result) {
+  finishOperation(addPart(CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR)
+                      .set(CUDNN_ATTR_OPERATION_RESHAPE_XDESC, operand.descriptor)
+                      .set(CUDNN_ATTR_OPERATION_RESHAPE_YDESC, result.descriptor));
+  return result;
+}
+
+Status OperationGraph::finalize() {
+  ALLOT_CHECK(status);
   graph = Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   if (target.handle)
     graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, target.handle);
@@ -191,8 +162,8 @@ Status ConvolutionGraph::build(const plan::Convolution &call, bool fuseEpilogue)
       .finalize();
 }
 
-Status ConvolutionGraph::rankEngines(cudnnBackendHeurMode_t mode,
-                                     std::vector<Descriptor> &configurations) const {
+Status OperationGraph::rankEngines(cudnnBackendHeurMode_t mode,
+                                   std::vector<Descriptor> &configurations) const {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   if (target.deviceProperties)
     heuristics.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *target.deviceProperties);
@@ -216,23 +187,23 @@ Status ConvolutionGraph::rankEngines(cudnnBackendHeurMode_t mode,
   return {};
 }
 
-Status ConvolutionGraph::checkNotes(const Descriptor &configuration, bool &allowed) const {
+Status OperationGraph::checkNotes(Engine &found, bool &allowed) const {
   Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t handle = engine.get();
   int64_t count = 0;
-  ALLOT_CHECK(configuration.read<cudnnBackendDescriptor_t>(CUDNN_ATTR_ENGINECFG_ENGINE,
-                                                           CUDNN_TYPE_BACKEND_DESCRIPTOR, handle, count));
+  ALLOT_CHECK(found.configuration.read<cudnnBackendDescriptor_t>(
+      CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, handle, count));
   // With room for the notes of later versions.
   std::array<cudnnBackendNumericalNote_t, 2 * size_t{CUDNN_NUMERICAL_NOTE_TYPE_COUNT}> notes{};
   ALLOT_CHECK(engine.read<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                        CUDNN_TYPE_NUMERICAL_NOTE, notes, count));
   allowed = llvm::all_of(llvm::ArrayRef(notes).take_front(count), [&](cudnnBackendNumericalNote_t note) {
-    return isAllowed(note, mayUseTensorCores(precision, type));
+    return isAllowed(note, allowsTensorCores);
   });
-  return {};
+  return engine.read(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, found.index);
 }
 
-Status ConvolutionGraph::makePlan(Engine &engine) const {
+Status OperationGraph::makePlan(Engine &engine) const {
   engine.plan = Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   if (target.handle)
     engine.plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, target.handle);
@@ -244,7 +215,7 @@ Status ConvolutionGraph::makePlan(Engine &engine) const {
 
 // A heuristic may decline a graph, and an engine that it lists may decline to make a plan. Neither is an
 // error.
-std::vector<Engine> ConvolutionGraph::findEngines(int64_t workspaceBytes, size_t limit, int firstRank) const {
+std::vector<Engine> OperationGraph::findEngines(int64_t workspaceBytes, size_t limit, int firstRank) const {
   std::vector<Engine> engines;
   int rank = 0;
   for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
@@ -254,8 +225,8 @@ std::vector<Engine> ConvolutionGraph::findEngines(int64_t workspaceBytes, size_t
     for (Descriptor &configuration : configurations) {
       Engine engine{.rank = rank++, .configuration = std::move(configuration)};
       bool allowed = false;
-      if (engine.rank >= firstRank && checkNotes(engine.configuration, allowed).ok() && allowed &&
-          makePlan(engine).ok() && engine.workspaceBytes <= workspaceBytes)
+      if (engine.rank >= firstRank && checkNotes(engine, allowed).ok() && allowed && makePlan(engine).ok() &&
+          engine.workspaceBytes <= workspaceBytes)
         engines.push_back(std::move(engine));
       if (engines.size() == limit)
         return engines;
@@ -264,13 +235,18 @@ std::vector<Engine> ConvolutionGraph::findEngines(int64_t workspaceBytes, size_t
   return engines;
 }
 
-Status ConvolutionGraph::bind(const Pointers &pointers, void *workspace, Descriptor &pack) const {
-  const int64_t ids[] = {InputId, FilterId, OutputId, BiasId};
-  void *const addresses[] = {pointers.input, pointers.filter, pointers.output, pointers.bias};
-  size_t count = fused ? 4 : 3;
+Status OperationGraph::bind(const Pointers &pointers, void *workspace, Descriptor &pack) const {
+  std::vector<int64_t> ids = idsInMemory;
+  std::vector<void *> addresses;
+  for (int64_t id : ids)
+    addresses.push_back(pointers.at(id));
+  for (auto &[id, bits] : scalars) {
+    ids.push_back(id);
+    addresses.push_back(&bits);
+  }
   pack = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  return pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, llvm::ArrayRef(ids, count))
-      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses)
+  return pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses.size(), addresses.data())
       .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
       .finalize();
 }

@@ -5,7 +5,7 @@ namespace allot::cuda {
 
 EngineChoices::Claim::Claim(EngineChoices &choices, llvm::StringRef problem)
     : isTimed(choices.isTimed), cache(choices.cache),
-      name((isTimed ? "cudnn_engine_" : "cudnn_first_engine_") + FileCache::digestOf(problem)) {
+      name((isTimed ? "engine_" : "first_engine_") + FileCache::digestOf(problem)) {
   {
     std::scoped_lock all(choices.mutex);
     entry = &choices.entries[name];

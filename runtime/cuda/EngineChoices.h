@@ -8,13 +8,13 @@
 namespace allot::cuda {
 
 struct EngineChoice {
-  /// Whether the graph includes the epilogue.
+  /// Whether the library's call includes the epilogue.
   bool fused = false;
   int rank = 0;
 };
 
-/// The engines that timing has picked, for all of a session's devices and on disk. Timing varies, so without
-/// this replicas would round differently, and so would one run and the next.
+/// The engines and algorithms that timing has picked, for all of a session's devices and on disk. Timing
+/// varies, so without this replicas would round differently, and so would one run and the next.
 class EngineChoices {
   struct Entry {
     std::mutex mutex;

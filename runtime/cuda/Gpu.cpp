@@ -18,11 +18,12 @@ Status Gpu::open() {
   ALLOT_CALL(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
   ALLOT_CALL(cudaStreamCreateWithPriority, Out(computeStream), cudaStreamNonBlocking, lowest);
   ALLOT_CALL(cudaStreamCreateWithPriority, Out(communicationStream), cudaStreamNonBlocking, highest);
+  ALLOT_CALL(cudaStreamCreateWithPriority, Out(uploadStream), cudaStreamNonBlocking, lowest);
   return {};
 }
 
 void Gpu::close() const {
-  for (cudaStream_t stream : {communication(), compute()})
+  for (cudaStream_t stream : {communication(), compute(), upload()})
     while (stream && cudaStreamQuery(stream) == cudaErrorNotReady)
       std::this_thread::sleep_for(1ms);
 }
@@ -79,6 +80,7 @@ Status Scratch::reserve(int64_t sizeBytes, uint8_t *&address) {
   address = nullptr;
   if (sizeBytes == 0)
     return {};
+  sizeBytes += heldBytes;
   if (blocks.empty() || blocks.back().second < sizeBytes) {
     // Rounding keeps a run of growing requests from adding up to much more than the last.
     int64_t blockBytes = blocks.empty() ? sizeBytes : static_cast<int64_t>(llvm::PowerOf2Ceil(sizeBytes));
@@ -86,7 +88,13 @@ Status Scratch::reserve(int64_t sizeBytes, uint8_t *&address) {
     ALLOT_CHECK(gpu.allocate(blockBytes, memory));
     blocks.emplace_back(std::move(memory), blockBytes);
   }
-  address = static_cast<uint8_t *>(blocks.back().first.get());
+  address = static_cast<uint8_t *>(blocks.back().first.get()) + heldBytes;
+  return {};
+}
+
+Status Scratch::Hold::take(int64_t sizeBytes, int64_t followingBytes) {
+  ALLOT_CHECK(scratch.reserve(sizeBytes + followingBytes, start));
+  scratch.heldBytes = sizeBytes;
   return {};
 }
 

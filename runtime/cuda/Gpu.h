@@ -28,11 +28,12 @@ public:
       : index(index), info(std::move(info)), aborted(aborted) {}
 
   Status open();
-  /// Waits for both streams to end, even after an abort.
+  /// Waits for all its streams to end, even after an abort.
   void close() const;
 
   cudaStream_t compute() const { return computeStream.get(); }
   cudaStream_t communication() const { return communicationStream.get(); }
+  cudaStream_t upload() const { return uploadStream.get(); }
   /// Such as "GPU 2 (NVIDIA L40S)".
   std::string name() const;
 
@@ -53,7 +54,7 @@ public:
   std::optional<std::chrono::steady_clock::time_point> timeLimit;
 
 private:
-  Owned<cudaStream_t, cudaStreamDestroy> computeStream, communicationStream;
+  Owned<cudaStream_t, cudaStreamDestroy> computeStream, communicationStream, uploadStream;
 };
 
 /// Reads the result of querying a stream or an event.
@@ -67,8 +68,27 @@ public:
   /// The first request is met exactly. A later one that is larger gets a block of its own.
   Status reserve(int64_t sizeBytes, uint8_t *&address);
 
+  /// Keeps the front of the scratch for a step's own temporaries. While it lasts, `reserve` gives what
+  /// follows.
+  class Hold {
+  public:
+    explicit Hold(Scratch &scratch) : scratch(scratch) {}
+    Hold(const Hold &) = delete;
+    Hold &operator=(const Hold &) = delete;
+    ~Hold() { scratch.heldBytes = 0; }
+
+    /// `sizeBytes` is a multiple of `plan::bufferAlignment`. `followingBytes` will be asked for after it.
+    Status take(int64_t sizeBytes, int64_t followingBytes);
+    uint8_t *address() const { return start; }
+
+  private:
+    Scratch &scratch;
+    uint8_t *start = nullptr;
+  };
+
 private:
   const Gpu &gpu;
+  int64_t heldBytes = 0;
   std::vector<std::pair<DeviceMemory, int64_t>> blocks;
 };
 

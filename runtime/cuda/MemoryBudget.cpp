@@ -1,5 +1,7 @@
 #include "runtime/cuda/MemoryBudget.h"
 
+#include "ir/plan/Uploads.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 #include <bit>
@@ -23,7 +25,8 @@ static int64_t peakBytesOf(const plan::Plan &plan, int device) {
   for (const plan::Program &program : plan.programs)
     arenaBytes = std::max(arenaBytes, program.arena.sizeBytes[device]);
   ScratchSizes scratch = scratchSizesOf(plan, device);
-  return plan.store.sizeBytes[device] + arenaBytes + scratch.computeBytes + scratch.communicationBytes;
+  return plan.store.sizeBytes[device] + arenaBytes + scratch.computeBytes + scratch.communicationBytes +
+         plan::uploadBytesOf(plan, device);
 }
 
 int affordableChannels(const plan::Plan &plan, const Peers &peers, llvm::ArrayRef<int> members, int device,

@@ -20,6 +20,8 @@ ncclDataType_t ncclTypeOf(ElementType type) {
     return ncclFloat32;
   case ElementType::F64:
     return ncclFloat64;
+  case ElementType::F16:
+    return ncclFloat16;
   case ElementType::BF16:
     return ncclBfloat16;
   case ElementType::I32:
@@ -102,6 +104,8 @@ public:
       return {};
     });
   }
+
+  bool hasCalls() const override { return true; }
 
   Status addCalls(llvm::ArrayRef<plan::LibraryCall> calls, const PrepareContext &context) override {
     ncclComm_t *communicator = nullptr;
@@ -264,6 +268,13 @@ Status NcclWorld::idOf(const CommunicatorKey &key, ncclUniqueId &id) {
   }
   known.bytes.copy(id.internal, sizeof(id.internal));
   return {};
+}
+
+bool ncclServes(const plan::Plan &plan) {
+  int version = 0;
+  return !plan::sharesHardware(plan) ||
+         (llvm::StringRef(std::getenv("NCCL_MULTI_RANK_GPU_ENABLE")) == "1" &&
+          ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 30, 0));
 }
 
 std::unique_ptr<Transport> createNcclTransport(const Gpu &gpu, NcclWorld &world) {

@@ -45,7 +45,9 @@ private:
   std::map<CommunicatorKey, Id> ids;
 };
 
-/// For devices that each have a GPU of their own.
+/// NCCL takes several ranks on one GPU only from version 2.30, and only if `NCCL_MULTI_RANK_GPU_ENABLE` is 1.
+bool ncclServes(const plan::Plan &plan);
+
 std::unique_ptr<Transport> createNcclTransport(const Gpu &gpu, NcclWorld &world);
 
 } // namespace allot::cuda

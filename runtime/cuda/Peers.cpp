@@ -68,11 +68,11 @@ static bool isReplicatedAcrossRanks(plan::Step step, const plan::Plan &plan,
   });
 }
 
-bool replicatesConvolutions(const plan::Plan &plan, const runtime::BackendSetup &setup) {
+bool replicatesAcrossRanks(const plan::Plan &plan, const runtime::BackendSetup &setup,
+                           llvm::function_ref<bool(const plan::Step &)> counts) {
   for (const plan::Program &program : plan.programs)
     for (const plan::Step &step : program.steps)
-      if (setup.ranks && std::holds_alternative<plan::Convolution>(step.work) &&
-          isReplicatedAcrossRanks(step, plan, setup.deviceRanks))
+      if (setup.ranks && counts(step) && isReplicatedAcrossRanks(step, plan, setup.deviceRanks))
         return true;
   return false;
 }

@@ -29,7 +29,8 @@ private:
   runtime::Channel everyoneChannel;
 };
 
-/// Whether devices of different processes compute one and the same convolution.
-bool replicatesConvolutions(const plan::Plan &plan, const runtime::BackendSetup &setup);
+/// Whether devices of different processes compute one and the same step, of those that count.
+bool replicatesAcrossRanks(const plan::Plan &plan, const runtime::BackendSetup &setup,
+                           llvm::function_ref<bool(const plan::Step &)> counts);
 
 } // namespace allot::cuda

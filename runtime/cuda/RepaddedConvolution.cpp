@@ -1,7 +1,7 @@
 #include "runtime/cuda/RepaddedConvolution.h"
 
 #include "ir/plan/Views.h"
-#include "runtime/cuda/CudnnGraph.h"
+#include "runtime/cuda/ConvolutionGraph.h"
 
 #include <llvm/Support/MathExtras.h>
 

@@ -26,6 +26,8 @@ public:
   /// Queues the packets of one round. It may wait until the peers have queued theirs.
   virtual Status exchange(llvm::ArrayRef<Packet> sends, llvm::ArrayRef<Packet> receives) = 0;
 
+  /// Whether it has collective operations of its own, which connect their members on first use.
+  virtual bool hasCalls() const { return false; }
   /// Adds the calls of a route, as one action.
   virtual Status addCalls(llvm::ArrayRef<plan::LibraryCall> /*calls*/, const PrepareContext & /*context*/) {
     return {.problem = "the transport has no operations of its own"};

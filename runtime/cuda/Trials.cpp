@@ -12,11 +12,13 @@ Status Trials::open() {
   return Gpu::allocatePinned(sizeof(float), staged);
 }
 
-Status Trials::targetFor(const plan::View &result, const PrepareContext &context, uint8_t *&target) {
+Status Trials::targetFor(const plan::View &result, const PrepareContext &context, uint8_t *&target,
+                         int spare) {
   target = context.addressOf(result);
   if (result.buffer.space == plan::Space::Arena)
     return {};
-  return spare.reserve(plan::elementCount(result.extents) * sizeInBytes(context.typeOf(result)), target);
+  return spares[spare].reserve(plan::elementCount(result.extents) * sizeInBytes(context.typeOf(result)),
+                               target);
 }
 
 Status Trials::makeNans(int64_t count, uint8_t *&address) {
@@ -43,6 +45,11 @@ Status Trials::time(llvm::function_ref<Status()> work, double &seconds) {
   ALLOT_CALL(cudaEventElapsedTime, &milliseconds, start.get(), end.get());
   seconds = 1e-3 * milliseconds;
   return {};
+}
+
+double Trials::kernelSeconds(int64_t movedBytes) const {
+  constexpr double launchSeconds = 2e-6;
+  return movedBytes == 0 ? 0 : launchSeconds + movedBytes / std::max(gpu.info.memoryBytesPerSecond, 1e11);
 }
 
 } // namespace allot::cuda

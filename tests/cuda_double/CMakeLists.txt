@@ -53,7 +53,8 @@ add_double_api(${ALLOT_CUDA_SONAME_cudart} cuda ${ALLOT_CUDA_SONAME_cudart} api/
 add_double_api(${ALLOT_CUDA_SONAME_nvrtc} nvrtc ${ALLOT_CUDA_SONAME_nvrtc} api/Nvrtc.cpp)
 add_double_api(${ALLOT_CUDA_SONAME_cublasLt} cublasLt ${ALLOT_CUDA_SONAME_cublasLt} api/CublasLt.cpp)
 add_double_api(${ALLOT_CUDA_SONAME_cudnn} cudnn ${ALLOT_CUDA_SONAME_cudnn} api/Cudnn.cpp api/CudnnDescriptor.cpp
-               api/CudnnGraph.cpp)
+               api/CudnnAttention.cpp api/CudnnConvolution.cpp)
+set_source_files_properties(api/CudnnAttention.cpp PROPERTIES COMPILE_OPTIONS -O2)
 add_double_api(${ALLOT_CUDA_SONAME_nccl} nccl "" api/Nccl.cpp api/NcclExchange.cpp api/NcclPeers.cpp)
 add_double_api(libnvidia-ml.so.1 nvml "" api/Nvml.cpp)
 

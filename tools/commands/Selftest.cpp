@@ -111,9 +111,11 @@ llvm::Error checkMachine(const SelftestFlags &flags) {
     groups.push_back(placementGroup(
         llvm::formatv("placements on {0} devices, over {1}", ordinals.size(), describeLinks(cluster)),
         ordinals, 0, flags.quick));
+  // A cluster that names a GPU more than once says how many are to share it.
+  size_t sharerCount = ordinals.size() == 1 && cluster.devices.size() > 1 ? cluster.devices.size() : 4;
   if (ordinals.size() == 1 || cluster.backend == "cuda")
-    groups.push_back(placementGroup("placements on devices that share one", std::vector(4, ordinals.front()),
-                                    graphCount, flags.quick));
+    groups.push_back(placementGroup("placements on devices that share one",
+                                    std::vector(sharerCount, ordinals.front()), graphCount, flags.quick));
 
   ALLOT_ASSIGN(std::string hardware, describeHardware(cluster.backend, ordinals));
   llvm::outs() << "Checking " << hardware << " against one device of the CPU backend.\n";

@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <numbers>
 
 using namespace allot::cuda_double;
 
@@ -25,8 +27,14 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void *bias = nullptr;
   int64_t biasBatchStride = 0;
+  /// GELU's argument.
+  const void *auxiliary = nullptr;
+  int64_t auxiliaryLd = 0, auxiliaryBatchStride = 0;
 
-  bool hasBias() const { return epilogue & CUBLASLT_EPILOGUE_BIAS; }
+  bool has(uint32_t part) const { return (epilogue & part) == part; }
+  bool hasBias() const { return has(CUBLASLT_EPILOGUE_BIAS); }
+  bool hasSums() const { return has(CUBLASLT_EPILOGUE_BGRADA) || has(CUBLASLT_EPILOGUE_BGRADB); }
+  bool hasAuxiliary() const { return has(CUBLASLT_EPILOGUE_GELU_AUX) || has(CUBLASLT_EPILOGUE_DGELU); }
 };
 
 struct Layout {
@@ -61,6 +69,12 @@ struct Algorithm {
   std::array<uint32_t, 4> alignments = {1, 1, 1, 1};
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
+
+constexpr std::array modelledEpilogues = {
+    CUBLASLT_EPILOGUE_DEFAULT,   CUBLASLT_EPILOGUE_RELU,          CUBLASLT_EPILOGUE_BIAS,
+    CUBLASLT_EPILOGUE_RELU_BIAS, CUBLASLT_EPILOGUE_GELU,          CUBLASLT_EPILOGUE_GELU_BIAS,
+    CUBLASLT_EPILOGUE_GELU_AUX,  CUBLASLT_EPILOGUE_GELU_AUX_BIAS, CUBLASLT_EPILOGUE_DGELU,
+    CUBLASLT_EPILOGUE_BGRADA,    CUBLASLT_EPILOGUE_BGRADB};
 
 constexpr const char *operandNames[] = {"A", "B", "C", "D"};
 
@@ -108,9 +122,15 @@ Problem checkProblem(cublasLtMatmulDesc_t descriptor, const std::array<Layout, 4
             layout.rows, " rows");
     require(std::max(layout.ld, layout.columns) <= INT32_MAX, name, " has a size beyond the range of int");
     require(layout.batchCount == d.batchCount, "the batch counts of ", name, " and D differ");
-    require(layout.isHalf == d.isHalf, "the double models only matrices of one type");
     require(layout.batchStride >= 0, "the batch stride of ", name, " is negative");
   }
+  require(a.isHalf == b.isHalf && c.isHalf == d.isHalf && (a.isHalf || !d.isHalf),
+          "A and B need one type, and C and D that type or fp32");
+  require(!operation.hasAuxiliary() || (operation.auxiliaryLd >= d.rows && operation.auxiliaryLd % 8 == 0 &&
+                                        operation.auxiliaryBatchStride % 8 == 0),
+          "GELU's argument needs a leading dimension of at least D's rows, and strides that 8 divides");
+  require(!operation.hasSums() || d.batchCount == 1,
+          "the double models a bias's gradient only for a batch of one");
   Problem problem{operation,
                   {a.view(operation.transposeA), b.view(operation.transposeB), c.view(), d.view()}};
   const Sizes &aDims = problem.views[0].dims, &bDims = problem.views[1].dims;
@@ -127,21 +147,60 @@ Problem checkProblem(cublasLtMatmulDesc_t descriptor, const std::array<Layout, 4
 
 struct Operands {
   float alpha, beta;
-  const void *a, *b, *c, *bias;
-  void *d;
+  const void *a, *b, *c;
+  void *d, *bias, *auxiliary;
 };
 
-/// The bias has the type of D.
+/// A bias, or its gradient, has the type of D.
 View biasViewOf(const Problem &problem) {
   const View &d = problem.views[3];
-  return {{d.dims[0], d.dims[2]}, {problem.operation.biasBatchStride, 1}, d.isHalf};
+  return {{d.dims[0], d.dims[problem.operation.has(CUBLASLT_EPILOGUE_BGRADB) ? 1 : 2]},
+          {problem.operation.biasBatchStride, 1},
+          d.isHalf};
+}
+
+View auxiliaryViewOf(const Problem &problem) {
+  const View &d = problem.views[3];
+  return {d.dims, {problem.operation.auxiliaryBatchStride, problem.operation.auxiliaryLd, 1}, d.isHalf};
+}
+
+/// In the tanh form, which is the one that the manual gives.
+double gelu(double x) {
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+void applyGelu(const Problem &problem, const Operands &operands, std::vector<float> &d) {
+  if (problem.operation.has(CUBLASLT_EPILOGUE_DGELU)) {
+    constexpr double step = 1e-5;
+    std::ranges::transform(
+        d, auxiliaryViewOf(problem).gather(operands.auxiliary), d.begin(),
+        [](float value, double x) { return value * (gelu(x + step) - gelu(x - step)) / (2 * step); });
+  } else if (problem.operation.has(CUBLASLT_EPILOGUE_GELU)) {
+    if (operands.auxiliary)
+      auxiliaryViewOf(problem).scatter(d, operands.auxiliary);
+    std::ranges::transform(d, d.begin(), gelu);
+  }
+}
+
+/// Sums over k. `a` is dense as [k, rows], and `b` as [columns, k].
+void storeSums(const Problem &problem, const std::vector<float> &a, const std::vector<float> &b,
+               void *target) {
+  View view = biasViewOf(problem);
+  std::vector<float> sums(view.count());
+  size_t k = problem.views[0].dims[1];
+  bool isOfA = problem.operation.has(CUBLASLT_EPILOGUE_BGRADA);
+  for (size_t i = 0; i < sums.size() * k; ++i)
+    sums[isOfA ? i % sums.size() : i / k] += (isOfA ? a : b)[i];
+  view.scatter(sums, target);
 }
 
 void multiply(const Problem &problem, const Operands &operands) {
   const Operation &operation = problem.operation;
   const auto &[aView, bView, cView, dView] = problem.views;
   std::vector<float> a = aView.gather(operands.a), b = bView.gather(operands.b), d(dView.count()), c, bias;
-  if (operands.bias)
+  if (operation.hasSums())
+    storeSums(problem, a, b, operands.bias);
+  if (operation.hasBias())
     bias = biasViewOf(problem).gather(operands.bias);
   if (operands.c)
     c = cView.gather(operands.c);
@@ -159,11 +218,12 @@ void multiply(const Problem &problem, const Operands &operands) {
         float value = operands.alpha * d[start + row];
         if (operands.c)
           value += operands.beta * c[start + row];
-        if (operands.bias)
+        if (operation.hasBias())
           value += bias[batch * rows + row];
         d[start + row] = operation.epilogue & CUBLASLT_EPILOGUE_RELU ? relu(value, dropsNan) : value;
       }
   }
+  applyGelu(problem, operands, d);
   dView.scatter(d, operands.d);
 }
 
@@ -228,11 +288,16 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
       return assign(operation.transposeB, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_EPILOGUE:
       assign(operation.epilogue, buf, sizeInBytes);
-      return require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
-                         (operation.epilogue && !(operation.epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS)),
+      return require(std::ranges::count(modelledEpilogues, operation.epilogue),
                      "the double does not model epilogue ", operation.epilogue);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
       return assign(operation.bias, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER:
+      return assign(operation.auxiliary, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD:
+      return assign(operation.auxiliaryLd, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE:
+      return assign(operation.auxiliaryBatchStride, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE:
       return assign(operation.biasBatchStride, buf, sizeInBytes);
     default:
@@ -370,12 +435,19 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                      : !isDense(problem.views[3]) || !work.accesses[0].overlaps(work.accesses[3]),
               "C overlaps D without being the same matrix");
     }
-    if (View bias = biasViewOf(problem); problem.operation.hasBias())
-      operands.bias = use("the bias", problem.operation.bias, bias.spanBytes(), bias.elementBytes(), false);
+    const Operation &operation = problem.operation;
+    if (View bias = biasViewOf(problem); operation.hasBias() || operation.hasSums())
+      operands.bias =
+          use("the bias", operation.bias, bias.spanBytes(), bias.elementBytes(), operation.hasSums());
+    if (View auxiliary = auxiliaryViewOf(problem); operation.hasAuxiliary())
+      operands.auxiliary = use("GELU's argument", operation.auxiliary, auxiliary.spanBytes(),
+                               auxiliary.elementBytes(), operation.has(CUBLASLT_EPILOGUE_GELU));
     // All of the workspace is the library's to use.
     void *scratch = use("the workspace", workspace, workspaceSizeInBytes, 256, true);
-    work.run = [=] {
+    work.run = [=, device = queue.device] {
       poison(scratch, algorithm.workspaceBytes);
+      if (algorithm.workspaceBytes > 0 && machine().faults.strikes("slow-first-algorithm"))
+        machine().device(device).busySeconds += 1;
       multiply(problem, operands);
     };
     machine().lookup<Handle>(lightHandle)->submit(queue, std::move(work));

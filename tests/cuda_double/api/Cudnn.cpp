@@ -1,5 +1,6 @@
 // cuDNN's handles and backend API, and the engines that the double offers.
-#include "tests/cuda_double/api/CudnnGraph.h"
+#include "tests/cuda_double/api/CudnnAttention.h"
+#include "tests/cuda_double/api/CudnnConvolution.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -8,11 +9,8 @@ using namespace allot::cuda_double;
 
 namespace {
 
-enum class Workspace { None, Filter, Result, Huge };
-
 struct Engine {
   std::vector<cudnnBackendNumericalNote_t> notes;
-  Workspace workspace;
   /// The knobs that a configuration must choose, each from 0 to `maxKnobValue`.
   std::vector<cudnnBackendKnobType_t> knobs;
   bool makesPlans = true;
@@ -20,49 +18,18 @@ struct Engine {
   bool has(cudnnBackendNumericalNote_t note) const { return std::ranges::count(notes, note); }
 };
 
-constexpr int64_t engineCount = 6, maxKnobValue = 3;
+constexpr int64_t engineCount = CudnnGraph::EngineCount, maxKnobValue = 3;
 
 Engine engineAt(int64_t index) {
   require(index >= 0 && index < engineCount, "there is no engine ", index);
-  const Engine engines[engineCount] = {
-      {{}, Workspace::None},
-      {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, Workspace::Filter, {CUDNN_KNOB_TYPE_TILE_SIZE}},
-      {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}, Workspace::None},
-      {{}, Workspace::Result, {CUDNN_KNOB_TYPE_TILE_SIZE, CUDNN_KNOB_TYPE_STAGES}},
-      {{}, Workspace::None, {}, false},
-      {{CUDNN_NUMERICAL_NOTE_FFT}, Workspace::Huge}};
+  const Engine engines[engineCount] = {{},
+                                       {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {CUDNN_KNOB_TYPE_TILE_SIZE}},
+                                       {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}},
+                                       {{}, {CUDNN_KNOB_TYPE_TILE_SIZE, CUDNN_KNOB_TYPE_STAGES}},
+                                       {.makesPlans = false},
+                                       {{CUDNN_NUMERICAL_NOTE_FFT}},
+                                       {{CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {CUDNN_KNOB_TYPE_KERNEL_CFG}}};
   return engines[index];
-}
-
-int64_t workspaceBytes(const Engine &engine, const CudnnGraph &graph) {
-  switch (engine.workspace) {
-  case Workspace::Filter:
-    return graph.tensors[1].view.count() * sizeof(float);
-  case Workspace::Result:
-    return graph.result.view.count() * sizeof(float);
-  case Workspace::Huge:
-    return int64_t{1} << 36;
-  default:
-    return 0;
-  }
-}
-
-bool isSupported(const CudnnGraph &graph) {
-  const Convolution &c = graph.convolution;
-  return graph.epilogue.empty() || (c.direction == Direction::Forward && c.groups == 1 && c.filters % 4 == 0);
-}
-
-/// Best first. The engines that a careless caller must not take come before those that it should.
-std::vector<int64_t> rankEngines(const CudnnGraph &graph, cudnnBackendHeurMode_t mode) {
-  Faults &faults = machine().faults;
-  if (!isSupported(graph) || faults.strikes("no-engines") ||
-      (!graph.epilogue.empty() && faults.strikes("no-fused-engines")))
-    return {};
-  if (mode == CUDNN_HEUR_MODE_FALLBACK)
-    return {0};
-  if (std::ranges::max(graph.convolution.dilations) > 1 || faults.strikes("no-mode-a-engines"))
-    return {};
-  return {1, 4, 2, 5, 3};
 }
 
 void finalize(Descriptor &descriptor);
@@ -85,17 +52,40 @@ Descriptor makeConfiguration(const Descriptor &operationGraph, int64_t index) {
   return configuration;
 }
 
-Engine engineOf(const Descriptor &configuration) {
-  return engineAt(
-      configuration.child(CUDNN_ATTR_ENGINECFG_ENGINE).value<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
+int64_t indexOf(const Descriptor &configuration) {
+  return configuration.child(CUDNN_ATTR_ENGINECFG_ENGINE).value<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+}
+
+Engine engineOf(const Descriptor &configuration) { return engineAt(indexOf(configuration)); }
+
+void finalizeGraph(Descriptor &descriptor) {
+  const std::vector<Descriptor> &operations =
+      descriptor.attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).descriptors;
+  std::shared_ptr<CudnnGraph> graph = readConvolutionGraph(operations);
+  if (!graph)
+    graph = readAttention(operations);
+  graph->device =
+      machine().lookup<CudnnHandle>(descriptor.value<void *>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE))->device;
+  descriptor.graph = std::move(graph);
+  descriptor.put(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, engineCount);
+}
+
+void finalizeDeviceProperties(Descriptor &properties) {
+  machine().lookup<CudnnHandle>(properties.value<void *>(CUDNN_ATTR_DEVICEPROP_HANDLE));
+  std::string json =
+      text(R"({"deviceVer":)", 10 * machine().settings.architecture, R"(,"deviceName":")", gpuName, R"("})");
+  properties.put(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                 std::vector(json.begin(), json.end()));
 }
 
 void finalizeHeuristics(Descriptor &heuristics) {
   const Descriptor &operationGraph = heuristics.child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
   std::vector<Descriptor> results;
-  for (int64_t index : rankEngines(*operationGraph.graph,
-                                   heuristics.value<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE)))
-    results.push_back(makeConfiguration(operationGraph, index));
+  if (const CudnnGraph &graph = *operationGraph.graph;
+      graph.isSupported() && !machine().faults.strikes("no-engines"))
+    for (int64_t index :
+         graph.rankEngines(heuristics.value<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE)))
+      results.push_back(makeConfiguration(operationGraph, index));
   heuristics.put(CUDNN_ATTR_ENGINEHEUR_RESULTS, results);
 }
 
@@ -117,7 +107,8 @@ void finalizeConfiguration(Descriptor &configuration) {
   Engine engine = engineOf(configuration);
   if (!std::ranges::is_permutation(chosen, engine.knobs))
     throw Outcome{CUDNN_STATUS_NOT_SUPPORTED};
-  configuration.put(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, workspaceBytes(engine, *configuration.graph));
+  configuration.put(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE,
+                    configuration.graph->workspaceBytes(indexOf(configuration)));
 }
 
 void finalizePlan(Descriptor &plan) {
@@ -127,7 +118,7 @@ void finalizePlan(Descriptor &plan) {
   int device = machine().lookup<CudnnHandle>(plan.value<void *>(CUDNN_ATTR_EXECUTION_PLAN_HANDLE))->device;
   require(device == plan.graph->device && device == machine().useCurrentDevice(),
           "the plan's handle, the graph's handle and the current device disagree");
-  if (!engineOf(configuration).makesPlans || !isSupported(*plan.graph))
+  if (!engineOf(configuration).makesPlans || !plan.graph->isSupported())
     throw Outcome{CUDNN_STATUS_NOT_SUPPORTED};
   plan.put(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
            configuration.value<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE));
@@ -153,8 +144,10 @@ void finalize(Descriptor &descriptor) {
     checkGeometry(descriptor);
     break;
   case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
-    descriptor.graph = std::make_shared<CudnnGraph>(readGraph(descriptor));
-    descriptor.put(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, engineCount);
+    finalizeGraph(descriptor);
+    break;
+  case CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR:
+    finalizeDeviceProperties(descriptor);
     break;
   case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
     finalizeHeuristics(descriptor);
@@ -171,9 +164,6 @@ void finalize(Descriptor &descriptor) {
   case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR:
     readPack(descriptor);
     break;
-  case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
-  case CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR:
-    break;
   default:
     checkOperation(descriptor);
   }
@@ -184,15 +174,28 @@ Work bindPlan(const Descriptor &plan, const Descriptor &pack) {
   std::shared_ptr<const CudnnGraph> graph = plan.graph;
   std::map<int64_t, void *> pointers = readPack(pack);
   std::map<int64_t, void *> memory;
-  Work work{"a convolution"};
-  for (const CudnnGraph::Tensor &tensor : graph->realTensors()) {
+  auto scalars = std::make_shared<std::map<int64_t, uint32_t>>();
+  Work work{"cuDNN's graph"};
+  std::vector<Access> dense;
+  for (const CudnnGraph::Operand &tensor : graph->operands()) {
     require(pointers.contains(tensor.id), "the variant pack lacks tensor ", tensor.id);
-    bool isResult = memory.empty();
-    Access access{isResult ? "the result" : "an operand", pointers[tensor.id], tensor.view.spanBytes(),
-                  graph->device, isResult};
+    void *address = pointers[tensor.id];
+    if (tensor.isByValue) {
+      require(!findAllocation(address), "tensor ", tensor.id,
+              " is passed by value, and is not in the host's memory");
+      memory[tensor.id] = &((*scalars)[tensor.id] = out(static_cast<const uint32_t *>(address)));
+      continue;
+    }
+    Access access{tensor.isResult ? "the result" : "an operand", address, tensor.spanBytes, graph->device,
+                  tensor.isResult};
     requireAligned(access.address, tensor.alignmentBytes, access.role);
-    require(isResult || !access.overlaps(work.accesses[0]), "the result overlaps tensor ", tensor.id);
     memory[tensor.id] = resolve(work.accesses.emplace_back(access));
+    if (!tensor.isDense)
+      continue;
+    for (const Access &other : dense)
+      require(!(access.isWrite || other.isWrite) || !access.overlaps(other), "the result overlaps tensor ",
+              tensor.id);
+    dense.push_back(access);
   }
   require(pointers.size() == memory.size(), "the variant pack names a tensor that is virtual or unknown");
   Access scratch{"the workspace", pack.value<void *>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE),
@@ -202,7 +205,8 @@ Work bindPlan(const Descriptor &plan, const Descriptor &pack) {
   for (const Access &access : work.accesses)
     require(!scratch.overlaps(access), "the workspace overlaps ", access.role);
   void *scratchBytes = resolve(work.accesses.emplace_back(scratch));
-  work.run = [=, engine = engineOf(plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG))] {
+  work.run = [=, keptAlive = scalars,
+              engine = engineOf(plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG))] {
     poison(scratchBytes, scratch.sizeBytes);
     graph->run(memory, engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE),
                engine.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) ? machine().random(UINT64_MAX) : 0);

@@ -1,6 +1,6 @@
 #include "tests/cuda_double/api/CudnnDescriptor.h"
 
-#include "tests/cuda_double/api/CudnnGraph.h"
+#include "tests/cuda_double/api/CudnnConvolution.h"
 
 #include <algorithm>
 
@@ -21,6 +21,9 @@ struct Rule {
 
 #define RULE(owner, name, type, ...)                                                                         \
   {CUDNN_BACKEND_##owner##_DESCRIPTOR, CUDNN_ATTR_##name, #name, CUDNN_TYPE_##type, __VA_ARGS__}
+#define TENSOR_RULE(operation, port, use)                                                                    \
+  RULE(OPERATION_##operation, OPERATION_##operation##_##port, BACKEND_DESCRIPTOR, use,                       \
+       CUDNN_BACKEND_TENSOR_DESCRIPTOR)
 
 std::vector<Rule> makeRules() {
   std::vector<Rule> rules = {
@@ -30,6 +33,22 @@ std::vector<Rule> makeRules() {
       RULE(TENSOR, TENSOR_UNIQUE_ID, INT64, Mandatory),
       RULE(TENSOR, TENSOR_BYTE_ALIGNMENT, INT64, Mandatory),
       RULE(TENSOR, TENSOR_IS_VIRTUAL, BOOLEAN, Optional),
+      RULE(TENSOR, TENSOR_IS_BY_VALUE, BOOLEAN, Optional),
+      RULE(DEVICEPROP, DEVICEPROP_HANDLE, HANDLE, Mandatory),
+      RULE(MATMUL, MATMUL_COMP_TYPE, DATA_TYPE, Mandatory),
+      RULE(OPERATION_MATMUL, OPERATION_MATMUL_DESC, BACKEND_DESCRIPTOR, Mandatory,
+           CUDNN_BACKEND_MATMUL_DESCRIPTOR),
+      TENSOR_RULE(MATMUL, ADESC, Mandatory),
+      TENSOR_RULE(MATMUL, BDESC, Mandatory),
+      TENSOR_RULE(MATMUL, CDESC, Mandatory),
+      RULE(REDUCTION, REDUCTION_OPERATOR, REDUCTION_OPERATOR_TYPE, Mandatory),
+      RULE(REDUCTION, REDUCTION_COMP_TYPE, DATA_TYPE, Mandatory),
+      RULE(OPERATION_REDUCTION, OPERATION_REDUCTION_DESC, BACKEND_DESCRIPTOR, Mandatory,
+           CUDNN_BACKEND_REDUCTION_DESCRIPTOR),
+      TENSOR_RULE(REDUCTION, XDESC, Mandatory),
+      TENSOR_RULE(REDUCTION, YDESC, Mandatory),
+      TENSOR_RULE(RESHAPE, XDESC, Mandatory),
+      TENSOR_RULE(RESHAPE, YDESC, Mandatory),
       RULE(CONVOLUTION, CONVOLUTION_COMP_TYPE, DATA_TYPE, Mandatory),
       RULE(CONVOLUTION, CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, Mandatory),
       RULE(CONVOLUTION, CONVOLUTION_SPATIAL_DIMS, INT64, Mandatory),
@@ -39,15 +58,14 @@ std::vector<Rule> makeRules() {
       RULE(CONVOLUTION, CONVOLUTION_POST_PADDINGS, INT64, MandatoryList),
       RULE(POINTWISE, POINTWISE_MODE, POINTWISE_MODE, Mandatory),
       RULE(POINTWISE, POINTWISE_MATH_PREC, DATA_TYPE, Mandatory),
+      RULE(POINTWISE, POINTWISE_AXIS, INT64, Optional),
       RULE(POINTWISE, POINTWISE_NAN_PROPAGATION, NAN_PROPOGATION, Optional),
       RULE(OPERATION_POINTWISE, OPERATION_POINTWISE_PW_DESCRIPTOR, BACKEND_DESCRIPTOR, Mandatory,
            CUDNN_BACKEND_POINTWISE_DESCRIPTOR),
-      RULE(OPERATION_POINTWISE, OPERATION_POINTWISE_XDESC, BACKEND_DESCRIPTOR, Mandatory,
-           CUDNN_BACKEND_TENSOR_DESCRIPTOR),
-      RULE(OPERATION_POINTWISE, OPERATION_POINTWISE_BDESC, BACKEND_DESCRIPTOR, Optional,
-           CUDNN_BACKEND_TENSOR_DESCRIPTOR),
-      RULE(OPERATION_POINTWISE, OPERATION_POINTWISE_YDESC, BACKEND_DESCRIPTOR, Mandatory,
-           CUDNN_BACKEND_TENSOR_DESCRIPTOR),
+      TENSOR_RULE(POINTWISE, XDESC, Mandatory),
+      TENSOR_RULE(POINTWISE, BDESC, Optional),
+      TENSOR_RULE(POINTWISE, TDESC, Optional),
+      TENSOR_RULE(POINTWISE, YDESC, Mandatory),
       RULE(OPERATION_POINTWISE, OPERATION_POINTWISE_ALPHA1, FLOAT, Optional),
       RULE(OPERATION_POINTWISE, OPERATION_POINTWISE_ALPHA2, FLOAT, Optional),
       RULE(OPERATIONGRAPH, OPERATIONGRAPH_HANDLE, HANDLE, Mandatory),
@@ -90,6 +108,7 @@ const std::vector<Rule> &rules() {
 size_t valueBytes(cudnnBackendAttributeType_t type) {
   switch (type) {
   case CUDNN_TYPE_BOOLEAN:
+  case CUDNN_TYPE_CHAR:
     return 1;
   case CUDNN_TYPE_HANDLE:
   case CUDNN_TYPE_INT64:

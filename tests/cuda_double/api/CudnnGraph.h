@@ -1,53 +1,38 @@
 #pragma once
 
 #include "tests/cuda_double/api/CudnnDescriptor.h"
-#include "tests/cuda_double/core/Arithmetic.h"
-
-#include <array>
 
 namespace allot::cuda_double {
 
-struct ConvolutionAttributes {
-  cudnnBackendDescriptorType_t type;
-  Direction direction;
-  /// x, w and y, or their gradients.
-  std::array<Descriptor::Name, 3> tensors;
-  Descriptor::Name geometry, alpha, beta;
-};
-extern const std::array<ConvolutionAttributes, 3> convolutionAttributes;
-
-/// A convolution that sums in fp32, and a chain of pointwise operations on its result.
+/// What the engines need of an operation graph.
 struct CudnnGraph {
-  struct Tensor {
+  /// A tensor that a variant pack must give.
+  struct Operand {
     int64_t id, alignmentBytes;
-    bool isVirtual;
-    /// With the channels moved last.
-    View view;
+    size_t spanBytes;
+    bool isResult = false;
+    /// Tensors with gaps may interleave, so only dense ones can be said to overlap.
+    bool isDense = true;
+    /// A number in the host's memory, which is read when the plan is executed.
+    bool isByValue = false;
   };
-  /// A ReLU, unless it has an addend.
-  struct Pointwise {
-    std::optional<Tensor> addend;
-    float alpha1, alpha2;
-    bool keepsNan = false;
-  };
+  /// By their global index.
+  enum Engine : int64_t { Plain, TensorCores, Nondeterministic, Tiled, MakesNoPlan, Fft, Flash, EngineCount };
 
-  int device;
-  Convolution convolution;
-  /// x, w and y.
-  std::array<Tensor, 3> tensors;
-  float alpha, beta;
-  std::vector<Pointwise> epilogue;
-  Tensor result;
+  CudnnGraph() = default;
+  CudnnGraph(const CudnnGraph &) = default;
+  CudnnGraph &operator=(const CudnnGraph &) = default;
+  virtual ~CudnnGraph() = default;
 
-  /// Those that a variant pack must give, the result first.
-  std::vector<Tensor> realTensors() const;
-  void run(const std::map<int64_t, void *> &memory, bool usesTf32, uint64_t firstTerm) const;
+  virtual std::vector<Operand> operands() const = 0;
+  virtual bool isSupported() const = 0;
+  /// Best first. The engines that a careless caller must not take come before those that it should.
+  virtual std::vector<int64_t> rankEngines(cudnnBackendHeurMode_t mode) const = 0;
+  virtual int64_t workspaceBytes(int64_t engine) const = 0;
+  /// `memory` is by id. A sum starts at `firstTerm`, which changes how it rounds.
+  virtual void run(const std::map<int64_t, void *> &memory, bool usesTf32, uint64_t firstTerm) const = 0;
+
+  int device = 0;
 };
-
-/// Each requires that the descriptor's attributes make sense together.
-void checkTensor(const Descriptor &tensor);
-void checkGeometry(const Descriptor &geometry);
-void checkOperation(const Descriptor &operation);
-CudnnGraph readGraph(const Descriptor &operationGraph);
 
 } // namespace allot::cuda_double

@@ -92,14 +92,14 @@ void joinCliques(const Communicators &joining, Caller caller) {
     clique.isBroken |= clique.members.contains(communicator->rank);
     require(!clique.members.contains(communicator->rank), "rank ", communicator->rank, " joins twice");
     for (const auto &[rank, member] : clique.members) {
-      clique.isBroken |= member.device == communicator->device;
-      require(member.device != communicator->device, "two ranks are on device ", member.device);
+      clique.isBroken |= member.seat == communicator->seat;
+      require(member.seat != communicator->seat, "two ranks are on device ", member.device);
       requireOneGroup(caller, member.caller);
     }
     if (machine().faults.strikesDevice("init-fails", communicator->device))
       communicator->error = ncclUnhandledCudaError;
     else if (!machine().faults.strikesDevice("init-hangs", communicator->device))
-      clique.members[communicator->rank] = {communicator->device, caller};
+      clique.members[communicator->rank] = {communicator->device, caller, communicator->seat};
     meetPeers(clique);
   }
   bool isInProgress = false;
@@ -230,7 +230,9 @@ const char *ncclGetErrorString(ncclResult_t result) {
 const char *ncclGetLastError(ncclComm_t) { return lastBreach(); }
 
 ncclResult_t ncclGetVersion(int *version) {
-  return ncclResult_t(runCall(__func__, {ncclInvalidUsage}, [&] { out(version) = NCCL_VERSION_CODE; }));
+  return ncclResult_t(runCall(__func__, {ncclInvalidUsage}, [&] {
+    out(version) = machine().faults.strikes("nccl-2.30") ? NCCL_VERSION(2, 30, 4) : NCCL_VERSION(2, 28, 9);
+  }));
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
@@ -263,6 +265,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     clique->size = nranks;
     auto communicator = std::make_shared<Communicator>(clique, rank, machine().useCurrentDevice(),
                                                        !config || config->blocking);
+    if (const char *shares = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+        shares && shares == std::string("1") && machine().faults.strikes("nccl-2.30"))
+      communicator->seat = -static_cast<int>(thisThread().id);
     if (config && config->maxCTAs != NCCL_CONFIG_UNDEF_INT) {
       require(config->maxCTAs > 0, "maxCTAs is not positive");
       communicator->mostChannels = config->maxCTAs;

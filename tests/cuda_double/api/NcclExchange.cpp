@@ -241,20 +241,19 @@ void requireMatch(const Exchange &exchange, const Part &part) {
 
 void requireSameOrder(const NcclCall &call) {
   Clique &clique = *call.communicator->clique;
-  int device = call.communicator->device;
+  int device = call.communicator->seat;
   auto &ahead = machine().state<Orders>().ahead;
   for (const auto &[rank, member] : clique.members) {
-    if (member.device == device)
+    if (member.seat == device)
       continue;
-    std::deque<Orders::Entry> &theirs = ahead[{member.device, device}];
+    std::deque<Orders::Entry> &theirs = ahead[{member.seat, device}];
     if (theirs.empty()) {
-      ahead[{device, member.device}].push_back({&clique, describe(call)});
+      ahead[{device, member.seat}].push_back({&clique, describe(call)});
       continue;
     }
     clique.isBroken |= theirs.front().clique != &clique;
     require(theirs.front().clique == &clique, "order: device ", device, " calls ", describe(call),
-            " where device ", member.device, " calls ", theirs.front().description,
-            " on another communicator");
+            " where device ", member.seat, " calls ", theirs.front().description, " on another communicator");
     theirs.pop_front();
   }
 }
@@ -345,7 +344,7 @@ void checkCall(const NcclCall &call) {
 
 void submitCalls(const std::vector<NcclCall> &calls, Caller caller) {
   Stream &stream = *calls[0].stream;
-  Mark &last = machine().state<Orders>().lastWork[stream.device];
+  Mark &last = machine().state<Orders>().lastWork[calls[0].communicator->seat];
   Work work{describe(calls[0])};
   for (const NcclCall &call : calls) {
     require(call.stream == &stream && stream.follows(last), "NCCL calls on device ", stream.device,

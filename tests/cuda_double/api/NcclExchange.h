@@ -22,6 +22,8 @@ struct Clique {
   struct Member {
     int device;
     Caller caller;
+    /// As `Communicator::seat`.
+    int seat;
   };
 
   int size = 0;
@@ -42,6 +44,8 @@ struct Communicator {
   std::shared_ptr<Clique> clique;
   int rank = 0, device = 0;
   bool isBlocking = true;
+  /// What needs one order of calls: the device or, where ranks may share it, the thread.
+  int seat = device;
   bool isReady = false, isFinalized = false, isAborted = false;
   ncclResult_t error = ncclSuccess;
   /// How many more polls the latest call stays in progress, and the stream that it holds up.

@@ -100,18 +100,31 @@ Settings::Settings()
 
 Faults::Faults(const char *list) {
   // The least and the most numbers that each takes.
-  const std::map<std::string, std::pair<size_t, size_t>> known = {
-      {"no-driver", {0, 0}},        {"old-driver", {0, 0}},
-      {"no-nvml", {0, 0}},          {"fail-malloc", {0, 1}},
-      {"fail-host-alloc", {0, 1}},  {"init-fails", {1, 2}},
-      {"init-hangs", {1, 2}},       {"in-progress", {0, 1}},
-      {"dead-rank", {1, 2}},        {"hung-link", {2, 2}},
-      {"zero-link", {2, 2}},        {"no-engines", {0, 1}},
-      {"no-fused-engines", {0, 1}}, {"no-mode-a-engines", {0, 1}},
-      {"no-algorithms", {0, 1}},    {"no-epilogue-algorithms", {0, 1}},
-      {"relu-drops-nan", {0, 0}},   {"fail-launch", {1, 2}},
-      {"drop-wait", {0, 1}},        {"swap-ld", {0, 1}},
-      {"foreign-pointer", {0, 1}},  {"reorder-collectives", {1, 2}}};
+  const std::map<std::string, std::pair<size_t, size_t>> known = {{"no-driver", {0, 0}},
+                                                                  {"old-driver", {0, 0}},
+                                                                  {"no-nvml", {0, 0}},
+                                                                  {"fail-malloc", {0, 1}},
+                                                                  {"fail-host-alloc", {0, 1}},
+                                                                  {"init-fails", {1, 2}},
+                                                                  {"init-hangs", {1, 2}},
+                                                                  {"in-progress", {0, 1}},
+                                                                  {"dead-rank", {1, 2}},
+                                                                  {"hung-link", {2, 2}},
+                                                                  {"zero-link", {2, 2}},
+                                                                  {"no-engines", {0, 1}},
+                                                                  {"no-fused-engines", {0, 1}},
+                                                                  {"no-attention-engines", {0, 1}},
+                                                                  {"slow-first-algorithm", {0, 0}},
+                                                                  {"nccl-2.30", {0, 0}},
+                                                                  {"no-mode-a-engines", {0, 1}},
+                                                                  {"no-algorithms", {0, 1}},
+                                                                  {"no-epilogue-algorithms", {0, 1}},
+                                                                  {"relu-drops-nan", {0, 0}},
+                                                                  {"fail-launch", {1, 2}},
+                                                                  {"drop-wait", {0, 1}},
+                                                                  {"swap-ld", {0, 1}},
+                                                                  {"foreign-pointer", {0, 1}},
+                                                                  {"reorder-collectives", {1, 2}}};
   auto refuseEntry = [](const std::string &entry) {
     refuse("the list of faults", entry, "the forms in docs/cuda-double.md");
   };

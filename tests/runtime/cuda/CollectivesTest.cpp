@@ -84,14 +84,20 @@ TEST_F(Collectives, TakeMemoryOnlyForThePairsThatThePlanJoins) {
   EXPECT_EQ(allotDoubleLargestUse() >> 20, 7 * 32 * 12);
 }
 
-TEST_F(Collectives, AreCopiesOnASharedGpu) {
+TEST_F(Collectives, AreCopiesOnASharedGpuUnlessNcclAllowsIt) {
   Conversions cases(3, 4);
   cases.builder.plan.deviceOrdinals = {0, 0, 0};
   DeviceGroup all = DeviceGroup::firstDevices(3);
   cases.add({.extents = {PlanBuilder::batch(), 99}, .group = all, .state = Distributed::Partial},
             {.group = all});
+  setVariable("NCCL_MULTI_RANK_GPU_ENABLE", "1");
   EXPECT_EQ(callsOf(cases, 4), Calls{});
   EXPECT_EQ(allotDoubleCalls("ncclCommInitRankConfig"), 0);
+  allotDoubleInject("nccl-2.30");
+  EXPECT_EQ(callsOf(cases, 4), (Calls{{"ncclAllReduce", 3}}));
+  setVariable("NCCL_MULTI_RANK_GPU_ENABLE", "0");
+  allotDoubleInject("nccl-2.30");
+  EXPECT_EQ(callsOf(cases, 4), Calls{});
 }
 
 } // namespace

@@ -6,6 +6,7 @@
 
 #include <gmock/gmock.h>
 #include <llvm/Support/FileSystem.h>
+#include <llvm/Support/MemoryBuffer.h>
 
 namespace allot::test {
 
@@ -22,6 +23,9 @@ protected:
     }
     for (const auto &[name, value] : saved)
       value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+    if (!logPath.empty()) {
+      EXPECT_FALSE(llvm::sys::fs::remove(logPath));
+    }
     if (!cacheFolder.empty()) {
       EXPECT_FALSE(llvm::sys::fs::remove_directories(cacheFolder));
     }
@@ -40,6 +44,13 @@ protected:
     setVariable("ALLOT_CACHE_DIR", cacheFolder.str().str());
   }
 
+  /// Has the backend log its choices, for `log` to read.
+  void startLog() {
+    ASSERT_FALSE(llvm::sys::fs::createTemporaryFile("allot-cuda", "log", logPath));
+    setVariable("ALLOT_CUDA_LOG", logPath.str().str());
+  }
+  std::string log() const { return (*llvm::MemoryBuffer::getFile(logPath))->getBuffer().str(); }
+
   static std::string failureToOpen(plan::Plan plan, double deadlineSeconds = 60) {
     return messageOf(Session::open(std::make_shared<plan::Plan>(std::move(plan)),
                                    {.backend = "cuda", .deadlineSeconds = deadlineSeconds}));
@@ -56,7 +67,7 @@ protected:
     long operator()() const { return allotDoubleCalls(function) - before; }
   };
 
-  llvm::SmallString<128> cacheFolder;
+  llvm::SmallString<128> cacheFolder, logPath;
   bool leavesADeviceBehind = false;
 
 private:

@@ -5,11 +5,12 @@
 #include "ir/plan/Printer.h"
 #include "ir/plan/Views.h"
 #include "runtime/backend/Devices.h"
-#include "runtime/cuda/CudnnGraph.h"
+#include "runtime/cuda/ConvolutionGraph.h"
 #include "runtime/cuda/Nvrtc.h"
 #include "runtime/cuda/RepaddedConvolution.h"
 #include "tests/ir/plan/PlanBuilder.h"
 #include "tests/runtime/Tensors.h"
+#include "tests/runtime/cuda/DescribedGpu.h"
 
 #include <gmock/gmock.h>
 
@@ -42,17 +43,6 @@ TEST(RealNvrtc, GivesACubinOrElsePtxOrElseItsLog) {
   std::string image;
   EXPECT_THAT(cuda::compileImage("nonsense", {.number = 90}, image).problem,
               testing::StartsWith("nvrtcCompileProgram failed: NVRTC_ERROR_COMPILATION: kernels.cu("));
-}
-
-/// An H100 as its data sheet describes it, but for the architecture.
-std::string describeGpu(int architecture) {
-  return R"({"deviceVer":)" + std::to_string(10 * architecture) + R"(,"multiProcessorCount":132,"warpSize":32,
-    "maxSharedMemoryPerBlock":49152,"maxSharedMemoryPerBlockOptin":232448,"reservedSharedMemoryPerBlock":1024,
-    "maxRegistersPerSM":65536,"maxCtasPerSM":32,"maxThreadsPerBlock":1024,"maxThreadsPerSM":2048,
-    "regsPerBlock":65536,"totalGlobalMem":85000000000,"smClockRateKHz":1980000,"l2CacheSize":52428800,
-    "maxBlockSize":[1024,1024,64],"memClockRateKHz":2619000,"maxGridSize":[2147483647,65535,65535],
-    "supportCoopLaunch":1,"pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,
-    "deviceName":"NVIDIA H100 80GB HBM3"})";
 }
 
 /// Each distinct convolution of a plan, bound for the first of its devices.
@@ -89,10 +79,7 @@ struct FoundEngine {
 
 /// The best that qualifies.
 std::optional<FoundEngine> engineFor(const plan::Convolution &call, const Search &search) {
-  std::string json = describeGpu(search.architecture);
-  cuda::Descriptor gpu(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
-  gpu.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json.size(), json.data());
-  EXPECT_EQ(gpu.finalize().problem, "");
+  cuda::Descriptor gpu = describeGpu(search.architecture);
   cuda::ConvolutionGraph graph({.deviceProperties = &gpu}, search.precision,
                                search.precision == plan::Precision::Bf16 ? ElementType::BF16
                                                                          : ElementType::F32);
@@ -100,17 +87,7 @@ std::optional<FoundEngine> engineFor(const plan::Convolution &call, const Search
   std::vector<cuda::Engine> engines = graph.findEngines(search.workspaceBytes, 1);
   if (engines.empty())
     return std::nullopt;
-  FoundEngine found{.rank = engines.front().rank};
-  cuda::Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-  cudnnBackendDescriptor_t handle = engine.get();
-  int64_t count = 0;
-  EXPECT_TRUE(engines.front()
-                  .configuration
-                  .read<cudnnBackendDescriptor_t>(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                                                  handle, count)
-                  .ok());
-  EXPECT_TRUE(engine.read(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, found.index).ok());
-  return found;
+  return FoundEngine{engines.front().rank, engines.front().index};
 }
 
 std::optional<int> rankOf(const plan::Step &step, const Search &search) {
@@ -182,10 +159,14 @@ TEST_P(RealCudnn, HasAStrictEngineWithinTheScratchOfEachConvolution) {
 TEST_P(RealCudnn, HasABf16EngineWithinTheScratchOfEachConvolution) {
   plan::Plan plan = planOf(GetParam(), plan::Precision::Bf16);
   expectRoomForKernels(plan);
-  for (const plan::Step &step : convolutionsOf(plan))
+  for (const plan::Step &step : convolutionsOf(plan)) {
+    SCOPED_TRACE(step.label);
     for (int architecture : {80, 90})
-      EXPECT_TRUE(rankOf(step, {architecture, /*fused=*/false, plan.precision, step.scratchBytes}))
-          << step.label;
+      EXPECT_TRUE(rankOf(step, {architecture, /*fused=*/false, plan.precision, step.scratchBytes}));
+    if (std::get<plan::Convolution>(step.work).epilogue.bias) {
+      EXPECT_TRUE(rankOf(step, {90, /*fused=*/true, plan.precision, step.scratchBytes}));
+    }
+  }
 }
 
 std::set<std::string> exampleModels() {

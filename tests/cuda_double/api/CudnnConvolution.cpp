@@ -1,4 +1,4 @@
-#include "tests/cuda_double/api/CudnnGraph.h"
+#include "tests/cuda_double/api/CudnnConvolution.h"
 
 #include <algorithm>
 #include <bit>
@@ -21,7 +21,7 @@ const std::array<ConvolutionAttributes, 3> convolutionAttributes = {
 
 namespace {
 
-using Tensor = CudnnGraph::Tensor;
+using Tensor = ConvolutionGraph::Tensor;
 
 bool areAtLeast(const Sizes &sizes, int64_t least) { return std::ranges::min(sizes) >= least; }
 
@@ -47,8 +47,10 @@ const ConvolutionAttributes *findConvolution(const Descriptor &operation) {
   return it == convolutionAttributes.end() ? nullptr : &*it;
 }
 
-CudnnGraph readConvolution(const Descriptor &operation, const ConvolutionAttributes &names) {
-  CudnnGraph graph{.alpha = operation.value<float>(names.alpha), .beta = operation.value<float>(names.beta)};
+ConvolutionGraph readConvolution(const Descriptor &operation, const ConvolutionAttributes &names) {
+  ConvolutionGraph graph;
+  graph.alpha = operation.value<float>(names.alpha);
+  graph.beta = operation.value<float>(names.beta);
   const Descriptor &geometry = operation.child(names.geometry);
   size_t axes = geometry.value<int64_t>(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS);
   for (size_t i = 0; i < 3; ++i) {
@@ -82,7 +84,7 @@ CudnnGraph readConvolution(const Descriptor &operation, const ConvolutionAttribu
   return graph;
 }
 
-CudnnGraph::Pointwise readPointwise(const Descriptor &operation) {
+ConvolutionGraph::Pointwise readPointwise(const Descriptor &operation) {
   const Descriptor &function = operation.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
   auto mode = function.value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
   require((mode == CUDNN_POINTWISE_ADD || mode == CUDNN_POINTWISE_RELU_FWD) &&
@@ -93,8 +95,9 @@ CudnnGraph::Pointwise readPointwise(const Descriptor &operation) {
   Sizes dims = readTensor(operation.child(CUDNN_ATTR_OPERATION_POINTWISE_YDESC)).view.dims;
   require(readTensor(operation.child(CUDNN_ATTR_OPERATION_POINTWISE_XDESC)).view.dims == dims,
           "a pointwise operation changes the shape");
-  CudnnGraph::Pointwise step{std::nullopt, operation.value<float>(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1),
-                             operation.value<float>(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1)};
+  ConvolutionGraph::Pointwise step{std::nullopt,
+                                   operation.value<float>(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1),
+                                   operation.value<float>(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1)};
   step.keepsNan = function.value<cudnnNanPropagation_t>(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION,
                                                         CUDNN_NOT_PROPAGATE_NAN) == CUDNN_PROPAGATE_NAN;
   if (mode == CUDNN_POINTWISE_RELU_FWD)
@@ -115,8 +118,14 @@ void checkTensor(const Descriptor &tensor) {
   Sizes dims = tensor.values<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS);
   Sizes strides = tensor.values<int64_t>(CUDNN_ATTR_TENSOR_STRIDES);
   auto type = tensor.value<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
-  require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16,
-          "the double models only fp32 and bf16 tensors");
+  bool isByValue = tensor.value<char>(CUDNN_ATTR_TENSOR_IS_BY_VALUE) != 0;
+  bool isVirtual = tensor.value<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0;
+  require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16 ||
+              (type == CUDNN_DATA_INT32 && (isVirtual || isByValue)) ||
+              (type == CUDNN_DATA_BOOLEAN && isVirtual),
+          "the double models only fp32 and bf16 tensors in memory");
+  require(!isByValue || (!isVirtual && View{dims}.count() == 1),
+          "a tensor that is passed by value is one number");
   require((dims.size() == 4 || dims.size() == 5) && strides.size() == dims.size(),
           "a tensor needs 4 or 5 dimensions, and as many strides");
   require(areAtLeast(dims, 1) && areAtLeast(strides, 1), "a tensor has a dimension or stride below 1");
@@ -145,18 +154,13 @@ void checkGeometry(const Descriptor &geometry) {
 void checkOperation(const Descriptor &operation) {
   if (const ConvolutionAttributes *names = findConvolution(operation))
     readConvolution(operation, *names);
-  else
-    readPointwise(operation);
 }
 
-CudnnGraph readGraph(const Descriptor &operationGraph) {
-  const std::vector<Descriptor> &operations =
-      operationGraph.attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).descriptors;
+std::shared_ptr<CudnnGraph> readConvolutionGraph(const std::vector<Descriptor> &operations) {
   auto first = std::ranges::find_if(operations, findConvolution);
-  require(first != operations.end(), "the double models only graphs with a convolution");
-  CudnnGraph graph = readConvolution(*first, *findConvolution(*first));
-  graph.device =
-      machine().lookup<CudnnHandle>(operationGraph.value<void *>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE))->device;
+  if (first == operations.end())
+    return nullptr;
+  ConvolutionGraph graph = readConvolution(*first, *findConvolution(*first));
   std::vector<int64_t> ids;
   while (graph.epilogue.size() + 1 < operations.size()) {
     auto next = std::ranges::find_if(operations, [&](const Descriptor &operation) {
@@ -179,10 +183,10 @@ CudnnGraph readGraph(const Descriptor &operationGraph) {
     ids.push_back(tensor.id);
   }
   require(std::set(ids.begin(), ids.end()).size() == ids.size(), "two tensors have one unique id");
-  return graph;
+  return std::make_shared<ConvolutionGraph>(graph);
 }
 
-std::vector<Tensor> CudnnGraph::realTensors() const {
+std::vector<Tensor> ConvolutionGraph::realTensors() const {
   std::vector<Tensor> real = {result};
   for (size_t i = 0; i < 3; ++i)
     if (i != resultIndex(convolution.direction))
@@ -193,7 +197,43 @@ std::vector<Tensor> CudnnGraph::realTensors() const {
   return real;
 }
 
-void CudnnGraph::run(const std::map<int64_t, void *> &memory, bool usesTf32, uint64_t firstTerm) const {
+std::vector<CudnnGraph::Operand> ConvolutionGraph::operands() const {
+  std::vector<Operand> real;
+  for (const Tensor &tensor : realTensors())
+    real.push_back({tensor.id, tensor.alignmentBytes, tensor.view.spanBytes(), real.empty()});
+  return real;
+}
+
+bool ConvolutionGraph::isSupported() const {
+  const Convolution &c = convolution;
+  return epilogue.empty() || (c.direction == Direction::Forward && c.groups == 1 && c.filters % 4 == 0);
+}
+
+std::vector<int64_t> ConvolutionGraph::rankEngines(cudnnBackendHeurMode_t mode) const {
+  Faults &faults = machine().faults;
+  if (!epilogue.empty() && faults.strikes("no-fused-engines"))
+    return {};
+  if (mode == CUDNN_HEUR_MODE_FALLBACK)
+    return {Plain};
+  if (std::ranges::max(convolution.dilations) > 1 || faults.strikes("no-mode-a-engines"))
+    return {};
+  return {TensorCores, MakesNoPlan, Nondeterministic, Fft, Tiled};
+}
+
+int64_t ConvolutionGraph::workspaceBytes(int64_t engine) const {
+  switch (engine) {
+  case TensorCores:
+    return tensors[1].view.count() * sizeof(float);
+  case Tiled:
+    return result.view.count() * sizeof(float);
+  case Fft:
+    return int64_t{1} << 36;
+  default:
+    return 0;
+  }
+}
+
+void ConvolutionGraph::run(const std::map<int64_t, void *> &memory, bool usesTf32, uint64_t firstTerm) const {
   auto read = [&](const Tensor &tensor) { return tensor.view.gather(memory.at(tensor.id)); };
   std::array<std::vector<float>, 3> dense;
   std::vector<float> &values = dense[resultIndex(convolution.direction)];
