@@ -11,7 +11,7 @@ from allot._torch import dynamo, reports
 from allot._torch.errors import user_error
 from allot._torch.scope import Scope, Settings
 
-_OPTIONS = ("cluster", "strategy", "pins", "memory", "batch_norm")
+_OPTIONS = ("cluster", "strategy", "pins", "memory", "batch_norm", "shard", "recompute", "micro_batch")
 # By the text of their options.
 _scopes: dict[str, Scope] = {}
 
@@ -34,7 +34,7 @@ def backend(
 ) -> Callable[..., Any]:
     """For `torch.compile(..., backend=allot.backend)`. `mode` tunes Inductor, and means nothing here.
 
-    `options` may have cluster, strategy, pins, memory and batch_norm, as `parallelize` does.
+    `options` may have those arguments of `parallelize` that decide the placement.
     """
     dynamo.require_symbolic_batch(module, examples)
     # Dynamo resets only the backends that were named since its last reset.

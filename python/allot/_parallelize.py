@@ -6,7 +6,7 @@ import math
 import re
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import torch
@@ -20,8 +20,9 @@ from allot._torch import calls, dynamo, modules, names, nests, reports, saved_pl
 from allot._torch.calls import Call, Caller, Task
 from allot._torch.errors import user_error
 from allot._torch.graph import Origin
-from allot._torch.loop import Loop, rank_count
+from allot._torch.loop import Loop
 from allot._torch.optimizers import Update
+from allot._torch.ranks import Replicas, rank_count
 from allot._torch.saved_plan import Example, Kind
 from allot._torch.scope import Scope, Settings, matches
 from allot._torch.steps import PlannedError, Planning, Step
@@ -52,6 +53,9 @@ def parallelize(
     memory: int | str | None = None,
     precision: str | None = None,
     batch_norm: str | None = None,
+    shard: str | None = None,
+    recompute: str | None = None,
+    micro_batch: int | None = None,
 ) -> "Trainer":
     """Places a module on a cluster's devices, to train or run it there. The module itself stays usable.
 
@@ -69,7 +73,10 @@ def parallelize(
     if clip_norm is not None and not 0 < clip_norm < math.inf:
         raise user_error(f"clip_norm={clip_norm!r}", "it is not a norm", "give a number above 0, or None")
     _check_pins(model, loss, pins or {})
-    scope = Scope(Settings(cluster, strategy, pins, memory, batch_norm, precision, batch), model, loss)
+    settings = Settings(
+        cluster, strategy, pins, memory, batch_norm, precision, batch, shard, recompute, micro_batch
+    )
+    scope = Scope(settings, model, loss)
     trainer = Trainer(scope, optimizer, objectives or {}, clip_norm, accumulate)
     if example_inputs is not None:
         trainer._prepare(example_inputs, batch)
@@ -137,12 +144,13 @@ class Trainer:
         self._optimizers = {name: each for name, (_, each) in objectives.items()}
         self._optimizers |= {} if optimizer is None else {"": optimizer}
         self._updates, self._loops = {}, {}
+        self._replicas = Replicas([self._model, *([scope.loss] if isinstance(scope.loss, nn.Module) else [])])
         for name, each in self._optimizers.items():
             self._updates[name] = Update(each, clip_norm, trains_only_its_own=bool(objectives))
-            self._loops[name] = Loop(each, clip_norm, accumulate, trains_only_its_own=bool(objectives))
+            self._loops[name] = Loop(
+                each, clip_norm, accumulate, self._replicas, trains_only_its_own=bool(objectives)
+            )
         self._compiled: dict[tuple[Kind, str], Callable[..., Any]] = {}
-        # Each layer's first rate, until one of them changes.
-        self._dropout_rates: dict[nn.Module, float] | None = {}
         # Dynamo's settings for this model, after it has failed with its own.
         self._workarounds: dict[str, bool] = {}
         self._lock = threading.RLock()
@@ -167,6 +175,7 @@ class Trainer:
         self._require_trainable(name)
         with self._lock, torch.inference_mode(False), torch.enable_grad():
             layers = list(self._model.modules())
+            self._replicas.begin_step(self._loops[name].parameters)
             self._buffers.take(layers)
             counted = False
             try:
@@ -228,6 +237,7 @@ class Trainer:
 
     def save(self, path: StrPath) -> None:
         """Writes a plan with the current weights and optimizer state, which runs with no Python."""
+        self._require_values("save", self._model.parameters())
         with self._lock:
             examples = [each for known in self._examples.values() for _, each in known.values()]
             if not examples:
@@ -268,19 +278,18 @@ class Trainer:
             raise user_error(
                 "optimizer", "none of its parameters requires a gradient", "unfreeze some of them"
             )
-        if rank_count() > 1:
-            wrappers = (
-                x for x in self._model.modules() if isinstance(x, nn.parallel.DistributedDataParallel)
-            )
-            if not {id(x) for each in wrappers for x in each.parameters()}.issuperset(map(id, trained)):
-                problem = f"this process is one of {rank_count()} ranks, whose weights would drift apart"
-                raise user_error("step", problem, "wrap the model in DistributedDataParallel first")
+        self._require_values("step", trained)
+
+    def _require_values(self, method: str, tensors: Iterable[torch.Tensor]) -> None:
+        if any(x.is_meta for x in tensors):
+            problem = "the model is on the meta device, and so has no weights"
+            raise user_error(method, problem, "only plan it, with explain or save_model, or give it weights")
 
     def _step_for(self, objective: str, kind: type[Step]) -> Step:
         if self._accumulate > 1:
             return kind(obstacle="gradients accumulate in .grad")
         if rank_count() > 1:
-            return kind(obstacle="DistributedDataParallel averages the gradients")
+            return kind(obstacle="the ranks average their gradients first")
         return kind(self._updates[objective])
 
     @contextlib.contextmanager
@@ -301,8 +310,7 @@ class Trainer:
     ) -> Any:
         """The loss and the outputs."""
         layers = layers or list(self._model.modules())
-        device = next((x.device for each in layers for x in each._parameters.values() if x is not None), None)
-        args, kwargs = calls.on_device(args, kwargs, device)
+        args, kwargs = calls.on_device(args, kwargs, modules.device_of(layers))
         task: Task = caller.task(args, kwargs)
         breaks = torch._dynamo.utils.graph_break_reasons
         known_breaks, self._scope.call = len(breaks), step
@@ -312,16 +320,17 @@ class Trainer:
                 modules.as_plain_layers(layers),
                 calls.explaining_failures(self._model, _TRACING_REMEDY),
             ):
-                arguments = *task, kind != "infer", with_outputs, self._varies_dropout(layers)
+                arguments = *task, kind != "infer", with_outputs
                 result = self._perform((kind, subject), arguments, step)
         finally:
             self._scope.call = None
             self._scope.left_to_pytorch |= dict.fromkeys(reports.graph_breaks(breaks[known_breaks:]))
         self._explained[kind, subject] = step
         examples = self._examples.setdefault((kind, subject), {})
-        if examples.get(step.last_runner, (-1,))[0] < step.batch:
+        variant, batch = (step.last_runner, step.sizes[1:]), step.sizes[0]
+        if examples.get(variant, (-1,))[0] < batch:
             example = Example(kind, subject, caller, Call.of(args, kwargs), modules.modes_of(self._model))
-            examples[step.last_runner] = step.batch, example
+            examples[variant] = batch, example
             if len(examples) > _MOST_SAVED_VARIANTS:
                 del examples[next(iter(examples))]
         return result
@@ -357,14 +366,6 @@ class Trainer:
                 raise
         self._scope.has_fixed_sizes, self._compiled = True, {}
         return self._perform(program, arguments, step)
-
-    def _varies_dropout(self, layers: Sequence[nn.Module]) -> bool:
-        if self._dropout_rates is not None:
-            for layer in (each for each in layers if type(each) is nn.Dropout):
-                if self._dropout_rates.setdefault(layer, layer.p) != layer.p:
-                    self._dropout_rates = None
-                    break
-        return self._dropout_rates is None
 
     def _prepare(self, example: object, batch: int | None) -> None:
         """Compiles now, so that faults show here and there is a plan to explain. Nothing runs."""

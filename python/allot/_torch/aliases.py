@@ -87,6 +87,11 @@ def unrecorded(old: Value, new: Value) -> Value:
     return new.detach() + (old - old.detach()) if old.tracked else new.detach()
 
 
+def with_zero_gradient(value: Value, source: Value) -> Value:
+    """The same values, which pass gradients of 0 to `source`. To an optimizer, that is not as if none did."""
+    return value + source.apply("sign").where(source.equal(0)).sum().cast(value.dtype)
+
+
 def _put_back(view: Value, value: Value) -> Value:
     """The operand of `view`, with the elements that it shows replaced by `value`."""
     match view.op:

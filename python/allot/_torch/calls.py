@@ -54,24 +54,6 @@ class Task(NamedTuple):
     named: Mapping[str, Any] = {}
 
 
-class _DropoutAtAnyRate(torch.overrides.TorchFunctionMode):
-    """Dynamo fixes the rate that it passes to PyTorch's own dropout, but not a number in plain arithmetic."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (_dropout if func is nn.functional.dropout else func)(*args, **(kwargs or {}))
-
-
-def _dropout(
-    input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> torch.Tensor:
-    if p < 0 or p > 1:
-        return torch.dropout(input, p, training)
-    if not training:
-        return input
-    result = torch.where(torch.rand_like(input, dtype=torch.float32) >= p, input / (1 - p + 1e-30), 0)
-    return input.copy_(result) if inplace else result
-
-
 def perform(
     model: Function,
     args: Any,
@@ -81,14 +63,9 @@ def perform(
     named: Any,
     has_loss: bool,
     has_outputs: bool,
-    varies_dropout: bool,
 ) -> tuple[Any, Any]:
     """A task's loss and outputs, as far as they are wanted."""
-    if varies_dropout:
-        with _DropoutAtAnyRate():
-            outputs = model(*args, **kwargs)
-    else:
-        outputs = model(*args, **kwargs)
+    outputs = model(*args, **kwargs)
     if not has_loss:
         return None, outputs
     value = loss_in(outputs if loss is None else loss(outputs, *targets, **named))

@@ -5,7 +5,6 @@ marked as copy-on-write, with no second owner: PyTorch drops the mark, and copie
 write there. Memory that is not PyTorch's alone, as when NumPy or a file shares it, always counts as changed.
 """
 
-import contextlib
 import itertools
 from collections.abc import Hashable
 from typing import Any
@@ -29,5 +28,7 @@ def watch(x: torch.Tensor) -> None:
     """The tensor must not have changed since its last stamp."""
     if x.untyped_storage().resizable():
         # Shared and pinned memory cannot be marked.
-        with contextlib.suppress(RuntimeError):
+        try:  # noqa: SIM105 (`suppress` would cost as much as the mark.)
             torch._lazy_clone(x.data)
+        except RuntimeError:
+            pass

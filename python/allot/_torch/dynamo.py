@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 import torch._dynamo
-from torch import fx, nn
+from torch import fx
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses import FakeTensor
 
+from . import polyfills  # noqa: F401
 from .arguments import is_module_state
 from .nodes import example_of, name_closures
 from .scope import Scope
@@ -26,25 +27,6 @@ _config.skip_tensor_guards_with_matching_dict_tags = False
 _config.wrap_top_frame = _config.allow_rnn = True
 # Each mode, each frozen layer and each batch of one row counts, and past the limit nothing is compiled.
 _config.recompile_limit = max(_config.recompile_limit, 64)
-
-
-@torch.compiler.substitute_in_graph(nn.parallel.data_parallel)
-def _call_whole(
-    module: nn.Module,
-    inputs: Any,
-    device_ids: Any = None,
-    output_device: Any = None,
-    dim: int = 0,
-    module_kwargs: Any = None,
-) -> Any:
-    rows = () if inputs is None else inputs if isinstance(inputs, tuple) else (inputs,)
-    return module(*rows, **(module_kwargs or {}))
-
-
-@torch.compiler.substitute_in_graph(nn.modules.transformer._detect_is_causal_mask)
-def _trust_the_mask(mask: Any, is_causal: bool | None = None, size: int | None = None) -> bool:
-    """PyTorch only finds a hint here, by comparing the mask's values with those of a causal one."""
-    return bool(is_causal)
 
 
 class _Active(threading.local):
@@ -67,12 +49,6 @@ def within(scope: Scope) -> Iterator[None]:
         _active.scope = outer
 
 
-def _fails_with_symbols(node: fx.Node) -> bool:
-    """PyTorch cannot trace a weighted `binary_cross_entropy` whose sizes are symbols."""
-    is_entropy = node.target is nn.functional.binary_cross_entropy
-    return is_entropy and (node.args[2] if len(node.args) > 2 else node.kwargs.get("weight")) is not None
-
-
 def require_symbolic_batch(module: fx.GraphModule, examples: Sequence[Any]) -> None:
     """Has Dynamo trace once more, with the batch as a symbol, if it took all sizes for constants."""
     compile_id = module.meta.get("dynamo_compile_id")
@@ -82,7 +58,7 @@ def require_symbolic_batch(module: fx.GraphModule, examples: Sequence[Any]) -> N
     _active.retraced, _active.marked = None, ()
     if is_second_trace or any(isinstance(x, FakeTensor) for x in examples):
         return
-    if (_active.scope and _active.scope.has_fixed_sizes) or any(map(_fails_with_symbols, module.graph.nodes)):
+    if _active.scope and _active.scope.has_fixed_sizes:
         return
     inputs = [
         (x, example_of(node))

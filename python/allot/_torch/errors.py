@@ -12,5 +12,13 @@ class UnsupportedError(Exception):
     """An op cannot be lowered. The text follows the op's name in a message."""
 
 
-class FixedBatchError(Exception):
-    """The model can be lowered only for one batch size at a time."""
+class DecomposeError(Exception):
+    """A rule leaves these arguments to PyTorch's decomposition of its op."""
+
+
+class FixedSizeError(Exception):
+    """The model cannot be lowered with these sizes as symbols."""
+
+
+class LengthsRefusedError(Exception):
+    """The compiler has refused a graph whose lengths are symbols, and may yet take it with fixed ones."""

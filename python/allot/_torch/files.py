@@ -30,9 +30,11 @@ class ModuleText:
                 self.tensors[name] = x
             read.attributes["name"] = name_of[id(x)]
         assigned = {id(x) for whole in graphs.values() for x, _ in whole.assignments}
-        lines, owners = [], dict[int, str]()
+        lines, owners = [], dict[object, str]()
         for name, x in self.tensors.items():
-            other = owners.setdefault(x.data_ptr(), name)
+            # On the meta device every address is 0.
+            place = (torch._C._storage_id(x), x.storage_offset()) if x.is_meta else x.data_ptr()  # type: ignore[attr-defined]
+            other = owners.setdefault(place, name)
             if other != name and any(y.requires_grad or id(y) in assigned for y in (x, self.tensors[other])):
                 remedy = "to tie them, make them one Parameter; otherwise clone one"
                 raise user_error(f"'{other}' and '{name}'", "they are two tensors in one memory", remedy)
@@ -52,6 +54,9 @@ class ModuleText:
                 name, whole.inputs, whole.outputs, assignments, whole.lowered.graph.checks
             )
         self.text = text.module_text(lines)
+
+    def has_values(self) -> bool:
+        return not any(x.is_meta for x in self.tensors.values())
 
     def weights(self) -> dict[str, torch.Tensor]:
         """Dense, on the host, and in memory of their own if they share any."""

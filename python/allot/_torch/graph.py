@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .errors import FixedBatchError, UnsupportedError
-from .extents import Extent, Shape, Size, common_shape, drop_axes, product, replace_axis, size_at
+from .errors import FixedSizeError, UnsupportedError
+from .extents import Extent, Shape, Size, Sizes, common_shape, drop_axes, product, replace_axis, size_at
 
 ELEMENT_NAMES = {
     torch.float32: "f32",
@@ -45,7 +45,11 @@ class Origin(NamedTuple):
 class Graph:
     """Makes values. What neither the outputs nor the checks reach is never printed."""
 
-    def __init__(self, *, is_for_file: bool = False) -> None:
+    def __init__(self, sizes: Sizes, bounds: Sequence[int], *, is_for_file: bool = False) -> None:
+        """`sizes` are the symbols' values in the call that is lowered. `bounds` limit the lengths."""
+        self.sizes, self.bounds = sizes, bounds
+        # Extents that must not be negative, each with a batch to try it at.
+        self._requirements: set[tuple[Extent, int]] = set()
         self.origin = Origin()
         self.checks: list[Value] = []
         self.products: list[Value] = []
@@ -53,13 +57,26 @@ class Graph:
         self.seed: Value | None = None
         self.is_for_file = is_for_file
         self._ids = itertools.count()
-        self._streams = itertools.count()
+        self.stream_count = 0
+
+    def require(self, size: Size, batches: Iterable[int] = (1,)) -> None:
+        """Keeps the lengths to where `size` is not negative."""
+        for batch in batches:
+            if size_at(size, (batch, *self.sizes[1:])) < 0:
+                raise FixedSizeError(f"it needs {size} to be 0 or more")
+            if isinstance(size, Extent) and size.has_lengths():
+                self._requirements.add((size, batch))
+
+    def holds_at(self, sizes: Sizes) -> bool:
+        return all(size_at(size, (batch, *sizes[1:])) >= 0 for size, batch in self._requirements)
 
     def node(
         self, op: str, inputs: Sequence[Value], dtype: torch.dtype, shape: Shape, **attributes: Any
     ) -> Value:
         if dtype not in ((torch.float32,) if op in _F32_ONLY else ELEMENT_NAMES):
             raise UnsupportedError(f"is not supported for {dtype}")
+        if not all(isinstance(size, int) or size.is_in_ir() for size in (*shape, attributes.get("start", 0))):
+            raise FixedSizeError("it has a size that the IR cannot write")
         tracked = op != "stop_gradient" and dtype.is_floating_point and any(x.tracked for x in inputs)
         value = Value(
             self, next(self._ids), op, tuple(inputs), attributes, dtype, shape, self.origin, tracked
@@ -72,8 +89,12 @@ class Graph:
         if isinstance(number, Value):
             return number.cast(dtype).expand(shape)
         if isinstance(number, Extent):
-            size = self.node("size", (), dtype, (), of=Extent(abs(number.scale), number.power))
-            return (size if number.scale > 0 else -size).expand(shape)
+            if not number.is_in_ir():
+                raise FixedSizeError("it has a size that the IR cannot write")
+            added, taken = number.signed_parts()
+            if taken == 0:
+                return self.node("size", (), dtype, (), of=number).expand(shape)
+            return (self.full(added, dtype) - self.full(taken, dtype)).expand(shape)
         if isinstance(number, complex):
             raise UnsupportedError("is not supported for complex numbers")
         return self.node("constant", (), dtype, shape, value=Splat(number, dtype))
@@ -89,11 +110,15 @@ class Graph:
 
     def random(self, shape: Shape) -> Value:
         """Uniform in [0, 1)."""
-        return self.node("random", self._keys(), torch.float32, shape, stream=next(self._streams))
+        return self.node("random", self._keys(), torch.float32, shape, stream=self._new_stream())
 
     def dropout(self, x: Value, ratio: float) -> Value:
         keyed = (x, *self._keys())
-        return self.node("dropout", keyed, x.dtype, x.shape, ratio=float(ratio), stream=next(self._streams))
+        return self.node("dropout", keyed, x.dtype, x.shape, ratio=float(ratio), stream=self._new_stream())
+
+    def _new_stream(self) -> int:
+        self.stream_count += 1
+        return self.stream_count - 1
 
     def _keys(self) -> list[Value]:
         if self.is_for_file:
@@ -241,7 +266,11 @@ class Value:
         return self.derive("stop_gradient") if self.tracked else self
 
     def reshape(self, shape: Shape) -> Value:
-        return self if shape == self.shape else self.derive("reshape", shape=shape)
+        if shape == self.shape:
+            return self
+        if product(shape) != product(self.shape):
+            raise FixedSizeError("it needs a symbol to equal another size")
+        return self.derive("reshape", shape=shape)
 
     def transpose(self, perm: Iterable[int]) -> Value:
         perm = list(perm)
@@ -259,7 +288,7 @@ class Value:
             return self
         axes = list(axes)
         if tuple(shape[axis] for axis in axes) != self.shape:
-            raise FixedBatchError("it needs the batch to equal another size")
+            raise FixedSizeError("it needs a symbol to equal another size")
         if self.op == "constant" and isinstance(splat := self.attributes["value"], Splat):
             return self.graph.full(splat.number, self.dtype, shape)
         return self.derive("broadcast", shape=shape, axes=axes)
@@ -275,7 +304,7 @@ class Value:
         added = len(shape) - self.rank
         kept = [axis + added for axis, size in enumerate(self.shape) if size == shape[axis + added]]
         if product(shape[axis] for axis in kept) != product(self.shape):
-            raise FixedBatchError("it needs the batch to equal another size")
+            raise FixedSizeError("it needs a symbol to equal another size")
         return self.reshape(tuple(shape[axis] for axis in kept)).broadcast(shape, kept)
 
     def slice(self, axis: int, start: Size, count: Size, step: int = 1) -> Value:
@@ -288,12 +317,9 @@ class Value:
     def _respace(self, op: str, axis: int, start: Size, step: int, few: Size, many: Size) -> Value:
         if (start, step, few) == (0, 1, many):
             return self
-        for batch in (1, 2, 1 << 16) if few != 0 else ():
-            first = size_at(start, batch)
-            if not all(
-                0 <= at < size_at(many, batch) for at in (first, first + step * (size_at(few, batch) - 1))
-            ):
-                raise FixedBatchError("it takes a slice that does not fit every batch")
+        for position in (start, start + step * (few - 1)) if few != 0 else ():
+            for room in position, many - 1 - position:
+                self.graph.require(room, batches=(1, 2, 1 << 16))
         shape = replace_axis(self.shape, axis, few if op == "slice" else many)
         return self.derive(op, shape=shape, axis=axis, start=start, step=step)
 

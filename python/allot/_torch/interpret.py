@@ -19,8 +19,8 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from .aliases import Layout, Slot, View, unrecorded
-from .errors import FixedBatchError, UnsupportedError
+from .aliases import Layout, Slot, View, unrecorded, with_zero_gradient
+from .errors import DecomposeError, FixedSizeError, UnsupportedError
 from .graph import Graph, Value, held_as
 from .nests import leaves_of
 from .rules import RULES, Result
@@ -86,7 +86,7 @@ class Interpreter(TorchDispatchMode):
             is_bad = ~self.slot_of(args[0]).read().cast(torch.bool)
             problem = f"failed assertion{f': {args[1]}' if len(args) > 1 else ''}"
             return self._graph.forbid(is_bad, "there is", problem, "check the model's inputs")
-        if name == "_assert_scalar" and args[0] is True:
+        if name == "_assert_scalar" and args[0]:
             return None
         if name in ("polar", "complex", "view_as_complex") or any(
             map(_is_complex, leaves_of((args, kwargs)))
@@ -94,7 +94,10 @@ class Interpreter(TorchDispatchMode):
             rule = COMPLEX_RULES.get(name)
         else:
             rule = _find_rule(op)
-        return self._decompose(op, args, kwargs) if rule is None else self._lower(op, rule, args, kwargs)
+        if rule is not None:
+            with contextlib.suppress(DecomposeError):
+                return self._lower(op, rule, args, kwargs)
+        return self._decompose(op, args, kwargs)
 
     def _lower(self, op: OpOverload, rule: Rule, args: Any, kwargs: Any) -> Any:
         name = _plain_name(op)
@@ -130,8 +133,6 @@ class Interpreter(TorchDispatchMode):
         results = self._apply(rule, types, records, operands, settings)
         self.product_types += [(each, examples[0].dtype) for each in self._graph.products[known:]]
         if name in _CASTS and self._rounds(example, args[name == "copy"]):
-            if results[0].tracked and not self._graph.is_for_file:
-                raise UnsupportedError("rounds a gradient to 16 bits")
             results = [rounded(results[0], example.dtype)]
         targets = [] if torch.Tag.inplace_view in op.tags else _written(op, operands, settings)
         for position, (value, shown) in enumerate(zip(results, examples, strict=False)):
@@ -139,6 +140,8 @@ class Interpreter(TorchDispatchMode):
                 old = targets[position].read()
                 if old.shape != value.shape:
                     raise UnsupportedError("resizes the tensor that it writes to")
+                if records and old.tracked and not value.tracked:
+                    value = with_zero_gradient(value, old)
                 targets[position].write(value if records else unrecorded(old, value))
             elif _share_memory(shown, first):
                 again = functools.partial(self._again, rule, types, records, operands, settings, position)
@@ -187,7 +190,7 @@ class Interpreter(TorchDispatchMode):
             if "int" in str(argument.type) and any(isinstance(each, Value) for each in leaves_of(given)):
                 if self._symbols.depends_on_data(leaves_of((args, kwargs))):
                     raise UnsupportedError(f"takes its {argument.name} from a number that changes")
-                raise FixedBatchError("it has a position that is no multiple of the batch")
+                raise FixedSizeError("it has a position that the IR cannot write")
 
     def _decompose(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         is_composite = torch._C._dispatch_has_kernel(op._name) and op._can_decompose()

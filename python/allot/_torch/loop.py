@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import distributed, nn, optim
+from torch import nn, optim
 
-
-def rank_count() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+from .ranks import Replicas, holds_on_all_ranks
 
 
 class Loop:
@@ -18,11 +16,12 @@ class Loop:
         optimizer: optim.Optimizer,
         clip_norm: float | None,
         accumulate: int,
+        replicas: Replicas,
         *,
         trains_only_its_own: bool,
     ) -> None:
         self._optimizer, self._clip_norm, self._accumulate = optimizer, clip_norm, accumulate
-        self._trains_only_its_own = trains_only_its_own
+        self._replicas, self._trains_only_its_own = replicas, trains_only_its_own
         # The steps whose gradients wait in `.grad`.
         self._waiting = 0
         inner = getattr(optimizer, "optimizer", optimizer)
@@ -54,7 +53,7 @@ class Loop:
             if not self._waiting:
                 self.clear_gradients()
             norm = self._differentiate(loss, parameters)
-            is_finite = _holds_on_all_ranks(loss.isfinite() & norm.isfinite().to(loss.device))
+            is_finite = holds_on_all_ranks(loss.isfinite() & norm.isfinite().to(loss.device))
         finally:
             for x, gradient in zip(parameters, earlier, strict=True) if not is_finite else ():
                 x.grad = gradient
@@ -72,6 +71,7 @@ class Loop:
     def _differentiate(self, loss: torch.Tensor, parameters: Sequence[torch.Tensor]) -> torch.Tensor:
         own = [x for x in parameters if x.requires_grad] if self._trains_only_its_own else None
         torch.autograd.backward(loss / self._accumulate if self._accumulate > 1 else loss, inputs=own)
+        self._replicas.average_gradients(parameters)
         gradients = (x.grad for x in parameters if x.grad is not None)
         return nn.utils.get_total_norm([x.coalesce().values() if x.is_sparse else x for x in gradients])
 
@@ -90,9 +90,3 @@ class Loop:
             return loss
 
         return closure
-
-
-def _holds_on_all_ranks(holds: torch.Tensor) -> bool:
-    if rank_count() > 1:
-        distributed.all_reduce(holds := holds.int(), distributed.ReduceOp.MIN)
-    return bool(holds)

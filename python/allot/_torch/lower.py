@@ -1,6 +1,7 @@
 """Lowers a run of Dynamo's nodes to a graph of the IR, by running them on fake tensors."""
 
-import contextlib
+import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,10 +13,11 @@ from torch._dynamo.utils import dynamo_timed
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from . import names
-from .aliases import Layout, Slot
-from .arguments import Roles, is_plain
-from .errors import FixedBatchError, UnsupportedError
+from . import functions, names
+from .aliases import Layout, Slot, with_zero_gradient
+from .arguments import Roles, is_plain, tf32_settings
+from .errors import FixedSizeError, UnsupportedError
+from .extents import BATCH
 from .graph import ELEMENT_NAMES, SEED_INPUT, Graph, Origin, Value, held_as
 from .interpret import Interpreter
 from .nests import leaves_of
@@ -62,7 +64,14 @@ class Lowered:
     loss: Value | None = None
     precision: str = "fp32"
     gpu: torch.device | None = None
-    has_own_backward: bool = False
+    # The results of autograd Functions.
+    applications: dict[Value, functions.Application] = field(default_factory=dict)
+    # Whether its tensors are on PyTorch's meta device, and so have no values.
+    is_meta: bool = False
+
+    def roots(self) -> list[Value]:
+        results = (each.value for each in self.outputs.results)
+        return [*results, *self.assignments.values(), *self.graph.checks]
 
 
 def lower(
@@ -74,12 +83,9 @@ def lower(
     *,
     is_for_file: bool = False,
 ) -> Lowered:
-    """With a symbolic batch if the nodes allow one. Raises StopError at the first that cannot be lowered."""
+    """Raises StopError at the first node that cannot be lowered, or FixedSizeError if a symbol is why."""
     with dynamo_timed("allot.lower"):
-        if roles.batch_axes:
-            with contextlib.suppress(FixedBatchError):
-                return _Lowering(roles, naming, False, is_for_file).run(nodes, arguments, outputs)
-        return _Lowering(roles, naming, True, is_for_file).run(nodes, arguments, outputs)
+        return _Lowering(roles, naming, is_for_file).run(nodes, arguments, outputs)
 
 
 def _modes() -> tuple[object, ...]:
@@ -96,10 +102,10 @@ def _is_ordinary(x: torch.Tensor) -> bool:
 
 
 class _Lowering:
-    def __init__(self, roles: Roles, naming: Naming, is_fixed: bool, is_for_file: bool) -> None:
+    def __init__(self, roles: Roles, naming: Naming, is_for_file: bool) -> None:
         self._roles, self._naming, self._is_for_file = roles, naming, is_for_file
-        self._graph = Graph(is_for_file=is_for_file)
-        self._symbols = Symbols(self._graph, roles.rows, is_fixed=is_fixed)
+        self._graph = Graph(roles.sizes, roles.bounds, is_for_file=is_for_file)
+        self._symbols = Symbols(self._graph, has_batch=BATCH in roles.extents.values())
         self._interpreter = Interpreter(self._graph, self._symbols)
         self._taken = {SEED_INPUT, "loss", "gradient_norm"}
         outputs = Outputs(self._interpreter, self._symbols, self._taken)
@@ -107,10 +113,12 @@ class _Lowering:
         # The fake tensor of each argument, and its slot.
         self._given: dict[int, tuple[torch.Tensor, Slot]] = {}
         self._autocasts: list[Any] = []
+        self._region, self._region_numbers = "", itertools.count()
 
     def run(
         self, nodes: Sequence[fx.Node], arguments: dict[fx.Node, Any], outputs: Sequence[fx.Node]
     ) -> Lowered:
+        self._lowered.is_meta = any(torch.is_tensor(x) and x.is_meta for x in arguments.values())
         values = {node: self._argument(at, node, x) for at, (node, x) in enumerate(arguments.items())}
         self._interpreter.rounds_casts = not any(x.dtype in _HALVES for x, _ in self._given.values())
         modes, settled, products = _modes(), 0, []
@@ -137,6 +145,7 @@ class _Lowering:
                 index = nodes.index(node)
                 raise StopError(index, f"{name_of_call(node)} {error}", products[index]) from None
         self._lowered.precision = self._precision()
+        self._symbols.settle(self._lowered.roots())
         return self._lowered
 
     def _argument(self, position: int, node: fx.Node, x: Any) -> Any:
@@ -149,16 +158,19 @@ class _Lowering:
             self._lowered.inputs[position] = self._graph.node("input", (), dtype, (), name=name)
             return self._symbols.stand_in(self._lowered.inputs[position])
         if not isinstance(x, torch.Tensor):
-            return self._symbols.batch if self._roles.is_batch(x) else x if is_plain(x) else _Opaque("")
+            if extent := self._roles.extents.get((position, None)):
+                return self._symbols.integer(extent)
+            return x if is_plain(x) else _Opaque("")
         if problem := self._fault_of(x):
             return _Opaque(f"takes '{name}', which {problem}")
-        axes, layout = self._roles.batch_axes.get(position, ()), Layout.of(x)
+        shape = [self._roles.extents.get((position, axis), size) for axis, size in enumerate(x.shape)]
+        layout, device = Layout.of(x), self._planned(x.device)
         with self._symbols.fake_mode, torch._C._AutoDispatchBelowADInplaceOrView():
-            if axes and self._symbols.has_batch:
-                shape = [self._symbols.batch if axis in axes else size for axis, size in enumerate(x.shape)]
-                fake = torch.empty_permuted(shape, layout.order, dtype=x.dtype, device=x.device)
+            if shape != list(x.shape):
+                sizes = list(map(self._symbols.integer, shape))
+                fake = torch.empty_permuted(sizes, layout.order, dtype=x.dtype, device=device)
             else:
-                fake = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+                fake = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
         if x.numel() == 0:
             value = self._graph.full(0, *self._interpreter.type_of(fake))
         else:
@@ -174,7 +186,7 @@ class _Lowering:
             return "is not dense"
         if held_as(x.dtype) not in ELEMENT_NAMES:
             return f"is {x.dtype}"
-        if not self._reaches(x.device):
+        if not self._reaches(self._planned(x.device)):
             return f"is on {x.device}"
         if not _is_ordinary(x):
             return f"is a {type(x).__name__}"
@@ -185,8 +197,8 @@ class _Lowering:
             result = self._call(node, values)
             self._symbols.check_assumptions()
             return result
-        except FixedBatchError:
-            if self._symbols.has_batch:
+        except FixedSizeError:
+            if not self._symbols.is_fixed:
                 raise
             problem = "is not supported with these shapes"
         except UnsupportedError as error:
@@ -195,13 +207,15 @@ class _Lowering:
             problem = "branches on a number that changes"
         except Exception as error:
             # PyTorch then runs the node, and raises the error itself if it is the user's.
-            if self._symbols.has_batch:
-                raise FixedBatchError("it cannot be traced with a symbolic batch") from error
+            if not self._symbols.is_fixed:
+                raise FixedSizeError("it cannot be traced with symbolic sizes") from error
             problem = f"is not supported with these arguments ({type(error).__name__})"
         raise StopError(index, problem and f"{name_of_call(node)} {problem}", follows_products)
 
     def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
         args, kwargs = arguments_of(node, values)
+        if self._lowered.is_meta:
+            args, kwargs = fx.node.map_aggregate((args, kwargs), self._planned)
         operands, name = list(leaves_of((args, kwargs))), name_of_call(node)
         for each in operands:
             if isinstance(each, _Opaque):
@@ -240,7 +254,25 @@ class _Lowering:
             self._interpreter.slot_of(x) is not slot for x, slot in self._given.values()
         ):
             raise UnsupportedError("changes the shape of a tensor from outside")
+        self._keep_zero_gradients(result, example, operands)
         return result
+
+    def _keep_zero_gradients(self, result: Any, example: Any, operands: Sequence[Any]) -> None:
+        """PyTorch may pass gradients of 0 to an operand that the result ignores, as `fill` does."""
+        # Dynamo's example also shows what later nodes did to it in place.
+        is_recorded = torch.is_tensor(example) and example.requires_grad and example._version == 0
+        if not (is_recorded and example.grad_fn and torch.is_tensor(result) and torch.is_grad_enabled()):
+            return
+        slot = self._interpreter.slot_of(result)
+        if slot.root() is slot and not slot.read().tracked:
+            given = (self._interpreter.slot_of(x).read() for x in operands if torch.is_tensor(x))
+            for x in (each for each in given if each.tracked):
+                slot.write(with_zero_gradient(slot.read(), x))
+
+    def _planned(self, x: Any) -> Any:
+        """What is on the meta device is planned as if it were on the host."""
+        is_meta = isinstance(x, torch.device | str) and str(x) == "meta"
+        return torch.device("cpu") if is_meta and self._lowered.is_meta else x
 
     def _reaches(self, device: torch.device) -> bool:
         """The tensors of one run are in host memory or on one GPU."""
@@ -261,20 +293,33 @@ class _Lowering:
         for node in body.graph.nodes:
             if node.op == "output":
                 return arguments_of(node, values)[0][0]
+            if self._region and node.meta.get("stack_trace"):
+                origin = self._naming.origin_of(node)
+                self._graph.origin = origin._replace(module=names.join(origin.module, self._region))
             if node.op != "placeholder":
                 values[node] = attribute_of(node) if node.op == "get_attr" else self._call(node, values)
         raise AssertionError("an FX graph ends with its output")
 
     def _special(self, name: str, args: Any, kwargs: Any) -> Any:
         if name == "tag_activation_checkpoint":
-            return self._inline(args[0], args[1:])
+            return self._checkpoint(args[0], args[1:])
         if name == "autograd_function_apply":
-            return self._own_backward(args[0], args[1], args[2:], kwargs["non_differentiable_idx"])
+            return self._own_backward(args[0], args[1], args[2:], kwargs)
         self._lowered.loss = self._interpreter.slot_of(loss := mark_loss(args[0])).read()
         return loss
 
+    def _checkpoint(self, body: fx.GraphModule, args: Sequence[Any]) -> Any:
+        """A mark that ends its modules' paths has the compiler compute it again for the backward pass."""
+        outer = self._region
+        if not outer and torch.is_grad_enabled():
+            self._region = f"(checkpoint {next(self._region_numbers)})"
+        try:
+            return self._inline(body, args)
+        finally:
+            self._region = outer
+
     def _own_backward(
-        self, forward: fx.GraphModule, backward: fx.GraphModule, args: Sequence[Any], constant: Sequence[int]
+        self, forward: fx.GraphModule, backward: fx.GraphModule, args: Sequence[Any], settings: Any
     ) -> Any:
         """An autograd Function. Its backward pass is traced on probes; see rules/gradients.py."""
 
@@ -285,7 +330,8 @@ class _Lowering:
             return [*(slot.read() for _, slot in self._given.values()), *map(value_of, tensors)]
 
         tensors = [x for x in args if isinstance(x, torch.Tensor)]
-        before, checks = state(), self._graph.checks
+        before, checks, streams = state(), self._graph.checks, self._graph.stream_count
+        constant = settings["non_differentiable_idx"]
         with torch.no_grad():
             returned, saved = self._inline(forward, [None, *args])
         if not (torch.is_grad_enabled() and any(value_of(x).tracked for x in tensors)):
@@ -315,10 +361,19 @@ class _Lowering:
             [x for x, _ in wanted],
             [y for _, y in wanted],
         )
+        operands = [self._operand_of(x) for x in args]
+        call = functools.partial(functions.apply, forward, backward, **settings)
+        is_random = self._graph.stream_count > streams
         for at, value in zip(varying, tied, strict=True):
             self._interpreter.slot_of(results[at]).write(value)
-        self._lowered.has_own_backward = True
+            application = functions.Application(call, operands, at, functions.autocast_now(), is_random)
+            self._lowered.applications[value] = application
         return tuple(results) if isinstance(returned, tuple | list) else results[0]
+
+    def _operand_of(self, x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            return functions.Operand(self._interpreter.slot_of(x).read(), x.dtype)
+        return self._symbols.number(x) if is_symbolic(x) else x
 
     def _settle_arguments(self, args: Sequence[Any]) -> None:
         """Sees to the arguments that the nodes have changed in place."""
@@ -345,10 +400,9 @@ class _Lowering:
         ]
         if products and all(dtype == torch.bfloat16 for _, dtype in products):
             return "bf16"
-        settings: Any = torch.backends
+        of_products, of_convolutions = tf32_settings()
         allows_tf32 = (
-            dtype in _HALVES
-            or (settings.cuda.matmul if x.op == "matmul" else settings.cudnn.conv).fp32_precision == "tf32"
+            dtype in _HALVES or (of_products if x.op == "matmul" else of_convolutions) == "tf32"
             for x, dtype in products
         )
         return "tf32" if self._lowered.gpu and products and all(allows_tf32) else "fp32"

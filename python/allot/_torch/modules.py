@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import random
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import torch
 from torch import nn
@@ -16,6 +16,11 @@ type Modes = Sequence[tuple[nn.Module, bool]]
 def modes_of(model: nn.Module) -> Modes:
     """Parents come before their children."""
     return [(module, module.training) for module in model.modules()]
+
+
+def device_of(modules: Iterable[nn.Module]) -> torch.device | None:
+    """That of the first parameter."""
+    return next((x.device for each in modules for x in each._parameters.values() if x is not None), None)
 
 
 def _set_modes(modes: Modes) -> None:

@@ -13,6 +13,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 
 from allot._errors import Error
 
+from .extents import Sizes
 from .optimizer_state import StateOnDevices, is_private
 from .runner import Runner
 from .sessions import Executable, Loaded
@@ -224,7 +225,7 @@ class Update:
         return _Joined(runner, outline, found, executable, found.state_in(executable))
 
     def run(
-        self, runner: Runner, trained: Mapping[str, torch.Tensor], args: Sequence[Any], batch: int
+        self, runner: Runner, trained: Mapping[str, torch.Tensor], args: Sequence[Any], sizes: Sizes
     ) -> tuple[list[torch.Tensor], torch.Tensor, Executable]:
         """The results, and the gradient's norm. Nothing changes unless that and the loss are finite."""
         with self._lock:
@@ -234,7 +235,7 @@ class Update:
                 if not self._away:
                     joined.groups.send_state(joined.executable, loaded)
                 joined.groups.set_controls(loaded)
-                inputs, outputs = runner.start(loaded, args, batch, runner.draw_seed())
+                inputs, outputs = runner.start(loaded, args, sizes, runner.draw_seed())
                 results = list(outputs.values())
                 loss = outputs["loss"] = outputs.pop(runner.results[runner.loss_index].name)
                 norm = outputs["gradient_norm"] = torch.empty_like(loss)

@@ -13,15 +13,15 @@ import torch
 from . import names
 from .aliases import Layout, Slot
 from .arguments import is_plain
-from .errors import FixedBatchError, UnsupportedError
-from .extents import Extent, product, size_at
+from .errors import FixedSizeError, UnsupportedError
+from .extents import Extent, Sizes, product, shape_at, size_at
 from .graph import Value
 from .interpret import Interpreter
 from .nests import leaves_of
 from .symbols import Symbols, is_symbolic
 
-# Makes one output from the arguments, the plan's results and the batch.
-type Maker = Callable[[Sequence[Any], Sequence[torch.Tensor], int], Any]
+# Makes one output from the arguments, the plan's results and the sizes.
+type Maker = Callable[[Sequence[Any], Sequence[torch.Tensor], Sizes], Any]
 
 
 class Result(NamedTuple):
@@ -51,13 +51,13 @@ class Outputs:
         self._result_of: dict[Slot, int] = {}
         self._aliases: Counter[Slot] = Counter()
 
-    def make(self, args: Sequence[Any], returned: Sequence[torch.Tensor], batch: int) -> list[Any]:
+    def make(self, args: Sequence[Any], returned: Sequence[torch.Tensor], sizes: Sizes) -> list[Any]:
         results = [result.restored(x) for result, x in zip(self.results, returned, strict=True)]
         for position, index in self.writes.items():
             target, value = args[position], results[index]
             with torch.set_grad_enabled(value.requires_grad):
                 (target.data if target.requires_grad and not value.requires_grad else target).copy_(value)
-        return [make(args, results, batch) for make in self._makers]
+        return [make(args, results, sizes) for make in self._makers]
 
     def add_write(self, position: int, slot: Slot, value: Value) -> None:
         assert slot.layout
@@ -86,9 +86,9 @@ class Outputs:
         number = self._symbols.number(x) if is_symbolic(x) else x
         if isinstance(number, Value):
             index = self._add_result(number, Layout(number.dtype, torch.device("cpu"), (), True))
-            return lambda _args, results, _batch: results[index].item()
+            return lambda _args, results, _sizes: results[index].item()
         if isinstance(number, Extent):
-            return lambda _args, _results, batch: size_at(number, batch)
+            return lambda _args, _results, sizes: size_at(number, sizes)
         if not is_plain(number):
             raise UnsupportedError("")
         return lambda *_: number
@@ -99,16 +99,18 @@ class Outputs:
         shape = tuple(map(self._symbols.size, x.shape))
         position = self._positions.get(root)
         if position is not None and slot is root:
-            return lambda args, _results, _batch: args[position]
+            return lambda args, _results, _sizes: args[position]
         if product(shape) == 0:
             if value.tracked:
                 # A plan returns no empty tensor, and gradients of 0 must still flow from this one.
                 index = self._add_result(value.sum(), Layout(dtype, device, (), True))
-                return lambda _args, results, batch: results[index].expand(_at(shape, batch)).clone()
-            return lambda _args, _results, batch: torch.empty(_at(shape, batch), dtype=dtype, device=device)
+                return lambda _args, results, sizes: results[index].expand(shape_at(shape, sizes)).clone()
+            return lambda _args, _results, sizes: torch.empty(
+                shape_at(shape, sizes), dtype=dtype, device=device
+            )
         if position is None and (slot is root or self._aliases[root] == 1):
             index = self._result_for(slot, (slot.layout or Layout.of(x))._replace(dtype=dtype))
-            return lambda _args, results, _batch: results[index]
+            return lambda _args, results, _sizes: results[index]
         assert root.layout
         if root.layout.dtype != x.dtype or (position is None and not root.layout.is_dense):
             raise UnsupportedError("")
@@ -118,18 +120,18 @@ class Outputs:
             self._require_true_strides(root)
         strides, offset = tuple(map(self._symbols.size, x.stride())), self._symbols.size(x.storage_offset())
 
-        def view(args: Sequence[Any], results: Sequence[torch.Tensor], batch: int) -> torch.Tensor:
+        def view(args: Sequence[Any], results: Sequence[torch.Tensor], sizes: Sizes) -> torch.Tensor:
             base: torch.Tensor = results[index] if position is None else args[position]
-            start = base.storage_offset() + size_at(offset, batch)
+            start = base.storage_offset() + size_at(offset, sizes)
             shown = base if value.tracked else base.detach()
-            return shown.as_strided(_at(shape, batch), _at(strides, batch), start)
+            return shown.as_strided(shape_at(shape, sizes), shape_at(strides, sizes), start)
 
         return view
 
     def _require_true_strides(self, argument: Slot) -> None:
-        """With a symbolic batch, the fake tensor of an argument is dense, whatever the argument is."""
-        if self._symbols.has_batch and argument.layout and not argument.layout.is_dense:
-            raise FixedBatchError("it shares memory with an input that is not dense")
+        """With symbolic sizes, the fake tensor of an argument is dense, whatever the argument is."""
+        if not self._symbols.is_fixed and argument.layout and not argument.layout.is_dense:
+            raise FixedSizeError("it shares memory with an input that is not dense")
 
     def _result_for(self, slot: Slot, layout: Layout) -> int:
         if slot not in self._result_of:
@@ -144,7 +146,3 @@ class Outputs:
             Result(name, value.transpose([*order, *range(len(order), value.rank)]), layout, axes)
         )
         return len(self.results) - 1
-
-
-def _at(sizes: Sequence[Any], batch: int) -> list[int]:
-    return [size_at(size, batch) for size in sizes]

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .extents import size_at
+from .extents import Sizes, shape_at, size_at
+from .functions import Application
 from .graph import Splat, Value, reachable
 
 _UNARY = "neg abs sign exp log log1p sqrt tanh erf sin cos floor ceil round sigmoid relu"
@@ -29,9 +30,9 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def draw_of(x: Value, batch: int) -> Value:
+def draw_of(x: Value, sizes: Sizes) -> Value:
     """A value with the draws of a `random` or the factors of a `dropout`, which needs only the seed."""
-    shape = tuple(size_at(size, batch) for size in x.shape)
+    shape = tuple(shape_at(x.shape, sizes))
     ones = [x.graph.full(1, x.dtype, shape)] if x.op == "dropout" else []
     return x.graph.node(x.op, [*ones, *x.inputs[-2:]], x.dtype, shape, **x.attributes)
 
@@ -40,7 +41,8 @@ def evaluate(
     roots: Sequence[Value],
     given: Mapping[Value, Tensor],
     draws: Mapping[Value, Tensor],
-    batch: int,
+    applications: Mapping[Value, Application],
+    sizes: Sizes,
     gpu: torch.device | None,
 ) -> list[Tensor]:
     """`given` has the inputs and variables, and `draws` the values of `draw_of`."""
@@ -48,20 +50,24 @@ def evaluate(
     tensors = {value: x.to(device) for value, x in given.items()}
     with device, torch.autocast(device.type, enabled=False):
         for x in reachable(roots):
-            if x.op in ("random", "dropout"):
+            if x in applications:
+                tensors[x] = applications[x].compute(tensors, sizes)
+            elif x.op in ("random", "dropout"):
                 tensors[x] = draws[x].to(device) * (tensors[x.inputs[0]] if x.op == "dropout" else 1)
             elif x.op not in ("input", "read"):
-                shape = [size_at(size, batch) for size in x.shape]
+                shape = shape_at(x.shape, sizes)
                 # The positions of a sort come from what it sorts.
                 call = x.inputs[0] if x.op == "result" else x
                 result = _compute(
-                    x.op, [tensors[each] for each in call.inputs], shape, call.attributes, batch
+                    x.op, [tensors[each] for each in call.inputs], shape, call.attributes, sizes
                 )
                 tensors[x] = result.to(device, x.dtype)
     return [tensors[x] for x in roots]
 
 
-def _compute(op: str, operands: list[Tensor], shape: list[int], given: Mapping[str, Any], batch: int) -> Any:
+def _compute(
+    op: str, operands: list[Tensor], shape: list[int], given: Mapping[str, Any], sizes: Sizes
+) -> Any:
     if op in _ELEMENTWISE:
         return _ELEMENTWISE[op](*operands)
     x: Any = operands[0] if operands else None
@@ -71,11 +77,13 @@ def _compute(op: str, operands: list[Tensor], shape: list[int], given: Mapping[s
             value = given["value"]
             return torch.full(shape, value.number, dtype=value.dtype) if isinstance(value, Splat) else value
         case "size":
-            return torch.tensor(size_at(given["of"], batch))
+            return torch.tensor(size_at(given["of"], sizes))
         case "iota":
             return _spread(torch.arange(shape[axis]), shape, [axis])
         case "cast" | "reshape":
             return x.reshape(shape)
+        case "reduce_precision":
+            return x.to(torch.bfloat16 if given["exponent_bits"] == 8 else torch.float16)
         case "transpose":
             return x.permute(given["perm"])
         case "broadcast":
@@ -84,7 +92,7 @@ def _compute(op: str, operands: list[Tensor], shape: list[int], given: Mapping[s
             return torch.cat(operands, axis)
         case "slice" | "pad":
             count = shape[axis] if op == "slice" else x.shape[axis]
-            places = size_at(given["start"], batch) + given["step"] * torch.arange(count)
+            places = size_at(given["start"], sizes) + given["step"] * torch.arange(count)
             return (
                 x.index_select(axis, places)
                 if op == "slice"

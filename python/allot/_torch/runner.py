@@ -1,5 +1,6 @@
 """Runs a lowered graph on PyTorch's tensors, as one node of PyTorch's autograd graph."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,10 +10,11 @@ import torch
 from torch import nn
 
 from allot import _plans
+from allot._errors import Error
 
 from . import reference, text
-from .errors import user_error
-from .extents import size_at
+from .errors import LengthsRefusedError, user_error
+from .extents import Sizes, shape_at
 from .graph import PRODUCTS, SEED_INPUT, VIEWS, Value, reachable
 from .lower import Lowered
 from .scope import Scope
@@ -20,6 +22,7 @@ from .sessions import Executable, Loaded, in_plan_form
 
 # The gradients of their operands do not depend on the operands' values.
 _LINEAR = (*VIEWS, "add", "sub", "neg", "cast", "concat", "slice", "pad", "gather", "scatter_add", "select")
+_MOST_SHAPES_KEPT = 256
 _CPU = torch.device("cpu")
 
 
@@ -33,8 +36,7 @@ class Runner:
     def __init__(self, lowered: Lowered, args: Sequence[Any], scope: Scope) -> None:
         self.lowered, self._scope = lowered, scope
         self.results = lowered.outputs.results
-        roots = [*(each.value for each in self.results), *lowered.assignments.values(), *lowered.graph.checks]
-        self.values = reachable(roots)
+        self.values = reachable(lowered.roots())
         used = set(self.values)
         self.variables = {
             at: name_of(x) for at, x in lowered.variables.items() if x in used or at in lowered.assignments
@@ -50,27 +52,37 @@ class Runner:
         # For each result, the arguments that its gradient reaches.
         self.reach = self._reach()
         self.differentiated = sorted(set().union(*self.reach))
+        self.gradient_names = {at: f"grad.{name_of(self._given[at])}" for at in self.differentiated}
         self.loss_index = next((at for at, each in enumerate(self.results) if each.value is lowered.loss), -1)
         self.loss_reach = sorted(self.reach[self.loss_index]) if self.loss_index >= 0 else []
         self.batch = 0
         self._outgrown = 0
         self._executable: Executable | None = None
-        self._drawing: dict[int, Executable] = {}
-        self._shapes: dict[int, list[list[int]]] = {}
+        self._compiled: list[Executable] = []
+        self._drawing: dict[Sizes, Executable] = {}
+        self._shapes: dict[Sizes, list[list[int]]] = {}
 
-    def __call__(self, args: Sequence[Any], batch: int) -> list[Any]:
-        if batch > self.batch:
-            self._grow(batch)
+    def __call__(self, args: Sequence[Any], sizes: Sizes) -> list[Any]:
+        self.make_room(sizes[0])
         args_in = self._converted(args)
-        results = self._scope.call.take_over(self, args_in, batch) if self._scope.call else None
+        results = self._scope.call.take_over(self, args_in, sizes) if self._scope.call else None
         if results is None and self.differentiated:
-            with torch.enable_grad():
-                results = _Pass.apply(self, args_in, batch, *[args_in[at] for at in self.differentiated])  # type: ignore[no-untyped-call]
+            # The graph may have switched gradients on for itself.
+            with contextlib.nullcontext() if torch.is_grad_enabled() else torch.enable_grad():
+                results = _Pass.apply((self, args_in, sizes), *[args_in[at] for at in self.differentiated])  # type: ignore[no-untyped-call]
         elif results is None:
             loaded = self.executable().load()
             with loaded.lock:
-                results = self.run(loaded, "infer", args_in, batch, self.draw_seed())[0]
-        return self.lowered.outputs.make(args, results, batch)
+                results = self.run(loaded, "infer", args_in, sizes, self.draw_seed())[0]
+        return self.lowered.outputs.make(args, results, sizes)
+
+    def plan(self, args: Sequence[Any], sizes: Sizes) -> None:
+        """For tensors that have no values: compiles what a call would run."""
+        self.make_room(sizes[0])
+        if self._scope.call:
+            self._scope.call.plan(self, args, sizes)
+        else:
+            self.executable()
 
     def _reach(self) -> list[set[int]]:
         masks = {x: 1 << at for at, x in self._given.items() if x.tracked}
@@ -79,8 +91,11 @@ class Runner:
                 masks[x] = functools.reduce(int.__or__, (masks.get(each, 0) for each in x.inputs))
         return [{at for at in self._given if masks.get(each.value, 0) >> at & 1} for each in self.results]
 
-    def _grow(self, batch: int) -> None:
+    def make_room(self, batch: int) -> None:
         """A batch that keeps growing, as an expert's share of the rows does, gets room to spare."""
+        if batch <= self.batch:
+            return
+        self.unload()
         self._outgrown += 1
         self.batch = (
             max(batch, self._scope.settings.batch or 0)
@@ -94,6 +109,11 @@ class Runner:
         self.batch, self._executable = batch, None
         self._outgrown -= 1
 
+    def unload(self) -> None:
+        """Frees the devices of its plans, for another that replaces them."""
+        while self._compiled:
+            self._compiled.pop().unload()
+
     def _converted(self, args: Sequence[Any]) -> list[Any]:
         converted = list(args)
         for at, value in self.lowered.inputs.items():
@@ -104,7 +124,8 @@ class Runner:
 
     def compile(self, kind: str, outputs: Mapping[str, Value], recipe: object = None) -> Executable:
         lowered = self.lowered
-        lines = [
+        lines = text.length_lines(lowered.symbols.ranges)
+        lines += [
             text.variable_line(
                 "statistic" if at in self.assigned else "parameter" if at in self.parameters else "buffer",
                 name,
@@ -121,7 +142,14 @@ class Runner:
         )
         names = {*self.variables.values(), *(x.origin.module for x in self.values)}
         batch = self.batch if lowered.symbols.has_batch else 0
-        return self._scope.compile(text.module_text(lines), lowered, batch, names, recipe)
+        try:
+            executable = self._scope.compile(text.module_text(lines), lowered, batch, names, recipe)
+        except Error as error:
+            if lowered.symbols.ranges:
+                raise LengthsRefusedError from error
+            raise
+        self._compiled.append(executable)
+        return executable
 
     def training_outputs(self) -> dict[str, Value]:
         """A failed check makes the loss NaN, so that the plan skips its update."""
@@ -143,13 +171,15 @@ class Runner:
         """From PyTorch's generator, so that its seed and saved states decide the graph's random values."""
         return torch.empty((), dtype=torch.int64, device=_CPU).random_() if self._is_random else None
 
-    def shapes(self, batch: int) -> list[list[int]]:
-        if batch not in self._shapes:
-            self._shapes[batch] = [[size_at(size, batch) for size in x.value.shape] for x in self.results]
-        return self._shapes[batch]
+    def shapes(self, sizes: Sizes) -> list[list[int]]:
+        if (shapes := self._shapes.get(sizes)) is None:
+            if len(self._shapes) == _MOST_SHAPES_KEPT:
+                self._shapes.clear()
+            shapes = self._shapes[sizes] = [shape_at(x.value.shape, sizes) for x in self.results]
+        return shapes
 
     def start(
-        self, loaded: Loaded, args: Sequence[Any], batch: int, seed: torch.Tensor | None
+        self, loaded: Loaded, args: Sequence[Any], sizes: Sizes, seed: torch.Tensor | None
     ) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
         """Brings the session's variables up to date, and gives the inputs and the outputs of a run."""
         loaded.send((name, args[at]) for at, name in self.variables.items())
@@ -158,15 +188,15 @@ class Runner:
         if seed is not None:
             inputs[SEED_INPUT] = seed
         outputs = {
-            each.name: torch.empty(shape, dtype=each.value.dtype, device=each.layout.device)
-            for each, shape in zip(self.results, self.shapes(batch), strict=True)
+            each.name: torch.empty(size=shape, dtype=each.value.dtype, device=each.layout.device)
+            for each, shape in zip(self.results, self.shapes(sizes), strict=True)
         }
         return inputs, outputs
 
     def run(
-        self, loaded: Loaded, program: str, args: Sequence[Any], batch: int, seed: torch.Tensor | None
+        self, loaded: Loaded, program: str, args: Sequence[Any], sizes: Sizes, seed: torch.Tensor | None
     ) -> tuple[tuple[torch.Tensor, ...], Any]:
-        inputs, outputs = self.start(loaded, args, batch, seed)
+        inputs, outputs = self.start(loaded, args, sizes, seed)
         run = loaded.run(program, inputs, outputs)
         if self.assigned:
             loaded.receive((name, args[at]) for at, name in self.assigned.items())
@@ -198,43 +228,39 @@ class Runner:
             at for at in self.behind_gradients if at in self.assigned or at in self.lowered.outputs.writes
         ]
 
-    def gradient_name(self, position: int) -> str:
-        return f"grad.{name_of(self._given[position])}"
-
     def second_order(
-        self, args: Sequence[Any], batch: int, seed: torch.Tensor | None, gradients: Sequence[Any]
+        self, args: Sequence[Any], sizes: Sizes, seed: torch.Tensor | None, gradients: Sequence[Any]
     ) -> list[torch.Tensor | None]:
         """The gradients, computed by PyTorch from the same graph so that they have gradients themselves."""
-        if self.lowered.has_own_backward:
-            raise user_error(
-                "backward with create_graph=True",
-                "the compiled graph has an autograd Function, whose backward pass has no gradient here",
-                "put torch.compiler.disable on the function that applies it",
-            )
         origin = self.results[0].value.origin
         self._scope.left_to_pytorch[origin, "a backward pass with create_graph=True"] = None
         pairs = [(x.value, y) for x, y in zip(self.results, gradients, strict=True) if y is not None]
         # A view keeps the gradient from flowing on to what the argument was computed from.
         known = {x: in_plan_form(args[at].view_as(args[at])) for at, x in self.behind_gradients.items()}
         results = reference.evaluate(
-            [x for x, _ in pairs], known, self._draws(batch, seed), batch, self.lowered.gpu
+            [x for x, _ in pairs],
+            known,
+            self._draws(sizes, seed),
+            self.lowered.applications,
+            sizes,
+            self.lowered.gpu,
         )
         wanted = [known[self._given[at]] for at in self.differentiated]
         return list(
             torch.autograd.grad(results, wanted, [y for _, y in pairs], create_graph=True, allow_unused=True)
         )
 
-    def _draws(self, batch: int, seed: torch.Tensor | None) -> dict[Value, torch.Tensor]:
+    def _draws(self, sizes: Sizes, seed: torch.Tensor | None) -> dict[Value, torch.Tensor]:
         """The random values that a run with this seed used. For dropout, they are its factors."""
         graph = self.lowered.graph
         if seed is None or graph.seed is None:
             return {}
-        draws = {x: reference.draw_of(x, batch) for x in self.values if x.op in ("random", "dropout")}
+        draws = {x: reference.draw_of(x, sizes) for x in self.values if x.op in ("random", "dropout")}
         outputs = {f"draw{number}": x for number, x in enumerate(draws.values())}
         module = text.module_text(text.graph_lines("infer", [graph.seed], outputs, {}, []))
-        if batch not in self._drawing:
-            self._drawing = {batch: Executable(_plans.compile_text(module, ["--cluster=cpu:1"]), None, self)}
-        loaded = self._drawing[batch].load()
+        if sizes not in self._drawing:
+            self._drawing = {sizes: Executable(_plans.compile_text(module, ["--cluster=cpu:1"]), None, self)}
+        loaded = self._drawing[sizes].load()
         buffers = {
             name: torch.empty(tuple(map(int, x.shape)), dtype=x.dtype, device=_CPU)
             for name, x in outputs.items()
@@ -249,7 +275,8 @@ def _is_parameter(x: torch.Tensor) -> bool:
 
 class _Pass(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, runner: Runner, args: list[Any], batch: int, *_: torch.Tensor) -> Any:
+    def forward(context: Any, call: tuple[Runner, list[Any], Sizes], *_: torch.Tensor) -> Any:
+        runner, args, sizes = call
         executable, seed = runner.executable(), runner.draw_seed()
         kept = list(args)
         for at in runner.overwritten:
@@ -257,15 +284,15 @@ class _Pass(torch.autograd.Function):
                 kept[at] = args[at].clone()
         loaded = executable.load()
         with loaded.lock:
-            results, run = runner.run(loaded, "forward", args, batch, seed)
+            results, run = runner.run(loaded, "forward", args, sizes, seed)
             stamps = {at: loaded.stamps[name] for at, name in runner.parameters.items()}
         versions = {at: kept[at]._version for at in runner.behind_gradients if not kept[at].is_inference()}
-        context.runner, context.batch, context.seed = runner, batch, seed
+        context.runner, context.sizes, context.seed = runner, sizes, seed
         context.kept = executable, loaded, run, kept, stamps, versions
         context.set_materialize_grads(False)
-        context.mark_non_differentiable(
-            *(x for x, reach in zip(results, runner.reach, strict=True) if not reach)
-        )
+        if not all(runner.reach):
+            constant = (x for x, reach in zip(results, runner.reach, strict=True) if not reach)
+            context.mark_non_differentiable(*constant)
         return results
 
     @staticmethod
@@ -292,12 +319,12 @@ class _Pass(torch.autograd.Function):
 
         if torch.is_grad_enabled():
             require_unchanged(versions)
-            return None, None, None, *runner.second_order(args, context.batch, context.seed, gradients)
+            return None, *runner.second_order(args, context.sizes, context.seed, gradients)
         require_unchanged(runner.saved_by_pytorch)
         program = executable.plan.programs["backward"]
         inputs, reached = {}, set()
         for result, reach, shape, x in zip(
-            runner.results, runner.reach, runner.shapes(context.batch), gradients, strict=True
+            runner.results, runner.reach, runner.shapes(context.sizes), gradients, strict=True
         ):
             if (name := f"grad.{result.name}") in program.inputs:
                 value, device = result.value, result.layout.device
@@ -305,24 +332,19 @@ class _Pass(torch.autograd.Function):
                     torch.zeros(shape, dtype=value.dtype, device=device) if x is None else in_plan_form(x)
                 )
                 reached |= set() if x is None else reach
-        outputs = {
-            at: _empty_gradient(args[at])
-            for at in runner.differentiated
-            if runner.gradient_name(at) in program.outputs
-        }
         with loaded.lock:
+            outputs = {
+                name: loaded.gradient_memory.take(name, args[at])
+                for at, name in runner.gradient_names.items()
+                if name in program.outputs
+            }
             # The graph may since have run with another module's weights.
             if replaced := [
                 at for at, name in runner.parameters.items() if loaded.stamps[name] != stamps[at]
             ]:
                 require_unchanged(replaced)
                 loaded.send((runner.parameters[at], args[at]) for at in replaced)
-            loaded.run("backward", inputs, {runner.gradient_name(at): x for at, x in outputs.items()}, run)
+            loaded.run("backward", inputs, outputs, run)
         # As in PyTorch, what no given gradient reaches gets none, and an optimizer then leaves it alone.
-        return None, None, None, *(outputs.get(at) if at in reached else None for at in runner.differentiated)
-
-
-def _empty_gradient(x: torch.Tensor) -> torch.Tensor:
-    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    order = torch.preserve_format if x.is_cpu else torch.contiguous_format
-    return torch.empty_like(x, dtype=dtype, memory_format=order)
+        wanted = runner.gradient_names.items()
+        return None, *[outputs.get(name) if at in reached else None for at, name in wanted]

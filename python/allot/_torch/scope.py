@@ -15,6 +15,7 @@ from torch import nn
 from allot import _plans
 
 from .graph import Origin
+from .lengths import History
 from .lower import Lowered
 from .sessions import Executable
 
@@ -31,6 +32,9 @@ class Settings:
     precision: str | None = None
     # The batch to plan for, if it is not the first one seen.
     batch: int | None = None
+    shard: str | None = None
+    recompute: str | None = None
+    micro_batch: int | None = None
 
     def flags(
         self, gpu: torch.device | None, precision: str, batch: int, names: Collection[str]
@@ -41,6 +45,9 @@ class Settings:
             "strategy": self.strategy,
             "memory": self.memory,
             "batch-norm": self.batch_norm,
+            "shard": self.shard,
+            "recompute": self.recompute,
+            "micro-batch": self.micro_batch,
             "precision": self.precision or precision,
             "batch": batch or None,
         }
@@ -74,6 +81,8 @@ class Scope:
         # The top segment of each of Dynamo's graphs.
         self.segments: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
         self.executables: dict[Hashable, Executable] = {}
+        # By the names of a graph's inputs, which Dynamo keeps when it traces again.
+        self.histories: dict[tuple[str, ...], History] = {}
         # What PyTorch runs, and why.
         self.left_to_pytorch: dict[tuple[Origin, str], None] = {}
         # A trainer's call that is under way. It is offered each graph before that runs.

@@ -8,14 +8,19 @@ from typing import Any
 import torch
 from torch import fx
 
-from allot._errors import Error
+from allot._errors import Error, OutOfMemoryError
 
-from .arguments import Roles, hashable, is_module_state, size_symbols
+from .arguments import Roles, Signature, hashable, is_module_state, size_symbols, tf32_settings
+from .errors import FixedSizeError, LengthsRefusedError
+from .extents import Sizes
+from .functions import function_in_pytorch
 from .graph import VIEWS
-from .lower import Lowered, StopError, lower
-from .nodes import Naming, arguments_of, attribute_of, example_of, function_of, name_of_call
+from .lengths import Attempts, History
+from .lower import StopError, lower
+from .nodes import Naming, arguments_of, attribute_of, example_of, name_of_call
 from .runner import Runner
 from .scope import Scope
+from .substitutes import BEYOND_MINLENGTH, is_speculative
 from .symbols import symbols_in
 
 # Past this many shapes, a segment leaves new ones to PyTorch, which bounds its plans and never drops one.
@@ -23,8 +28,8 @@ MOST_SHAPES = 128
 _MOST_SIGNATURES = 4096
 _NO_WORK = (*VIEWS, "slice", "input", "read", "constant", "cast")
 
-# Takes a segment's arguments and their batch, and gives its outputs.
-type Way = Callable[[Sequence[Any], int], list[Any]]
+# Takes a segment's arguments and their sizes, and gives its outputs.
+type Way = Callable[[Sequence[Any], Sizes], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -56,27 +61,30 @@ class Segment:
         }
         self._tensors: list[int] | None = None
         self._varying: list[int] = []
-        self._recent: dict[Hashable, tuple[Way, int]] = {}
-        self._ways: dict[Hashable, list[Way]] = {}
+        self._recent: dict[Hashable, tuple[Way, Sizes]] = {}
+        # The latest is first.
+        self._variants: list[tuple[Roles, Way]] = []
+        self._attempts = Attempts()
+        self._speculates = True
         self._splits: dict[tuple[int, bool], _Split] = {}
         self._lowerings = 0
 
     def run(self, args: Sequence[Any]) -> list[Any]:
-        way, batch = self.way_for(args)
-        return way(args, batch)
+        way, sizes = self.way_for(args)
+        return way(args, sizes)
 
-    def in_pytorch(self, args: Sequence[Any], _batch: int = 0) -> list[Any]:
+    def in_pytorch(self, args: Sequence[Any], _sizes: Sizes = ()) -> list[Any]:
         if self._context.scope.call:
             self._context.scope.call.before_pytorch()
         values = dict(zip(self.inputs, args, strict=True))
         for node in self._nodes:
             operands, settings = arguments_of(node, values)
-            values[node] = function_of(node, operands)(*operands, **settings)
+            values[node] = function_in_pytorch(node, operands)(*operands, **settings)
             for spent in self._spent[node]:
                 del values[spent]
         return [values[node] for node in self.outputs]
 
-    def way_for(self, args: Sequence[Any]) -> tuple[Way, int]:
+    def way_for(self, args: Sequence[Any]) -> tuple[Way, Sizes]:
         if self._tensors is None:
             self._tensors = [at for at, x in enumerate(args) if isinstance(x, torch.Tensor)]
             self._varying = [at for at, x in enumerate(args) if not is_module_state(self.inputs[at], x)]
@@ -89,8 +97,9 @@ class Segment:
         return found
 
     def _signature(self, args: Sequence[Any]) -> Hashable:
-        """All about the arguments that Dynamo's guards leave open, and that a plan depends on."""
+        """It tells calls apart as a `Signature` does, and is quicker to make."""
         parts: list[Hashable] = [args[at].requires_grad for at in self._tensors or ()]
+        parts += tf32_settings()
         for at in self._varying:
             if isinstance(x := args[at], torch.Tensor):
                 parts += (x.shape, x.stride()) if x.layout == torch.strided and not x.is_nested else ()
@@ -98,39 +107,74 @@ class Segment:
                 parts.append(hashable(x))
         return tuple(parts)
 
-    def _choose(self, args: Sequence[Any]) -> tuple[Way, int]:
-        variables = {at for at, x in enumerate(args) if is_module_state(self.inputs[at], x)}
+    def _choose(self, args: Sequence[Any]) -> tuple[Way, Sizes]:
+        variables = set(range(len(args))) - set(self._varying)
         roles = Roles.of(self.inputs, args, variables, self._counts)
         if roles.rows == 0:
-            return self.in_pytorch, 0
-        key = roles.key(args)
-        for way in self._ways.get(key, ()):
-            if not isinstance(way, _OnAllot) or way.runner.lowered.symbols.allows(roles.rows):
-                return way, roles.rows
+            return self.in_pytorch, ()
+        for variant in self._variants:
+            if sizes := _sizes_for(*variant, roles.call):
+                return variant[1], sizes
         if self._lowerings >= MOST_SHAPES:
             self._report(0, f"its graph has met more than {MOST_SHAPES} shapes, and these are new")
-            return self.in_pytorch, 0
-        try:
-            arguments = dict(zip(self.inputs, args, strict=True))
-            way = self._way_of(lower(self._nodes, arguments, self.outputs, roles, self._context.naming), args)
-        except StopError as stop:
-            if self._counts and "number that changes" in stop.problem:
-                # Some of the integers are sizes or positions, so each value gets a plan.
-                self._counts, self._recent = set(), {}
-                return self._choose(args)
-            way = self._split(stop)
-        self._lowerings += 1
-        self._ways.setdefault(key, []).append(way)
-        return way, roles.rows
+            return self.in_pytorch, ()
+        names = [node.name for node in self.inputs]
+        tensors = tuple(names[at] for at in self._varying if torch.is_tensor(args[at]))
+        seen = self._context.scope.histories.setdefault(tensors, History()).add(roles, names)
+        for attempt in self._attempts(roles, seen):
+            try:
+                way = self._lower(args, attempt)
+            except FixedSizeError:
+                self._attempts.note_failure(attempt)
+                continue
+            except StopError as stop:
+                if self._counts and "number that changes" in stop.problem:
+                    # Some of the integers are sizes or positions, so each value gets a plan.
+                    self._counts, self._recent, self._variants = set(), {}, []
+                    return self._choose(args)
+                way = self._split(stop)
+            self._add(attempt, way)
+            return way, attempt.sizes
+        raise AssertionError("the last attempt has no symbols")
 
-    def _way_of(self, lowered: Lowered, args: Sequence[Any]) -> Way:
+    def _lower(self, args: Sequence[Any], roles: Roles) -> Way:
+        if not self._speculates and (guesses := list(filter(is_speculative, self._nodes))):
+            raise StopError(self._nodes.index(guesses[0]), BEYOND_MINLENGTH, follows_products=True)
+        arguments = dict(zip(self.inputs, args, strict=True))
+        lowered = lower(self._nodes, arguments, self.outputs, roles, self._context.naming)
         runner = Runner(lowered, args, self._context.scope)
         if self._is_whole:
             has_work = any(x.op not in _NO_WORK for x in runner.values)
         else:
             # Between two of PyTorch's parts, less than a product does not repay moving the tensors.
             has_work = bool(lowered.graph.products)
-        return _OnAllot(runner, self) if has_work else self.in_pytorch
+        return _OnAllot(runner, self, roles) if has_work else self.in_pytorch
+
+    def _add(self, roles: Roles, way: Way) -> None:
+        """A variant with lengths replaces those whose first calls it would have taken."""
+        self._lowerings += 1
+        for old_roles, old in self._variants[:] if roles.bounds else ():
+            if _sizes_for(roles, way, old_roles.call):
+                self._drop(old)
+                if isinstance(way, _OnAllot) and isinstance(old, _OnAllot) and not roles.is_tight:
+                    way.runner.batch = max(way.runner.batch, old.runner.batch)
+        self._variants.insert(0, (roles, way))
+
+    def _drop(self, way: Way) -> None:
+        if isinstance(way, _OnAllot):
+            way.runner.unload()
+            self._variants, self._recent = [each for each in self._variants if each[1] is not way], {}
+
+    def _gives_way(self, way: "_OnAllot", failure: Exception) -> bool:
+        """Whether another lowering may succeed where this one has failed. It will then be the next tried."""
+        if isinstance(failure, LengthsRefusedError | OutOfMemoryError) and way.roles.bounds:
+            self._attempts.note_refusal(way.roles)
+        elif BEYOND_MINLENGTH in str(failure):
+            self._speculates = False
+        else:
+            return False
+        self._drop(way)
+        return True
 
     def _report(self, index: int, problem: str) -> None:
         if problem:
@@ -160,10 +204,19 @@ class Segment:
         return self._splits[key]
 
 
+def _sizes_for(roles: Roles, way: Way, call: Signature) -> Sizes | None:
+    """None unless the variant takes the call."""
+    sizes = roles.sizes_in(call)
+    if sizes and isinstance(way, _OnAllot) and not way.runner.lowered.symbols.allows(sizes):
+        return None
+    return sizes
+
+
 @dataclass(eq=False)
 class _OnAllot:
     runner: Runner
     segment: Segment
+    roles: Roles
 
     def __post_init__(self) -> None:
         lowered = self.runner.lowered
@@ -172,7 +225,7 @@ class _OnAllot:
             at for at in (*lowered.variables, *lowered.inputs) if at in (self.segment._tensors or ())
         ]
 
-    def __call__(self, args: Sequence[Any], batch: int) -> list[Any]:
+    def __call__(self, args: Sequence[Any], sizes: Sizes) -> list[Any]:
         if self._changed and self._changes_shared_memory(args):
             self.segment._report(
                 0, "its graph changes a tensor that shares memory with another of its inputs"
@@ -180,11 +233,16 @@ class _OnAllot:
             return self.segment.in_pytorch(args)
         planned = self.runner.batch
         try:
-            return self.runner(args, batch)
-        except Error:
+            if not self.runner.lowered.is_meta:
+                return self.runner(args, sizes)
+            self.runner.plan(args, sizes)
+            return self.segment.in_pytorch(args)
+        except (Error, LengthsRefusedError) as failure:
             if self.runner.batch != planned:
                 self.runner.shrink(planned)
-            raise
+            if not self.segment._gives_way(self, failure):
+                raise
+        return self.segment.run(args)
 
     def _changes_shared_memory(self, args: Sequence[Any]) -> bool:
         storages = {at: torch._C._storage_id(args[at]) for at in self._tensors}  # type: ignore[attr-defined]
@@ -204,7 +262,7 @@ class _Split:
     middle: Segment
     after: Segment | None
 
-    def __call__(self, args: Sequence[Any], _batch: int) -> list[Any]:
+    def __call__(self, args: Sequence[Any], _sizes: Sizes) -> list[Any]:
         values = dict(zip(self.whole.inputs, args, strict=True))
 
         def run(part: Segment, function: Callable[[Sequence[Any]], list[Any]]) -> None:

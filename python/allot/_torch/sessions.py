@@ -16,6 +16,7 @@ from allot._errors import OutOfMemoryError, SessionLostError
 from allot._plans import Plan
 
 from . import changes
+from .gradient_memory import GradientMemory
 from .graph import WIDENED
 
 # Plans for other shapes of the same graph stay on the devices while they hold no more than this together.
@@ -42,6 +43,7 @@ class Loaded:
         # A variable that is absent has its first value, which is 0. None stands for a value of no tensor's.
         self.stamps: dict[str, Hashable] = {}
         self.is_lost = False
+        self.gradient_memory = GradientMemory()
         self._gpu = gpu
 
     def _stream(self) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .extents import Sizes
 from .optimizers import Update
 from .runner import Runner
 from .sessions import Executable
@@ -20,7 +21,7 @@ class Step:
         # Set once the plan has made the update.
         self.gradient_norm: torch.Tensor | None = None
         self.last_runner: Runner | None = None
-        self.batch = 0
+        self.sizes: Sizes = (0,)
         self.has_begun = False
         self._runners: dict[Runner, Executable | None] = {}
 
@@ -33,18 +34,24 @@ class Step:
         """PyTorch is about to run some nodes."""
         self.has_begun = True
 
-    def take_over(self, runner: Runner, args: Sequence[Any], batch: int) -> Sequence[torch.Tensor] | None:
+    def take_over(self, runner: Runner, args: Sequence[Any], sizes: Sizes) -> Sequence[torch.Tensor] | None:
         """The graph's results, or None if it should run as it would in the user's own loop."""
-        trained = self._note(runner, args, batch)
+        trained = self._note(runner, args, sizes)
         if not (self._update and trained):
             return None
-        results, self.gradient_norm, self._runners[runner] = self._update.run(runner, trained, args, batch)
+        results, self.gradient_norm, self._runners[runner] = self._update.run(runner, trained, args, sizes)
         return results
 
-    def _note(self, runner: Runner, args: Sequence[Any], batch: int) -> dict[str, torch.Tensor] | None:
+    def plan(self, runner: Runner, args: Sequence[Any], sizes: Sizes) -> None:
+        """Compiles what `take_over` would run."""
+        trained = self._note(runner, args, sizes)
+        joined = self._update.join(runner, trained) if self._update and trained else None
+        self._runners[runner] = joined.executable if joined else runner.executable()
+
+    def _note(self, runner: Runner, args: Sequence[Any], sizes: Sizes) -> dict[str, torch.Tensor] | None:
         """The parameters to update, if the update joins this graph."""
         self.has_begun = True
-        self.last_runner, self.batch, self._runners[runner] = runner, batch, None
+        self.last_runner, self.sizes, self._runners[runner] = runner, sizes, None
         if self._update is None or runner.lowered.loss is None:
             return None
         trained = self._update.trained_by(runner, args)
@@ -62,8 +69,6 @@ class Planning(Step):
     def before_pytorch(self) -> None:
         raise PlannedError
 
-    def take_over(self, runner: Runner, args: Sequence[Any], batch: int) -> None:
-        trained = self._note(runner, args, batch)
-        joined = self._update.join(runner, trained) if self._update and trained else None
-        self._runners[runner] = joined.executable if joined else runner.executable()
+    def take_over(self, runner: Runner, args: Sequence[Any], sizes: Sizes) -> None:
+        self.plan(runner, args, sizes)
         raise PlannedError

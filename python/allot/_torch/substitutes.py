@@ -5,8 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.nn import functional
+
+from .nodes import name_of_call
+
+BEYOND_MINLENGTH = "bincount has a value of minlength or more, so its shape depends on the data"
 
 
 def _by_name(original: Callable[..., Any], substitute: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,12 +39,20 @@ def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
     return _reduced(-(input.log_softmax(axis) * target).sum(axis), options)
 
 
-def _binary_cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, **options: Any
-) -> Tensor:
-    if weight is None:
-        return functional.binary_cross_entropy(input, target, **options)
-    return _reduced(functional.binary_cross_entropy(input, target, reduction="none") * weight, options)
+def is_speculative(node: fx.Node) -> bool:
+    return name_of_call(node) == "bincount"
+
+
+def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """Takes `minlength` for the length. If a run shows otherwise, PyTorch counts from then on."""
+    if minlength < 1:
+        return input.bincount(weights, minlength)
+    torch._assert_async((input.long() < minlength).all(), BEYOND_MINLENGTH)
+    if weights is None:
+        weights = torch.ones_like(input, dtype=torch.int64)
+    elif weights.dtype != torch.float32:
+        weights = weights.double()
+    return weights.new_zeros(minlength).scatter_add(0, input.long().clamp(max=minlength - 1), weights)
 
 
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -71,7 +83,8 @@ SUBSTITUTES: dict[object, Callable[..., Any]] = {
     torch._C._autograd._get_data_attr: Tensor.detach,  # type: ignore[attr-defined]
     torch._C._log_api_usage_once: lambda _: None,
     functional.cross_entropy: _by_name(functional.cross_entropy, _cross_entropy),
-    functional.binary_cross_entropy: _by_name(functional.binary_cross_entropy, _binary_cross_entropy),
+    torch.bincount: _bincount,
+    Tensor.bincount: _bincount,
     torch.lstm: _lstm,
     torch.take_along_dim: _take_along_dim,
     Tensor.take_along_dim: _take_along_dim,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 
-from .extents import Shape
+from .extents import Shape, symbol
 from .graph import ELEMENT_NAMES, Origin, Splat, Value, reachable
 
 
@@ -24,6 +24,10 @@ def variable_line(role: str, name: str, dtype: torch.dtype, shape: Shape, *, is_
     """Without its data, which is written to the session or to a file of weights."""
     frozen = " frozen" if is_frozen and role == "parameter" else ""
     return f"{role} @{quote(name)}: {type_text(dtype, shape)}{frozen}"
+
+
+def length_lines(ranges: Iterable[tuple[int, int]]) -> list[str]:
+    return [f"length {symbol(at)}: {least}..{greatest}" for at, (least, greatest) in enumerate(ranges, 1)]
 
 
 def _attribute_text(value: object) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -14,8 +14,8 @@ from allot._errors import Error
 from . import calls, dynamo, modules, names, nests, reports
 from .arguments import Roles
 from .calls import Call, Caller
-from .errors import user_error
-from .extents import Extent
+from .errors import FixedSizeError, user_error
+from .extents import BATCH
 from .graph import ELEMENT_NAMES, Graph, Origin, Value, held_as
 from .lower import Lowered, StopError, lower
 from .nodes import Naming, attribute_of, example_of
@@ -63,7 +63,7 @@ class _Entry:
             return functools.partial(self._run, module)
 
         self._call = functools.partial(
-            calls.compile_anew(backend, fullgraph=True), *task, has_loss, not has_loss, False
+            calls.compile_anew(backend, fullgraph=True), *task, has_loss, not has_loss
         )
 
     def _run(self, module: fx.GraphModule, *args: Any) -> Sequence[Any]:
@@ -106,9 +106,7 @@ class Tracer:
                 at for at, x in enumerate(args) if isinstance(x, torch.Tensor) and id(x) not in given
             ]
             roles = Roles.of(list(run.arguments), args, variables, ())
-            lowered = self._lower(
-                run, replace(roles, batch_axes={}) if is_fixed or not roles.is_symbolic else roles
-            )
+            lowered = self._lower(run, roles.fixed() if is_fixed or not _batch_axes(roles) else roles)
             changed = {*lowered.assignments, *lowered.outputs.writes}
             copies = [
                 (x.data.clone() if at in changed else x.data) if torch.is_tensor(x) else x
@@ -166,6 +164,8 @@ class Tracer:
         nodes = _calls(graph)
         try:
             return lower(nodes, run.arguments, graph.output_node().args[0], roles, naming, is_for_file=True)  # type: ignore[arg-type]
+        except FixedSizeError:
+            return self._lower(run, roles.fixed())
         except StopError as stop:
             note = naming.origin_of(nodes[stop.index]), stop.problem or "only PyTorch can run this"
             raise Error(
@@ -183,7 +183,7 @@ class Tracer:
                 )
             if id(x) not in values:
                 has_batch = lowered.symbols.has_batch and x.shape[:1] == (rows,)
-                shape = (Extent(1, 1), *x.shape[1:]) if has_batch else tuple(x.shape)
+                shape = (BATCH, *x.shape[1:]) if has_batch else tuple(x.shape)
                 values[id(x)] = graph.node("input", (), held_as(x.dtype), shape)
             inputs.append(values[id(x)])
             inputs[-1].attributes["name"], inputs[-1].origin = name, graph.origin
@@ -222,12 +222,12 @@ class Tracer:
             graph: Graph = lowered.graph
             graph.origin = Origin(self._title, "the batch")
             remedy = "the model's Python does something else at this size; save it again with such an example"
-            graph.check_range(graph.full(Extent(1, 1), torch.int64), low, high, "the number of rows", remedy)
+            graph.check_range(graph.full(BATCH, torch.int64), low, high, "the number of rows", remedy)
 
     def _suits_one_row(self, call: Call, run: _Run, roles: Roles) -> bool:
         """Dynamo assumes without a record that a symbolic size is not 1, so that size needs its own trace."""
         args = list(run.arguments.values())
-        axes = {id(args[at]): each for at, each in roles.batch_axes.items()}
+        axes = {id(args[at]): each for at, each in _batch_axes(roles).items()}
 
         def first_row(x: torch.Tensor) -> torch.Tensor:
             for axis in axes.get(id(x), [0] if x.shape[:1] == (roles.rows,) else []):
@@ -246,10 +246,19 @@ def _calls(graph: fx.Graph) -> list[fx.Node]:
     return [node for node in graph.nodes if node.op.startswith("call_")]
 
 
+def _batch_axes(roles: Roles) -> dict[int, list[int]]:
+    """Those that Dynamo's guards let change, by the position of their tensor."""
+    axes: dict[int, list[int]] = {}
+    for position, axis in roles.extents:
+        if axis is not None and (position, axis) in roles.dynamic:
+            axes.setdefault(position, []).append(axis)
+    return axes
+
+
 def _dynamo_conditions(run: _Run, roles: Roles) -> list[Any]:
     """Dynamo's guards on sizes, with symbols left only for the batch."""
     nodes = list(run.arguments)
-    sizes = [example_of(nodes[at]).shape[axis] for at, axes in roles.batch_axes.items() for axis in axes]
+    sizes = [example_of(nodes[at]).shape[axis] for at, axes in _batch_axes(roles).items() for axis in axes]
     env, batch = sizes[0].node.shape_env, set().union(*map(symbols_in, sizes))
     guards = (env.replace(guard.expr) for guard in env.guards)
     others = {symbol: value for symbol, value in env.var_to_val.items() if symbol not in batch}

@@ -28,6 +28,7 @@ def rank_of_rows(x):
 
 ELEMENTWISE = {
     "arithmetic": lambda x: (2 - x) * x / 3 + torch.add(x, x.flip(1), alpha=2) - torch.sub(x, 1, alpha=3),
+    "weighted_binary": lambda x: fn.binary_cross_entropy(x.sigmoid(), x.flip(1).sigmoid(), torch.arange(6.0)),
     "powers": lambda x: (
         x**2 + x.abs() ** 1.5 + 2**x + x.square() + (x.abs() + 1).rsqrt() + (x + 9).reciprocal()
     ),
@@ -266,7 +267,6 @@ REDUCTIONS = {
 }
 # PyTorch traces these for one batch size only.
 FIXED_BATCH = {
-    "weighted_binary": lambda x: fn.binary_cross_entropy(x.sigmoid(), x.flip(1).sigmoid(), torch.arange(6.0)),
     "soft_targets": lambda x: fn.cross_entropy(
         x, x.flip(1).softmax(1), torch.arange(1.0, 7), label_smoothing=0.2
     ),

@@ -9,10 +9,12 @@ from unittest import mock
 
 import allot
 import torch
-from allot._torch import segments, sessions
+from allot import _plans
+from allot._torch import lower, segments, sessions
 from harness import CLUSTER, Test, close, mlp, rows, sgd, torch_step
 from torch import nn
 from torch.nn import functional as fn
+from torch.utils.checkpoint import checkpoint
 
 
 def compiled(target, **options):
@@ -25,6 +27,21 @@ def compiled(target, **options):
 
 def gradients(model):
     return {name: each.grad for name, each in model.named_parameters()}
+
+
+class Wave(torch.autograd.Function):
+    """Its backward pass reads its input and its result, and is not its derivative."""
+
+    @staticmethod
+    def forward(context, x, scale):
+        context.scale = scale
+        context.save_for_backward(x, y := x.sin())
+        return y
+
+    @staticmethod
+    def backward(context, gradient):
+        x, y = context.saved_tensors
+        return gradient * (x * y + context.scale), None
 
 
 class Backend(Test):
@@ -139,10 +156,96 @@ class Loops(Backend):
         self.same(loop, is_whole=False)
         self.assertIn("a backward pass with create_graph=True", allot.explain())
 
+    def test_a_gradient_penalty_through_autograd_functions(self):
+        class Squash(Wave):
+            @staticmethod
+            def backward(context, gradient):
+                return (gradient * context.saved_tensors[1]).tanh(), None
+
+        def loop(speed):
+            first, second = mlp(4, 4), mlp()
+            score = speed(lambda x: second(Wave.apply(Squash.apply(first(x), 0.0), 2.0)).square().sum())
+            x = torch.randn(5, 4, requires_grad=True)
+            torch.autograd.grad(score(x), x, create_graph=True)[0].square().sum().mul(1e4).backward()
+            return gradients(first), gradients(second), x.grad
+
+        self.same(loop, graphs=2, is_whole=False)
+
+    def test_results_that_are_constant_pass_gradients_of_zero(self):
+        def loop(speed):
+            def function(a, b, c, d):
+                return (
+                    fn.pdist(a, 0).sum()
+                    + torch.fill(b, 1).sum()
+                    + (c * 2).zero_().sum()
+                    + torch.ones_like(d).sum()
+                )
+
+            leaves = [torch.randn(3, 2, requires_grad=True) for _ in range(4)]
+            speed(function)(*leaves).backward()
+            return [x.grad for x in leaves]
+
+        self.same(loop)
+
+    def test_the_tf32_settings_are_followed_at_each_call(self):
+        """No GPU is needed to compile for one."""
+        model, x = compiled(nn.Conv1d(2, 2, 1)), torch.ones(3, 2, 4)
+
+        def reach_a_gpu(lowering, _device):
+            lowering._lowered.gpu = torch.device("cuda:0")
+            return True
+
+        with (
+            mock.patch.object(lower._Lowering, "_reaches", reach_a_gpu),
+            mock.patch.object(_plans, "compile_text", side_effect=allot.Error("\n  fix: ")) as compiles,
+        ):
+            for allows, precision in (True, "tf32"), (False, "fp32"), (True, "tf32"):
+                with torch.backends.cudnn.flags(allow_tf32=allows):
+                    self.refusal(model, x)
+                self.assertIn(f"--precision={precision}", compiles.call_args.args[1])
+
     def test_a_gradient_penalty_sees_the_dropout_of_its_forward_pass(self):
         x = torch.ones(6, 50, requires_grad=True)
         y = compiled(lambda x: fn.dropout(x, 0.5) * torch.rand_like(x))(x)
         close(torch.autograd.grad(y.sum(), x, create_graph=True)[0], y)
+
+    def test_a_rate_of_dropout_that_changes_is_an_input(self):
+        model, x = compiled(nn.Sequential(nn.Dropout())), torch.ones(4, 5000)
+        for model[0].p in (0.1, 0.2, 0.5, 0.9):
+            kept = model(x) * (1 - model[0].p)
+            close(kept.unique(), torch.tensor([0.0, 1]))
+            self.assertAlmostEqual(kept.mean().item(), 1 - model[0].p, delta=0.02)
+        self.assertEqual(self.compiles.call_count, 2)
+
+    def test_a_checkpoint_saves_memory(self):
+        def peak_bytes(call):
+            def loop(speed):
+                blocks = nn.ModuleList(
+                    nn.Sequential(nn.Linear(4, 256), nn.Tanh(), mlp(256, 4)) for _ in range(6)
+                )
+
+                def function(x):
+                    for block in blocks:
+                        x = x + call(block, x)
+                    return x.square().mean()
+
+                speed(function)(torch.randn(4096, 4)).backward()
+                return gradients(blocks)
+
+            torch.compiler.reset()
+            self.same(loop, graphs=1)
+            return json.loads(allot.explain("json"))[0]["devices"][0]["peak_bytes"]
+
+        saving = peak_bytes(lambda block, x: checkpoint(block, x, use_reentrant=False))
+        self.assertLess(saving, 0.6 * peak_bytes(lambda block, x: block(x)))
+
+    def test_the_options_for_memory_reach_the_compiler(self):
+        options = {"shard": "none", "recompute": "full", "micro_batch": 3}
+        compiled(mlp(), **options)(rows()[0])
+        allot.parallelize(mlp(), rows()[0], **CLUSTER | options)
+        for call in self.compiles.call_args_list:
+            self.assertLess({"--shard=none", "--recompute=full", "--micro-batch=3"}, set(call.args[1]))
+        self.assertEqual(self.compiles.call_count, 2)
 
     def test_random_values_follow_the_generator(self):
         model, x = compiled(nn.Sequential(nn.Linear(4, 50), nn.Dropout())), rows()[0]
@@ -169,6 +272,33 @@ class Loops(Backend):
                 (results[0], gradients(model)), (results[1], gradients(twin)), rtol=0, atol=2**-6
             )
             self.assertIn("--precision=bf16", self.compiles.call_args.args[1])
+
+    def test_a_cast_to_16_bits_rounds_values_and_gradients(self):
+        edges = [
+            0,
+            2**-25,
+            3 * 2**-25,
+            1e-39,
+            1 + 2**-8,
+            1 + 3 * 2**-11,
+            65519,
+            65520,
+            3.4e38,
+            math.inf,
+            math.nan,
+        ]
+        given = torch.cat([torch.tensor(edges), torch.randn(201) * torch.logspace(-9, 5, 201)])
+        given = torch.stack([given, -given])
+
+        def results(function):
+            outputs = function(*(leaves := [given.clone().requires_grad_() for _ in range(2)]))
+            return outputs, torch.autograd.grad(outputs, leaves, [given.flip(1)] * 2)
+
+        def cast(a, b):
+            return a.half().float(), b.bfloat16().float()
+
+        torch.testing.assert_close(results(compiled(cast)), results(cast), rtol=0, atol=0, equal_nan=True)
+        self.on_allot_alone(allot.explain())
 
     def test_networks_under_one_function_share_one_broadcast(self):
         first, second = mlp(4, 4), mlp()
@@ -238,23 +368,44 @@ class Memory(Backend):
         close(loop(compiled), expected)
         self.assertIn("shares memory with another of its inputs", allot.explain())
 
+    def test_a_batch_that_must_equal_a_weights_size(self):
+        def loop(speed):
+            column = nn.Parameter(torch.randn(6))
+            return speed(lambda x: x.select_scatter(column, 1, 2))(rows()[0])
+
+        self.same(loop)
+
     def test_an_output_is_freed_with_its_last_reference(self):
         y = compiled(mlp())(rows()[0])
         storage = weakref.ref(y.untyped_storage())
         del y
         self.assertIsNone(storage())
 
-    def test_each_length_is_compiled_once(self):
-        model = compiled(nn.Sequential(nn.Embedding(5, 4), nn.Tanh()))
-        for length in (3, 4, 5, 3, 4, 5):
-            close(model(tokens := torch.randint(5, (2, length))), model[0].weight[tokens].tanh())
-        self.assertEqual(self.compiles.call_count, 3)
+    def test_the_memory_of_a_gradient_is_used_again_only_when_nothing_holds_it(self):
+        model, x = compiled(nn.Linear(256, 256)), torch.ones(2, 256)
+
+        def gradient(scale):
+            model.zero_grad()
+            (model(x).sum() * scale).backward()
+            return model.weight.grad
+
+        address = gradient(1).data_ptr()
+        self.assertEqual((gradient(1).data_ptr(), model.weight.grad._base), (address, None))
+        for hold, read in (
+            (lambda y: y[1:], lambda held: held),
+            (torch.Tensor.numpy, torch.from_numpy),
+            (torch.Tensor.untyped_storage, lambda held: torch.empty(0).set_(held)),
+        ):
+            held = hold(gradient(1))
+            self.assertEqual((gradient(2).unique().item(), read(held).unique().item()), (4, 2))
+        gradient(1).untyped_storage().resize_(0)
+        self.assertEqual(gradient(3).unique().item(), 6)
 
     def test_plans_for_many_shapes_are_bounded(self):
-        run = compiled(lambda x: x.sin().sum(1))
+        run = compiled(lambda x: x.median(1).values)
         with mock.patch.object(segments, "MOST_SHAPES", 4), mock.patch.object(sessions, "_IDLE_BYTES", 0):
             for width in (*range(3, 10), 3, 4):
-                close(run(x := torch.randn(2, width)), x.sin().sum(1))
+                close(run(x := torch.randn(2, width)), x.median(1).values)
         self.assertEqual(self.compiles.call_count, 5)
         self.assertIn("has met more than 4 shapes", allot.explain())
         (scope,) = allot._backend._scopes.values()
@@ -298,6 +449,39 @@ class BetweenGraphs(Backend):
             for _ in range(3):
                 run(rows(2)[0]).backward()
             return gradients(model), ring, pointer
+
+        self.same(loop, is_whole=False)
+
+    def test_counts_stay_in_the_graph_until_one_passes_minlength(self):
+        def function(x, labels):
+            scores, counts = model(x), labels.bincount(minlength=3)
+            load = torch.bincount(scores.argmax(1), x[:, 0], 3)
+            return (scores * load / counts[labels, None]).sum(), counts
+
+        model, (x, labels) = mlp(), rows()
+        run = compiled(function)
+        close(run(x, labels), function(x, labels))
+        self.on_allot_alone(allot.explain())
+        for each in labels + 2, labels:
+            close(run(x, each), function(x, each))
+        self.assertIn("bincount has a value of minlength or more", allot.explain())
+
+    def test_python_may_look_at_counts(self):
+        def loop(speed):
+            def function(labels):
+                counts = torch.bincount(labels, minlength=3)
+                return [each * 2 for each in counts], counts.tolist(), counts + (len(counts) > 3)
+
+            return [speed(function)(torch.tensor(labels)) for labels in ([0, 1, 1], [4, 1, 1])]
+
+        for each, expected in zip(loop(compiled), loop(lambda function: function), strict=True):
+            close(each, expected)
+
+    def test_what_pytorch_cannot_trace_with_a_symbolic_batch(self):
+        def loop(speed):
+            model = mlp()
+            run = speed(lambda x: model(x).quantile(0.3, 1) * torch.combinations(x[:, 0]).sum())
+            return [run(rows(count)[0]) for count in (4, 6)]
 
         self.same(loop, is_whole=False)
 
@@ -352,19 +536,30 @@ class Refusals(Backend):
             with self.subTest(expected):
                 self.assertIn(expected, self.refusal(compiled(function), torch.full((3, 4), 2.0)))
 
-    def test_second_order_through_an_autograd_function(self):
-        class Double(torch.autograd.Function):
+    def test_second_order_through_an_autograd_function_that_cannot_be_repeated(self):
+        class Noisy(torch.autograd.Function):
             @staticmethod
             def forward(_, x):
-                return x.sin()
+                return x + torch.rand_like(x)
 
             @staticmethod
             def backward(_, gradient):
                 return gradient * 2
 
+        class Once(Wave):
+            backward = staticmethod(torch.autograd.function.once_differentiable(Wave.backward))
+
         x = torch.ones(3, requires_grad=True)
-        y = compiled(lambda x: Double.apply(x).sum())(x)
-        self.assertIn("has an autograd Function", self.refusal(torch.autograd.grad, y, x, create_graph=True))
+        y = compiled(lambda x: Noisy.apply(x).sum())(x)
+        self.assertIn("draws random values", self.refusal(torch.autograd.grad, y, x, create_graph=True))
+        y = compiled(lambda x: Once.apply(x, 2.0).square().sum())(x)
+        with self.assertRaisesRegex(RuntimeError, "marked with @once_differentiable"):
+            torch.autograd.grad(y, x, create_graph=True)[0].sum().backward()
+
+    def test_a_precision_that_is_no_narrower(self):
+        node = "%y = reduce_precision %x {exponent_bits = 9, mantissa_bits = 7}"
+        text = "\n".join(["graph @infer(%x: f32[B]) {", node, "return %y", "}"])
+        self.assertIn("it rounds f32 to 2 to 8 exponent bits", self.refusal(allot._plans.compile_text, text))
 
 
 class Sessions(Test):

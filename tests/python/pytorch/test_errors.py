@@ -32,7 +32,6 @@ class Models(Test):
                 x.sum() + fn.embedding(x.argmax(1), model.weight, scale_grad_by_freq=True)
             ),
             "softmax is not supported for torch.float64": lambda _, x: x.double().softmax(1)[0, 0].float(),
-            "half rounds a gradient to 16 bits": lambda _, x: x.half() * torch.tensor([0.1, 0.7, 1.3]),
             "cannot write through this kind of view": assign_through_mask,
         }
         for expected, function in cases.items():

@@ -56,7 +56,7 @@ class Examples(Test):
     def test_torchrun(self):
         self.check("with_torchrun.py", *TORCHRUN)
 
-    def test_a_trainer_keeps_the_ranks_equal_or_refuses(self):
+    def test_a_trainer_keeps_the_ranks_equal(self):
         self.run_script(Path(__file__).with_name("ranks.py"), TORCHRUN)
 
 

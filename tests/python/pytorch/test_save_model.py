@@ -1,6 +1,7 @@
 """`save_model` loses nothing of a module, or refuses it."""
 
 import copy
+import json
 import random
 import subprocess
 import sys
@@ -126,6 +127,27 @@ class SaveModel(Test):
                 )
                 close((model.calls, model.state_dict()), (0, before))
         self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_a_model_on_the_meta_device_is_planned_and_never_trained(self):
+        with torch.device("meta"):
+            model = nn.Sequential(Tagger(), nn.Linear(7, 2**20), nn.Linear(2**20, 2**12))
+        example = torch.randint(7, (4, 3)), torch.zeros(4).long()
+        options = {"cluster": "8xa100:pcie4", "strategy": "auto"}
+        trainer = allot.parallelize(model, example, loss=fn.cross_entropy, optimizer=sgd(model), **options)
+        self.assertGreater(json.loads(trainer.explain("json"))["step_ms"], 1)
+        self.assertIn("the model is on the meta device", self.refusal(trainer.step, *example))
+        self.assertIn("the model is on the meta device", self.refusal(trainer.save, self.folder / "plan"))
+
+        torch.compiler.reset()
+        scores = torch.compile(model, backend=allot.backend, options=options)(example[0].to("meta"))
+        self.assertEqual((scores.shape, scores.is_meta), ((4, 2**12), True))
+        self.assertEqual(len(json.loads(allot.explain("json"))), 1)
+
+        allot.save_model(model, example[0], self.folder / "large")
+        self.assertEqual([each.name for each in (self.folder / "large").iterdir()], ["model.ir"])
+        self.command("explain large --cluster 8xa100:pcie4 --loss cross-entropy --batch 8")
+        allot.save_model(mlp(), rows()[0], self.folder)
+        self.assertIn("it holds weights", self.refusal(allot.save_model, model, example[0], self.folder))
 
     def test_bad_arguments(self):
         shared, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), rows()[0]

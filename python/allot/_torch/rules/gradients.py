@@ -50,8 +50,8 @@ def _transposed(node: Value, varies: list[bool], given: Value) -> Iterator[tuple
             yield x, matmul(given, y.detach().swap(-1, -2))
         case "matmul", [False, True]:
             yield y, matmul(x.detach().swap(-1, -2), given)
-        case "neg", _:
-            yield x, -given
+        case (("neg" | "reduce_precision"), _):
+            yield x, given.derive(node.op, **attributes)
         case (("cast" | "reshape" | "stop_gradient"), _) if node.dtype.is_floating_point:
             yield x, given.cast(x.dtype).reshape(x.shape)
         case "transpose", _:

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 import torch
 
 from ..errors import UnsupportedError
-from ..extents import Shape, Size, product, replace_axis
+from ..extents import Shape, Size, has_batch, has_lengths, product, replace_axis, size_at
 from ..graph import Operand, Value
 from .table import Result, rule
+
+
+def name_of_axis(size: Size) -> str:
+    return "their axis" if has_lengths(size) else "the batch"
 
 
 def _bounded(result: Value, index: Value, size: Size, *, may_wrap: bool = False) -> Value:
@@ -21,7 +25,7 @@ def _bounded(result: Value, index: Value, size: Size, *, may_wrap: bool = False)
     else:
         index = index.cast(torch.int64)
         is_bad = (index >= size) | (index < (-size if may_wrap else 0))
-        result.graph.forbid(is_bad, "there are", "indices outside the batch", remedy)
+        result.graph.forbid(is_bad, "there are", f"indices outside {name_of_axis(size)}", remedy)
     return result
 
 
@@ -234,13 +238,14 @@ def _masked_scatter(out: Result, x: Value, mask: Value, source: Value) -> Value:
 
 
 def running(x: Value, axis: int, kind: str) -> Value:
-    """A cumulative sum or product: by doubling distances along a long fixed axis, else by all pairs."""
+    """A cumulative sum or product: by doubling distances along a long axis, else by all pairs."""
     op, neutral = ("add", 0) if kind == "sum" else ("mul", 1)
-    size = x.shape[axis]
-    if isinstance(size, int) and size > _LONGEST_ALL_PAIRS:
-        for distance in (1 << power for power in range((size - 1).bit_length())):
-            earlier = x.slice(axis, 0, size - distance).pad(axis, distance, size)
-            x = x.apply(op, earlier.fill(x.graph.iota(x.shape, axis) < distance, neutral))
+    size, graph = x.shape[axis], x.graph
+    if (longest := size_at(size, (1, *graph.bounds))) > _LONGEST_ALL_PAIRS and not has_batch(size):
+        positions = graph.iota(x.shape, axis)
+        for distance in (1 << power for power in range((longest - 1).bit_length())):
+            earlier = x.pad(axis, distance, size + distance).slice(axis, 0, size)
+            x = x.apply(op, earlier.fill(positions < distance, neutral))
         return x
     shape = replace_axis(x.shape, axis, size, size)
     is_earlier = x.graph.iota(shape, axis + 1) <= x.graph.iota(shape, axis)

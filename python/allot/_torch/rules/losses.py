@@ -6,6 +6,7 @@ from ..errors import UnsupportedError
 from ..extents import drop_axes
 from ..graph import Value
 from .elementwise import log_sigmoid
+from .indexing import name_of_axis
 from .table import Result, rule
 
 _NONE, _MEAN = 0, 1
@@ -48,7 +49,7 @@ def _nll_loss(
         out.graph.check_range(given, 0, classes - 1, "label", remedy, **{"except": ignored})
     else:
         is_bad = ((labels >= classes) | (labels < 0)) & counts
-        out.graph.forbid(is_bad, "there are", "labels outside the batch", remedy)
+        out.graph.forbid(is_bad, "there are", f"labels outside {name_of_axis(classes)}", remedy)
     return [_reduced(losses, reduction, weights.sum()), weights.sum()]
 
 

@@ -1,13 +1,12 @@
 """Views, copies, joins and new tensors. PyTorch has already worked out each result's shape."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 
-from ..aliases import put_slice, unrecorded
+from ..aliases import put_slice
 from ..errors import UnsupportedError
-from ..extents import Extent, Shape, Size, product, replace_axis
+from ..extents import Shape, Size, has_batch, product, replace_axis, size_at
 from ..graph import Operand, Value, concat, stack
 from .table import Result, rule
 
@@ -39,16 +38,9 @@ def _trim(x: Operand, rank: int) -> Shape:
 
 
 def rounded(x: Value, dtype: torch.dtype) -> Value:
-    """The nearest values of a 16-bit type, with halves to even. The gradient passes unchanged."""
-    limits, exact = torch.finfo(dtype), x.detach()
-    is_finite = abs(exact) < math.inf
-    # Spacings stay normal numbers of float32.
-    size = abs(exact).where(is_finite, 1).apply("max", max(limits.tiny, 2.0**-118)).cast(torch.float64)
-    exponent = (size.apply("log") / math.log(2)).apply("floor")
-    spacing = (size.like(2).apply("pow", exponent) * limits.eps).cast(x.dtype)
-    nearest = (exact / spacing).apply("round") * spacing
-    nearest = nearest.fill(abs(nearest) > limits.max, nearest * math.inf)
-    return unrecorded(x, nearest).where(is_finite, x)
+    """The nearest values of a 16-bit type. The gradient is rounded too."""
+    exponent_bits = 8 if dtype == torch.bfloat16 else 5
+    return x.derive("reduce_precision", exponent_bits=exponent_bits, mantissa_bits=15 - exponent_bits)
 
 
 @rule("view.dtype")
@@ -86,23 +78,24 @@ def _linspace(out: Result, start: Operand, end: Operand) -> Value:
     return _sequence(wide, start, (wide.take(end) - wide.take(start)) / gaps)
 
 
-def _from_start(position: Size | None, size: Size) -> Size:
+def _from_start(x: Value, dim: int, position: Size | None) -> Size:
     if position is None:
         return 0
-    if (position.scale if isinstance(position, Extent) else position) >= 0:
+    if size_at(position, x.graph.sizes) >= 0:
         return position
-    return max(start, 0) if isinstance(start := size + position, int) else start
+    x.graph.require(-position - 1)
+    return max(start, 0) if isinstance(start := x.shape[dim] + position, int) else start
 
 
 @rule("slice")
 def _slice(out: Result, x: Value, dim: int, start: Size | None, _end: object = None, step: int = 1) -> Value:
     axis = x.axis(dim)
     count = out.shape[axis]
-    return x.slice(axis, 0 if count == 0 else _from_start(start, x.shape[axis]), count, step)
+    return x.slice(axis, 0 if count == 0 else _from_start(x, axis, start), count, step)
 
 
 rule("narrow.default")(lambda out, x, dim, start: _slice(out, x, dim, start))
-rule("select")(lambda _, x, dim, index: x.pick(x.axis(dim), _from_start(index, x.shape[dim])))
+rule("select")(lambda _, x, dim, index: x.pick(x.axis(dim), _from_start(x, dim, index)))
 rule("unbind")(lambda _, x, dim: [x.pick(x.axis(dim), index) for index in range(x.shape[dim])])
 
 
@@ -130,7 +123,7 @@ rule("stack")(lambda out, parts, dim: stack([out.take(part) for part in parts], 
 def _slice_scatter(
     _: Result, x: Value, part: Value, dim: int, start: int | None, _end: object, step: int
 ) -> Value:
-    return put_slice(x, part.cast(x.dtype), x.axis(dim), _from_start(start, x.shape[dim]), step)
+    return put_slice(x, part.cast(x.dtype), x.axis(dim), _from_start(x, dim, start), step)
 
 
 @rule("select_scatter")
@@ -152,7 +145,7 @@ def _repeat(out: Result, x: Value, counts: Sequence[Size]) -> Value:
 @rule("flip")
 def _flip(_: Result, x: Value, dims: list[int]) -> Value:
     for axis in map(x.axis, dims if x.rank else ()):
-        if isinstance(size := x.shape[axis], int):
+        if not has_batch(size := x.shape[axis]):
             x = x.slice(axis, size - 1, size, -1)
         else:
             x = x.gather(-x.graph.iota(x.shape, axis) + size - 1, axis)

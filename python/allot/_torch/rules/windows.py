@@ -1,15 +1,17 @@
 """Convolution, pooling, resizing and padding from the edges."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from ..errors import UnsupportedError
-from ..extents import Shape, product, replace_axis
+from ..errors import DecomposeError, UnsupportedError
+from ..extents import Shape, Size, has_lengths, product, replace_axis, size_at
 from ..graph import Value
 from .layers import channel_affine
 from .shapes import pad_with
@@ -84,18 +86,16 @@ def _convolution(
 def _max_pool(rank: int, out: Result, x: Value, *settings: list[int]) -> list[Value]:
     size, stride, padding, dilation = (_each(setting or settings[0], rank) for setting in settings[:4])
     x, shape = x.reshape(_batched(x.shape, rank)), _batched(out.shape, rank)
-    # In ceil mode the last window overhangs the padding.
-    end = [
-        max(
-            (int(shape[i + 2]) - 1) * stride[i]
-            + dilation[i] * (size[i] - 1)
-            + 1
-            - padding[i]
-            - int(x.shape[i + 2]),
-            0,
-        )
-        for i in range(rank)
-    ]
+    ceil_mode = bool(settings[4:] and settings[4])
+
+    def end_of(i: int) -> int:
+        """In ceil mode the last window overhangs the padding."""
+        if has_lengths(x.shape[i + 2]):
+            return padding[i] + (stride[i] - 1) * ceil_mode
+        reach = (int(shape[i + 2]) - 1) * stride[i] + dilation[i] * (size[i] - 1) + 1
+        return max(reach - padding[i] - int(x.shape[i + 2]), 0)
+
+    end = list(map(end_of, range(rank)))
     window = {"size": size, "strides": stride, "dilations": dilation, "pad_begin": padding, "pad_end": end}
     place_type = torch.uint8 if math.prod(size) <= 256 else torch.int32
     place = x.graph.node("max_pool", (x.detach(),), place_type, shape, position=1, **window).cast(torch.int64)
@@ -146,6 +146,8 @@ def _taps(op: AxisOp, number: int, length: int) -> tuple[torch.Tensor, torch.Ten
 
 def _separable(out: Result, x: Value, rank: int, op: AxisOp) -> Value:
     """A linear op that treats each of the last `rank` axes on its own."""
+    if has_lengths(*x.shape[-rank:], *out.shape[-rank:]):
+        raise DecomposeError
     tables = {}
     for number, axis in enumerate(range(x.rank - rank, x.rank)):
         length = int(x.shape[axis])
@@ -169,9 +171,39 @@ def _separable(out: Result, x: Value, rank: int, op: AxisOp) -> Value:
     )
 
 
+def _window_sums(
+    x: Value, axis: int, count: Size, window: tuple[int, int, int], counts_padding: bool
+) -> tuple[Value, Value]:
+    """Along an axis of any length. The second result is how many elements each window has."""
+    (size, stride, padding), length = window, x.shape[axis]
+    padded = x.pad(axis, padding, length + 2 * padding + stride - 1)
+    sums = functools.reduce(operator.add, (padded.slice(axis, tap, count, stride) for tap in range(size)))
+    start, margin = x.graph.iota((count,), 0) * stride - padding, padding * counts_padding
+    counts = (start + size).apply("min", length + margin) - start.apply("max", -margin)
+    return sums, counts.cast(x.dtype)
+
+
+def _adaptive_means(x: Value, axis: int, count: Size) -> Value:
+    """Along an axis of any length."""
+    shape = (x.shape[axis], count)
+    source, window = (x.graph.iota(shape, each) for each in range(2))
+    start, end = window * shape[0] / count, ((window + 1) * shape[0] + count - 1) / count
+    pairs = replace_axis(x.shape, axis, *shape)
+    is_inside = ((source >= start) & (source < end)).broadcast(pairs, [axis, axis + 1])
+    terms = x.spread(pairs, [axis + 1]) / (end - start).cast(x.dtype).broadcast(pairs, [axis, axis + 1])
+    return terms.where(is_inside).sum([axis])
+
+
 def _avg_pool(rank: int, out: Result, x: Value, *args: Any) -> Value:
     size, stride, padding = (_each(setting or args[0], rank) for setting in args[:3])
     ceil_mode, count_padding, divisor = (*args[3:], None)[:3]
+    if has_lengths(*x.shape[-rank:]):
+        for i, axis in enumerate(range(x.rank - rank, x.rank)):
+            x, counts = _window_sums(
+                x, axis, out.shape[axis], (size[i], stride[i], padding[i]), count_padding
+            )
+            x = x if divisor else x / counts.broadcast(x.shape, [axis])
+        return x / (divisor or 1)
 
     def along(line: torch.Tensor, i: int) -> torch.Tensor:
         own_divisor = divisor and (1 if i else divisor)
@@ -182,9 +214,12 @@ def _avg_pool(rank: int, out: Result, x: Value, *args: Any) -> Value:
 
 
 def _adaptive_avg_pool(rank: int, out: Result, x: Value) -> Value:
+    axes = range(x.rank - rank, x.rank)
+    if product(out.shape[-rank:]) == 1:
+        return x.mean(axes)
+    if has_lengths(*x.shape[-rank:], *out.shape[-rank:]):
+        return functools.reduce(lambda y, axis: _adaptive_means(y, axis, out.shape[axis]), axes, x)
     counts = [int(size) for size in out.shape[-rank:]]
-    if product(counts) == 1:
-        return x.mean(range(x.rank - rank, x.rank))
     return _separable(out, x, rank, lambda line, i: functional.adaptive_avg_pool1d(line, counts[i]))
 
 
@@ -195,6 +230,17 @@ def _pad_from_edges(
         return pad_with(out, x, padding, number)
     pairs = list(itertools.batched(padding, 2))[::-1]
     return _separable(out, x, len(pairs), lambda line, i: functional.pad(line, pairs[i], mode))
+
+
+def _repeated(out: Result, x: Value, scales: Sequence[float | None] | None) -> Value | None:
+    """The result of resizing to the nearest element, if that repeats each a whole number of times."""
+    for axis in range(2, x.rank):
+        times = size_at(out.shape[axis], x.graph.sizes) // size_at(x.shape[axis], x.graph.sizes)
+        if x.shape[axis] * times != out.shape[axis] or (scales and scales[axis - 2] not in (None, times)):
+            return None
+        tiled = replace_axis(x.shape, axis, x.shape[axis], times)
+        x = x.spread(tiled, [axis + 1]).reshape(replace_axis(x.shape, axis, out.shape[axis]))
+    return x
 
 
 def _register_upsample(name: str, rank: int, has_corners: bool) -> None:
@@ -211,6 +257,8 @@ def _register_upsample(name: str, rank: int, has_corners: bool) -> None:
 
         if not x.dtype.is_floating_point and has_corners:
             raise UnsupportedError(f"is not supported for {x.dtype}")
+        if not has_corners and has_lengths(*x.shape[-rank:]) and (repeated := _repeated(out, x, scales)):
+            return repeated
         return _separable(out, x, rank, along)
 
     rule(name)(lambda out, x, _size, *args: resize(out, x, args[:has_corners], args[has_corners:]))
