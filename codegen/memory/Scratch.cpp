@@ -5,6 +5,8 @@
 #include "ir/plan/Uploads.h"
 #include "ir/plan/WinogradTiling.h"
 
+#include <llvm/Support/MathExtras.h>
+
 #include <deque>
 #include <map>
 
@@ -28,8 +30,13 @@ bool combinesIterations(const plan::Stage &stage) {
 /// What the CPU backend makes of a call's weights: their transforms for Winograd's method, or a copy.
 int64_t repackedBytes(const plan::Step &step, const plan::Binding &binding) {
   const auto *conv = std::get_if<plan::Convolution>(&step.work);
-  if (!conv)
-    return viewBytes(std::get<plan::Matmul>(step.work).rhs, binding, 1);
+  if (!conv) {
+    // The columns are packed in whole panels.
+    constexpr int64_t panelColumns = 64;
+    const plan::Sizes &extents = std::get<plan::Matmul>(step.work).rhs.extents;
+    return floatBytes * extents[1].evaluate(binding) *
+           llvm::divideCeilSigned(extents[2].evaluate(binding), panelColumns) * panelColumns;
+  }
   std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(*conv, binding);
   return tiling ? floatBytes * tiling->tile * tiling->tile * tiling->weightCount
                 : viewBytes(conv->filter, binding);
@@ -74,9 +81,10 @@ std::vector<int64_t> keptBytesOf(const plan::Plan &plan) {
   return bytes;
 }
 
-/// The CUDA backend pads a copy of the input where the two ends of an axis have unequal padding.
-int64_t paddedCopyBytes(const plan::Convolution &conv, const plan::Binding &binding) {
-  if (conv.padBegin == conv.padEnd)
+/// Without tensor cores, the CUDA backend pads a copy of the input where the two ends of an axis have unequal
+/// padding.
+int64_t paddedCopyBytes(const plan::Convolution &conv, const plan::Binding &binding, bool usesTensorCores) {
+  if (conv.padBegin == conv.padEnd || usesTensorCores)
     return 0;
   int64_t bytes =
       floatBytes * conv.input.extents[0].evaluate(binding) * conv.input.extents[1].evaluate(binding);
@@ -95,11 +103,14 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, const p
     return plan::findFunction(call.function)->scratchBytes(call, typesOf(call, bufferOf), isGpu);
   }
   if (const auto *conv = std::get_if<plan::Convolution>(&step.work)) {
+    bool usesTensorCores = plan.precision == plan::Precision::Tf32 ||
+                           plan.buffer(program, conv->output.buffer).type == ElementType::BF16;
     // cuDNN's fast fp32 engines transpose all three tensors.
     int64_t filter = viewBytes(conv->filter, binding);
     int64_t all = filter + viewBytes(conv->input, binding) + viewBytes(conv->output, binding);
-    return mebibyte + (isGpu ? paddedCopyBytes(*conv, binding) + std::min(all + filter, 2048 * mebibyte)
-                             : cpuConvolutionScratch(step, binding));
+    return mebibyte +
+           (isGpu ? paddedCopyBytes(*conv, binding, usesTensorCores) + std::min(all + filter, 2048 * mebibyte)
+                  : cpuConvolutionScratch(step, binding));
   }
   if (const auto *matmul = std::get_if<plan::Matmul>(&step.work))
     return isGpu ? std::min(mebibyte + 4 * viewBytes(matmul->result, binding), 32 * mebibyte) : mebibyte;

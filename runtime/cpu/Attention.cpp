@@ -60,9 +60,13 @@ private:
     walk.begin(block);
     walk.forEachTile(peaks, [&](const ScoreTile &tile) {
       walk.kernels.exponentiate(tile, peaks, totals, sums, call.valueWidth);
-      walk.kernels.multiply({call.valueWidth, tile.lanes, tile.keyCount,
-                             walk.values + tile.firstKey * call.valueWidth, 1, call.valueWidth, tile.scores,
-                             side, sums, side, /*accumulates=*/true});
+      walk.kernels.multiplyInPlace(
+          {{call.valueWidth, tile.lanes, tile.keyCount},
+           {walk.values + tile.firstKey * call.valueWidth, call.valueWidth, /*transposed=*/true},
+           {tile.scores, side},
+           sums,
+           side,
+           /*accumulates=*/true});
     });
     float ofEmptyRow = call.zeroesEmptyRows || call.keyCount == 0 ? 0 : NAN;
     float *factors = totals;
@@ -199,8 +203,11 @@ private:
     walk.forEachTile(statistics, [&](const ScoreTile &tile) {
       const VectorKernels &kernels = walk.kernels;
       int64_t first = tile.firstKey, keyCount = tile.keyCount;
-      kernels.multiply({keyCount, tile.lanes, call.valueWidth, walk.values + first * call.valueWidth,
-                        call.valueWidth, 1, w.dResults, side, w.dScores, side, /*accumulates=*/false});
+      kernels.multiplyInPlace({{keyCount, tile.lanes, call.valueWidth},
+                               {walk.values + first * call.valueWidth, call.valueWidth},
+                               {w.dResults, side},
+                               w.dScores,
+                               side});
       kernels.differentiateSoftmax(tile, w.dScores, statistics, statistics + side, means,
                                    1 / (1 - call.dropout));
       ScoreTile dScores = tile;
@@ -209,12 +216,24 @@ private:
         walk.zeroHidden(dScores);
       if (dBias)
         addToBias(block, dScores);
-      kernels.multiply({keyCount, valueStride, block.rows.size, tile.scores, side, 1, w.dResultRows,
-                        valueStride, w.dValues + first * valueStride, valueStride, /*accumulates=*/true});
-      kernels.multiply({keyCount, keyStride, block.rows.size, w.dScores, side, 1, w.queryRows, keyStride,
-                        w.dKeys + first * keyStride, keyStride, /*accumulates=*/true});
-      kernels.multiply({call.keyWidth, tile.lanes, keyCount, walk.keys + first * call.keyWidth, 1,
-                        call.keyWidth, w.dScores, side, w.dQueries, side, /*accumulates=*/true});
+      kernels.multiplyInPlace({{keyCount, valueStride, block.rows.size},
+                               {tile.scores, side},
+                               {w.dResultRows, valueStride},
+                               w.dValues + first * valueStride,
+                               valueStride,
+                               /*accumulates=*/true});
+      kernels.multiplyInPlace({{keyCount, keyStride, block.rows.size},
+                               {w.dScores, side},
+                               {w.queryRows, keyStride},
+                               w.dKeys + first * keyStride,
+                               keyStride,
+                               /*accumulates=*/true});
+      kernels.multiplyInPlace({{call.keyWidth, tile.lanes, keyCount},
+                               {walk.keys + first * call.keyWidth, call.keyWidth, /*transposed=*/true},
+                               {w.dScores, side},
+                               w.dQueries,
+                               side,
+                               /*accumulates=*/true});
     });
     dQuery.write(block.asColumns(w.dQueries), call.scale);
   }

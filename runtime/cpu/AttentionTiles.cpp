@@ -177,8 +177,11 @@ ScoreTile TileWalk::computeScores(ShardBounds tileKeys) {
   ScoreTile tile{scores,        tileKeys.begin,
                  tileKeys.size, inWholeLines(block.rows.size),
                  dropoutKeys,   plan::dropoutThreshold(call.dropout)};
-  kernels.multiply({tile.keyCount, tile.lanes, call.keyWidth, keys + tile.firstKey * call.keyWidth,
-                    call.keyWidth, 1, queries, side, scores, side, /*accumulates=*/false});
+  kernels.multiplyInPlace({{tile.keyCount, tile.lanes, call.keyWidth},
+                           {keys + tile.firstKey * call.keyWidth, call.keyWidth},
+                           {queries, side},
+                           scores,
+                           side});
   if (operands.bias)
     (operands.bias.type == ElementType::BF16 ? addBias<Bfloat> : addBias<float>)(operands.bias, block, tile);
   if (visibility != Visibility::All)

@@ -99,8 +99,4 @@ private:
   uint32_t dropoutKeys[ScoreTile::side] = {};
 };
 
-inline int64_t inWholeLines(int64_t floats) {
-  return llvm::divideCeilSigned(floats, lineFloats) * lineFloats;
-}
-
 } // namespace allot::cpu

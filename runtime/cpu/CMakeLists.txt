@@ -1,14 +1,14 @@
-find_package(dnnl 3.13 REQUIRED CONFIG)
+find_package(dnnl 3.13.1 REQUIRED CONFIG)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(allot-cpu MODULE
-  Barriers.cpp Collective.cpp Convolution.cpp CommunicationQueue.cpp CpuBackend.cpp FilterGradient.cpp Gemm.cpp HostMemory.cpp
-  InputGradient.cpp InstructionSet.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Spinning.cpp
+  Barriers.cpp Collective.cpp Convolution.cpp CommunicationQueue.cpp CpuBackend.cpp Depthwise.cpp FilterGradient.cpp
+  HostMemory.cpp InputGradient.cpp InstructionSet.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Spinning.cpp
   Team.cpp Winograd.cpp WinogradTransforms.cpp)
 target_link_libraries(allot-cpu PRIVATE allot_backend allot_llvm_emitter DNNL::dnnl OpenMP::OpenMP_CXX)
 # Its LLVM must not meet the one in the program that loads it.
 target_link_options(allot-cpu PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
-set_source_files_properties(FilterGradient.cpp Gemm.cpp InputGradient.cpp LibraryCalls.cpp Move.cpp
+set_source_files_properties(Depthwise.cpp FilterGradient.cpp InputGradient.cpp LibraryCalls.cpp Move.cpp Primitives.cpp Winograd.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(WinogradTransforms.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
@@ -17,9 +17,9 @@ target_sources(allot-cpu PRIVATE Attention.cpp AttentionTiles.cpp Sort.cpp)
 set_source_files_properties(Attention.cpp AttentionTiles.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 function(allot_vector_kernels isa)
-  add_library(allot_${isa}_kernels OBJECT VectorKernels.cpp)
+  add_library(allot_${isa}_kernels OBJECT vector/Multiply.cpp vector/Softmax.cpp vector/Table.cpp vector/Taps.cpp)
   target_link_libraries(allot_${isa}_kernels PRIVATE allot_backend)
-  target_compile_definitions(allot_${isa}_kernels PRIVATE ALLOT_KERNELS=${isa}Kernels)
+  target_compile_definitions(allot_${isa}_kernels PRIVATE ALLOT_ISA=${isa})
   target_compile_options(allot_${isa}_kernels PRIVATE -O2 -ffp-contract=fast ${ARGN})
   target_link_libraries(allot-cpu PRIVATE allot_${isa}_kernels)
 endfunction()

@@ -1,7 +1,7 @@
 #include "ir/plan/Views.h"
 #include "runtime/cpu/Calls.h"
-#include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/Primitives.h"
+#include "runtime/cpu/Windows.h"
 
 namespace allot::cpu {
 namespace {
@@ -42,9 +42,11 @@ bool isCommon(const plan::Convolution &call) {
 /// since any other sends it to its reference code.
 class LibraryConvolution final : public CpuLaunch {
 public:
-  LibraryConvolution(const plan::Convolution &call, const Tensor &filter, const PrepareContext &context)
+  LibraryConvolution(const plan::Convolution &call, const PrepareContext &context)
       : team(context.team), kept(context.kept), type(context.typeOf(call.output)),
-        input(channelsLast(call.input, context)), filter(filter), output(channelsLast(call.output, context)),
+        input(channelsLast(call.input, context)),
+        filter(channelsLast(call.filter, context, groupCountOf(call))),
+        output(channelsLast(call.output, context)),
         anyFilter(filter.layout.get_dims(), dataTypeOf(type), dnnl::memory::format_tag::any),
         strides(dimsOf(call.strides)), gaps(dimsOf(call.dilations)), padBegin(dimsOf(call.padBegin)),
         padEnd(dimsOf(call.padEnd)),
@@ -133,20 +135,27 @@ private:
   Primitives primitives{scratchLayout};
 };
 
-} // namespace
-
-std::unique_ptr<CpuLaunch> preparePointwise(const plan::Convolution &call, const PrepareContext &context) {
-  Tensor filter = {{dimsOf(plan::valuesOf(call.filter.extents)), dataTypeOf(context.typeOf(call.filter)),
-                    dimsOf(plan::valuesOf(call.filter.strides))},
-                   context.addressOf(call.filter)};
-  return std::make_unique<LibraryConvolution>(call, filter, context);
+/// The output or the input of a pointwise convolution, as its pixels times the filter.
+plan::Matmul asMatmul(const plan::Convolution &call) {
+  auto asRows = [](const plan::View &view) {
+    int64_t channels = view.extents[1].value();
+    return plan::View{view.buffer,
+                      view.offset,
+                      {1, plan::elementCount(view.extents) / channels, channels},
+                      {0, channels, 1}};
+  };
+  plan::View filter = asRows(call.filter);
+  if (call.direction == plan::Convolution::BackwardData)
+    return {asRows(call.output), filter, asRows(call.input)};
+  std::swap(filter.extents[1], filter.extents[2]);
+  std::swap(filter.strides[1], filter.strides[2]);
+  return {asRows(call.input), filter, asRows(call.output), call.epilogue};
 }
 
+} // namespace
+
 std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, const PrepareContext &context) {
-  auto byLibrary = [&] {
-    return std::make_unique<LibraryConvolution>(call, channelsLast(call.filter, context, groupCountOf(call)),
-                                                context);
-  };
+  auto byLibrary = [&] { return std::make_unique<LibraryConvolution>(call, context); };
   auto isOnePoint = [](const plan::View &view) {
     return plan::elementCount(llvm::ArrayRef(view.extents).drop_front(2)) == 1;
   };
@@ -160,8 +169,11 @@ std::unique_ptr<CpuLaunch> prepareConvolution(const plan::Convolution &call, con
     bool isSuspect = (givesPointwiseFilter && channels < vectorChannels) || !isCommon(call);
     return isSuspect ? nullptr : byLibrary();
   }
-  if (std::unique_ptr<CpuLaunch> launch = prepareWinograd(call, context))
-    return launch;
+  for (auto *prepare : {prepareDepthwise, prepareWinograd})
+    if (std::unique_ptr<CpuLaunch> launch = prepare(call, context))
+      return launch;
+  if (isDense && isPointwise(call) && !givesFilter)
+    return prepareMatmul(asMatmul(call), context);
   // With fewer filters, moving the windows would cost more than multiplying by them.
   bool repaysWindows = isDense && filters >= vectorChannels;
   if ((givesFilter && repaysWindows) || (givesPointwiseFilter && isDense))

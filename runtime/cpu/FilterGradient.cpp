@@ -1,8 +1,8 @@
 #include "runtime/cpu/Calls.h"
-#include "runtime/cpu/Gemm.h"
+#include "runtime/cpu/InstructionSet.h"
 #include "runtime/cpu/Windows.h"
 
-// The filter's gradient is outputᵀ · windows. Done by sgemm on cache-sized blocks of windows, it is faster
+// The filter's gradient is outputᵀ · windows. Done on cache-sized blocks of windows, it is faster
 // than oneDNN's convolution on channels-last tensors, and the result needs no repacking.
 namespace allot::cpu {
 namespace {
@@ -13,10 +13,10 @@ public:
       : team(context.team), windows(call, context),
         output{context.floatsOf(call.output), windows.filterCount, /*transposed=*/true},
         filter(context.floatsOf(call.filter)),
-        block{windows.filterCount, std::min(windows.columnCount, blockColumns),
-              std::min(windows.positionCount, blockPositions)},
-        staging(block, output, {.leadingStride = paddedStride(block.columns), .transposed = true}),
-        blockFloats(block.depth * paddedStride(block.columns)) {
+        pixels(isPointwise(call) ? context.floatsOf(call.input) : nullptr),
+        blockFloats(pixels ? 0
+                           : std::min(windows.positionCount, blockPositions) *
+                                 paddedStride(std::min(windows.columnCount, blockColumns))) {
     // Threads share out the columns while that leaves them wide, and then the positions. Each share of the
     // positions but the first needs a sum of its own.
     constexpr int64_t fewestColumns = 256, fewestPositions = 128;
@@ -25,7 +25,7 @@ public:
       --columnShares;
     positionShares =
         std::min(team.size() / columnShares, team.threadsFor(windows.positionCount, fewestPositions));
-    blocksOffset = scratchLayout.reserveFloats(jobFloats() * columnShares * positionShares);
+    blocksOffset = scratchLayout.reserveFloats(blockFloats * columnShares * positionShares);
     sumsOffset =
         scratchLayout.reserveFloats(windows.filterCount * windows.columnCount * (positionShares - 1));
   }
@@ -38,7 +38,7 @@ public:
     team.run(columnShares * positionShares, [&](int job) {
       accumulate(shareOf(windows.positionCount, job / columnShares, positionShares),
                  shareOf(windows.columnCount, job % columnShares, columnShares, lineFloats),
-                 floatsAt(scratch, blocksOffset) + job * jobFloats(), sumOf(job / columnShares));
+                 floatsAt(scratch, blocksOffset) + job * blockFloats, sumOf(job / columnShares));
     });
     if (positionShares > 1)
       team.run(team.size(), [&](int job) {
@@ -47,13 +47,11 @@ public:
           std::transform(filter + part.begin, filter + part.end(), sumOf(share) + part.begin,
                          filter + part.begin, std::plus());
       });
-    return gemm.status();
+    return {};
   }
 
 private:
   static constexpr int64_t blockPositions = 256, blockColumns = 2048;
-
-  int64_t jobFloats() const { return blockFloats + staging.workspaceFloats(); }
 
   void accumulate(ShardBounds positions, ShardBounds columns, float *gathered, float *sum) {
     int blockCount = static_cast<int>((columns.size + blockColumns - 1) / blockColumns);
@@ -63,10 +61,17 @@ private:
       int64_t stride = paddedStride(part.size);
       for (int64_t first = positions.begin; first < positions.end(); first += blockPositions) {
         int64_t count = std::min(blockPositions, positions.end() - first);
-        gather({first, count}, part, gathered, stride);
-        gemm.multiplyStaged({windows.filterCount, part.size, count}, output.from(0, first),
-                            {gathered, stride}, sum + part.begin, windows.columnCount,
-                            /*accumulate=*/first > positions.begin, staging, gathered + blockFloats);
+        Matrix block{gathered, stride};
+        if (pixels)
+          block = Matrix{pixels, windows.columnCount}.from(first, part.begin);
+        else
+          gather({first, count}, part, gathered, stride);
+        kernels.multiply({{windows.filterCount, part.size, count},
+                          output.from(0, first),
+                          block,
+                          sum + part.begin,
+                          windows.columnCount,
+                          /*accumulates=*/first > positions.begin});
       }
     }
   }
@@ -85,16 +90,15 @@ private:
   }
 
   const Team &team;
+  const VectorKernels &kernels = vectorKernels();
   Windows windows;
   Matrix output;
   float *filter;
-  GemmShape block;
-  /// The gathered windows need none.
-  Staging staging;
+  /// The input, if it is the matrix of windows as it lies.
+  const float *pixels;
   int64_t blockFloats;
   int columnShares = 1, positionShares = 1;
   int64_t blocksOffset = 0, sumsOffset = 0;
-  Gemm gemm;
 };
 
 } // namespace

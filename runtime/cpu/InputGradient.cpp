@@ -1,5 +1,5 @@
 #include "runtime/cpu/Calls.h"
-#include "runtime/cpu/Gemm.h"
+#include "runtime/cpu/InstructionSet.h"
 #include "runtime/cpu/Windows.h"
 
 // The gradient of the windows is output · filter, and each of its rows is added to the input under it. The
@@ -18,7 +18,6 @@ public:
         stride(paddedStride(windows.columnCount)),
         blockPositions(
             std::min(windows.positionCount, std::max<int64_t>(cachedFloats / stride, fewestPositions))),
-        staging({blockPositions, windows.columnCount, windows.filterCount}, output, filter),
         jobCount(team.threadsFor(imageCount, 1)) {
     scratchLayout.reserveFloats(jobCount * jobFloats());
   }
@@ -33,18 +32,20 @@ public:
       for (int64_t first = images.begin * imagePositions; first < end; first += blockPositions)
         addWindows({first, std::min(blockPositions, end - first)}, floatsAt(scratch, 0) + job * jobFloats());
     });
-    return gemm.status();
+    return {};
   }
 
 private:
   static constexpr int64_t cachedFloats = 1 << 15, fewestPositions = 64;
 
-  int64_t jobFloats() const { return blockPositions * stride + staging.workspaceFloats(); }
+  int64_t jobFloats() const { return blockPositions * stride; }
 
   void addWindows(ShardBounds positions, float *block) {
-    gemm.multiplyStaged({positions.size, windows.columnCount, windows.filterCount},
-                        output.from(positions.begin, 0), filter, block, stride, /*accumulate=*/false, staging,
-                        block + blockPositions * stride);
+    kernels.multiply({{positions.size, windows.columnCount, windows.filterCount},
+                      output.from(positions.begin, 0),
+                      filter,
+                      block,
+                      stride});
     windows.forEachRun(positions, [&](int64_t row, int64_t column, float *values, int64_t count) {
       if (values)
         std::transform(values, values + count, block + row * stride + column, values, std::plus());
@@ -52,13 +53,12 @@ private:
   }
 
   const Team &team;
+  const VectorKernels &kernels = vectorKernels();
   Windows windows;
   Matrix output, filter;
   float *input;
   int64_t imageCount, imageFloats, stride, blockPositions;
-  Staging staging;
   int jobCount;
-  Gemm gemm;
 };
 
 } // namespace

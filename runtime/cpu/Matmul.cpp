@@ -1,164 +1,103 @@
 #include "ir/plan/Views.h"
 #include "runtime/cpu/Calls.h"
-#include "runtime/cpu/Gemm.h"
+#include "runtime/cpu/InstructionSet.h"
 #include "runtime/cpu/Primitives.h"
 
-// In F32, sgemm is as fast as oneDNN's matmul primitive on AVX2, or faster. The other routes are for weights
-// that can stay packed, and for a few rows against large weights, where reading those well is all that
-// counts.
+#include <llvm/Support/FormatVariadic.h>
+
+// F32 products run on the backend's own kernels. They are as fast as oneDNN's, and unlike its primitives need
+// no code made for each size, which would cost more than the product where lengths change with every batch.
 namespace allot::cpu {
 namespace {
 
-/// The fewest multiplications that are worth a thread.
-constexpr int64_t grain = 1 << 17;
+Matrix matrixOf(const plan::View &view, const PrepareContext &context) {
+  plan::MatrixLayout layout = *plan::matrixLayoutOf(view);
+  return {context.floatsOf(view), layout.leadingStride, layout.transposed};
+}
 
-struct Product {
-  Product(const plan::Matmul &call, const PrepareContext &context)
-      : batch(call.result.extents[0].value()),
-        shape{call.result.extents[1].value(), call.result.extents[2].value(), call.lhs.extents[2].value()},
-        lhs(matrixOf(call.lhs, context)), rhs(matrixOf(call.rhs, context)),
-        lhsBatchStride(call.lhs.strides[0].value()), rhsBatchStride(call.rhs.strides[0].value()),
-        result(context.floatsOf(call.result)),
-        epilogue{call.epilogue.bias ? context.floatsOf(*call.epilogue.bias) : nullptr, call.epilogue.relu} {
-    // Matrices that lie end to end and share their right side are one tall matrix.
-    if (rhsBatchStride == 0 && !lhs.transposed && lhsBatchStride == shape.rows * lhs.leadingStride)
-      shape.rows *= std::exchange(batch, 1);
-  }
-
-  static Matrix matrixOf(const plan::View &view, const PrepareContext &context) {
-    plan::MatrixLayout layout = *plan::matrixLayoutOf(view);
-    return {context.floatsOf(view), layout.leadingStride, layout.transposed};
-  }
-  Matrix lhsAt(int64_t index) const {
-    return {lhs.data + index * lhsBatchStride, lhs.leadingStride, lhs.transposed};
-  }
-  Matrix rhsAt(int64_t index) const {
-    return {rhs.data + index * rhsBatchStride, rhs.leadingStride, rhs.transposed};
-  }
-  float *resultAt(int64_t index) const { return result + index * shape.rows * shape.columns; }
-  int threadsOf(const Team &team) const {
-    return team.threadsFor(batch * shape.rows * shape.columns, std::max<int64_t>(grain / shape.depth, 1));
-  }
-  /// Whether it is brief, and long enough on one side to give each of its threads a part. As jobs of the
-  /// team, such parts need no threads woken on a shared machine, where sgemm would always wake them.
-  bool suitsBriefJobs(const Team &team) const {
-    constexpr int64_t mostGrains = 32;
-    int threadCount = threadsOf(team);
-    return batch < threadCount && batch * shape.rows * shape.columns <= mostGrains * grain / shape.depth &&
-           std::max(shape.rows, shape.columns) >= threadCount * lineFloats;
-  }
-  void applyEpilogue(const Team &team) const {
-    epilogue.apply(team, result, batch * shape.rows, shape.columns);
-  }
-
-  int64_t batch;
-  GemmShape shape;
-  Matrix lhs, rhs;
-  int64_t lhsBatchStride, rhsBatchStride;
-  float *result;
-  Epilogue epilogue;
-};
-
-class PlainMatmul final : public CpuLaunch {
+/// Threads take whole matrices if there are enough, and otherwise a block of each result.
+class Matmul final : public CpuLaunch {
 public:
-  PlainMatmul(const Product &product, const Team &team) : product(product), team(team) {
-    // With too few matrices to go round, each is spread over the team by sgemm.
-    if (product.batch >= team.size())
-      jobCount = product.threadsOf(team);
+  Matmul(const plan::Matmul &call, const PrepareContext &context)
+      : team(context.team), batch(call.result.extents[0].value()),
+        lhsBatchStride(call.lhs.strides[0].value()), rhsBatchStride(call.rhs.strides[0].value()),
+        first{{call.result.extents[1].value(), call.result.extents[2].value(), call.lhs.extents[2].value()},
+              matrixOf(call.lhs, context),
+              matrixOf(call.rhs, context),
+              context.floatsOf(call.result),
+              call.result.extents[2].value(),
+              /*accumulates=*/false,
+              epilogueOf(call.epilogue, context)} {
+    auto &[rows, columns, depth] = first.shape;
+    // Matrices that lie end to end and share their right side are one tall matrix.
+    if (rhsBatchStride == 0 && !first.lhs.transposed && lhsBatchStride == rows * first.lhs.leadingStride)
+      rows *= std::exchange(batch, 1);
+    if (context.kept && columns >= packedColumns && (batch == 1 || rhsBatchStride == 0)) {
+      std::string packing = llvm::formatv("panels {0} {1} {2} {3}", depth, columns, first.rhs.leadingStride,
+                                          first.rhs.transposed);
+      int64_t floats = depth * llvm::divideCeilSigned(columns, packedColumns) * packedColumns;
+      kept = &context.kept->copyOf(first.rhs.data, packing, floats * sizeInBytes(ElementType::F32));
+    }
+    constexpr int64_t multiplicationsPerThread = 1 << 17;
+    jobCount =
+        team.threadsFor(batch * rows * columns, std::max<int64_t>(multiplicationsPerThread / depth, 1));
+    if (batch < jobCount)
+      divideAmong(jobCount);
   }
 
   Status run(uint8_t * /*scratch*/) override {
+    if (kept && std::exchange(kept->isStale, false))
+      kernels.pack(first.rhs, first.shape.depth, first.shape.columns, floatsAt(kept->memory->address(), 0));
     team.run(jobCount, [&](int job) {
-      ShardBounds share = shareOf(product.batch, job, jobCount);
-      for (int64_t index = share.begin; index < share.end(); ++index)
-        gemm.multiply(product.shape, product.lhsAt(index), product.rhsAt(index), product.resultAt(index),
-                      product.shape.columns, /*accumulate=*/false);
+      int partCount = rowParts * columnParts;
+      ShardBounds share = shareOf(batch * partCount, job, jobCount);
+      for (int64_t item = share.begin; item < share.end(); ++item)
+        multiplyPart(item % batch, static_cast<int>(item / batch));
     });
-    product.applyEpilogue(team);
-    return gemm.status();
-  }
-
-private:
-  Product product;
-  const Team &team;
-  int jobCount = 1;
-  Gemm gemm;
-};
-
-/// Computes the transpose of the result, so that it is the few rows that oneDNN repacks, and not the weights.
-class SwappedMatmul final : public CpuLaunch {
-public:
-  SwappedMatmul(const Product &product, const Team &team) : product(product), team(team) {
-    auto [rows, columns, depth] = product.shape;
-    Primitives::Tensor weights = transposeOf(product.rhs, columns, depth),
-                       inputs = transposeOf(product.lhs, depth, rows);
-    Primitives::Tensor result = transposeOf({product.result, columns}, columns, rows);
-    Primitives::Tensor swapped = primitives.temporary({{columns, rows}, f32, dnnl::memory::format_tag::ab});
-    primitives.add(dnnl::matmul::primitive_desc(primitives.engine(), weights.layout, inputs.layout,
-                                                swapped.layout, Primitives::attributes()),
-                   {{DNNL_ARG_SRC, weights}, {DNNL_ARG_WEIGHTS, inputs}, {DNNL_ARG_DST, swapped}});
-    primitives.addReorder(swapped, result);
-  }
-
-  Status run(uint8_t *scratch) override {
-    ALLOT_CHECK(primitives.run(scratch));
-    product.applyEpilogue(team);
     return {};
   }
 
 private:
-  static constexpr auto f32 = dnnl::memory::data_type::f32;
-
-  static Primitives::Tensor transposeOf(Matrix matrix, int64_t rows, int64_t columns) {
-    dnnl::memory::dims strides = {1, matrix.leadingStride};
-    if (matrix.transposed)
-      std::swap(strides[0], strides[1]);
-    return {.layout = {{rows, columns}, f32, strides}, .address = const_cast<float *>(matrix.data)};
+  /// The squarest blocks read the least of the operands. Packing a column costs about as much as reading two
+  /// rows.
+  void divideAmong(int partCount) {
+    auto costOf = [&](int down) {
+      return first.shape.rows / down + 2 * first.shape.columns * down / partCount;
+    };
+    for (int down = 2; down <= partCount; ++down)
+      if (partCount % down == 0 && costOf(down) < costOf(rowParts))
+        rowParts = down;
+    columnParts = partCount / rowParts;
   }
 
-  Product product;
+  void multiplyPart(int64_t index, int part) const {
+    ShardBounds rows = shareOf(first.shape.rows, part / columnParts, rowParts);
+    ShardBounds columns =
+        shareOf(first.shape.columns, part % columnParts, columnParts, kept ? packedColumns : lineFloats);
+    if (rows.size == 0 || columns.size == 0)
+      return;
+    Product product{{rows.size, columns.size, first.shape.depth},
+                    first.lhs.from(rows.begin, 0),
+                    first.rhs.from(0, columns.begin),
+                    first.result + (index * first.shape.rows + rows.begin) * first.resultStride +
+                        columns.begin,
+                    first.resultStride,
+                    /*accumulates=*/false,
+                    first.epilogue.from(columns.begin)};
+    product.lhs.data += index * lhsBatchStride;
+    product.rhs.data += index * rhsBatchStride;
+    if (kept)
+      product.rhs.data = floatsAt(kept->memory->address(), 0) + columns.begin * first.shape.depth;
+    (kept ? kernels.multiplyPacked : kernels.multiply)(product);
+  }
+
   const Team &team;
-  Primitives primitives{scratchLayout};
-};
-
-/// Threads take whole matrices if there are enough, and otherwise share out the longer side of each.
-class StagedMatmul final : public CpuLaunch {
-public:
-  StagedMatmul(const Product &product, const Staging &staging, const Team &team)
-      : product(product), staging(staging), team(team),
-        splitsRows(product.shape.rows > product.shape.columns), jobCount(product.threadsOf(team)),
-        partCount(product.batch >= jobCount ? 1 : jobCount) {
-    scratchLayout.reserveFloats(jobCount * staging.workspaceFloats());
-  }
-
-  Status run(uint8_t *scratch) override {
-    team.run(jobCount, [&](int job) {
-      ShardBounds share = shareOf(product.batch * partCount, job, jobCount);
-      for (int64_t item = share.begin; item < share.end(); ++item)
-        multiplyPart(item / partCount, static_cast<int>(item % partCount),
-                     floatsAt(scratch, 0) + job * staging.workspaceFloats());
-    });
-    product.applyEpilogue(team);
-    return gemm.status();
-  }
-
-private:
-  void multiplyPart(int64_t index, int part, float *workspace) {
-    ShardBounds rows{.size = product.shape.rows}, columns{.size = product.shape.columns};
-    ShardBounds &split = splitsRows ? rows : columns;
-    split = shareOf(split.size, part, partCount, lineFloats);
-    gemm.multiplyStaged({rows.size, columns.size, product.shape.depth},
-                        product.lhsAt(index).from(rows.begin, 0), product.rhsAt(index).from(0, columns.begin),
-                        product.resultAt(index) + rows.begin * product.shape.columns + columns.begin,
-                        product.shape.columns, /*accumulate=*/false, staging, workspace);
-  }
-
-  Product product;
-  Staging staging;
-  const Team &team;
-  bool splitsRows;
-  int jobCount, partCount;
-  Gemm gemm;
+  const VectorKernels &kernels = vectorKernels();
+  int64_t batch, lhsBatchStride, rhsBatchStride;
+  Product first;
+  /// Null unless the right side stays packed from run to run.
+  KeptWeights::Copy *kept = nullptr;
+  int jobCount = 1, rowParts = 1, columnParts = 1;
 };
 
 /// oneDNN's primitive, which is what takes BF16.
@@ -215,44 +154,12 @@ private:
   Primitives primitives{scratchLayout};
 };
 
-/// On packed weights, oneDNN's 1x1 convolution is faster than its matmul.
-plan::Convolution asConvolution(const plan::Matmul &call, const GemmShape &shape, const Matrix &rhs) {
-  auto pixels = [&](const plan::View &view, int64_t channels) {
-    return plan::View{view.buffer, view.offset, {1, channels, shape.rows}, {0, 1, channels}};
-  };
-  plan::View filter{
-      call.rhs.buffer, call.rhs.offset, {shape.columns, shape.depth, 1}, {rhs.leadingStride, 1, 1}};
-  if (!rhs.transposed)
-    std::swap(filter.strides[0], filter.strides[1]);
-  return {plan::Convolution::Forward,
-          pixels(call.lhs, shape.depth),
-          filter,
-          pixels(call.result, shape.columns),
-          {1},
-          {1},
-          {0},
-          {0},
-          call.epilogue};
-}
-
 } // namespace
 
 std::unique_ptr<CpuLaunch> prepareMatmul(const plan::Matmul &call, const PrepareContext &context) {
   if (context.typeOf(call.result) == ElementType::BF16)
     return std::make_unique<LibraryMatmul>(call, context);
-  Product product(call, context);
-  auto [rows, columns, depth] = product.shape;
-  bool isOneByRows = product.batch == 1 && !product.lhs.transposed;
-  if (context.kept && isOneByRows && (rows == 1 || product.lhs.leadingStride == depth))
-    return preparePointwise(asConvolution(call, product.shape, product.rhs), context);
-  constexpr int64_t cachedFloats = 1 << 19, fewestRows = 4, mostRows = 64;
-  if (isOneByRows && product.rhs.transposed && rows >= fewestRows && rows <= mostRows &&
-      columns >= 4 * rows && columns * depth >= cachedFloats)
-    return std::make_unique<SwappedMatmul>(product, context.team);
-  if (Staging staging(product.shape, product.lhs, product.rhs);
-      staging.isNeeded() || product.suitsBriefJobs(context.team))
-    return std::make_unique<StagedMatmul>(product, staging, context.team);
-  return std::make_unique<PlainMatmul>(product, context.team);
+  return std::make_unique<Matmul>(call, context);
 }
 
 } // namespace allot::cpu

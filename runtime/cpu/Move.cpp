@@ -33,6 +33,7 @@ Move::Combine combinerOf(ElementType type, ReduceKind kind) {
   switch (type) {
   case ElementType::F32:
   case ElementType::BF16:
+  case ElementType::F16:
     return combinerOf<float>(kind);
   case ElementType::F64:
     return combinerOf<double>(kind);

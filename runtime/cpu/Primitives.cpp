@@ -1,5 +1,8 @@
 #include "runtime/cpu/Primitives.h"
 
+#include "ir/support/Bfloat.h"
+#include "runtime/cpu/VectorKernels.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
@@ -12,6 +15,23 @@ Status statusOf(dnnl_status_t result) {
     return {.problem = "oneDNN is out of memory", .remedy = "use a smaller --batch, or free some memory"};
   return {.problem = std::string("oneDNN failed: ") + dnnl_status2str(result),
           .remedy = "run again with ONEDNN_VERBOSE=all to see why"};
+}
+
+template <class T> static void clampRange(T *values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    values[i] = static_cast<float>(values[i]) < 0 ? T() : values[i];
+}
+
+void clampAtZero(const Team &team, void *values, int64_t count, ElementType type) {
+  constexpr int64_t elementsPerThread = 1 << 15;
+  int jobCount = team.threadsFor(count, elementsPerThread);
+  team.run(jobCount, [&](int job) {
+    ShardBounds share = shareOf(count, job, jobCount, lineFloats);
+    if (type == ElementType::BF16)
+      clampRange(static_cast<Bfloat *>(values) + share.begin, share.size);
+    else
+      clampRange(static_cast<float *>(values) + share.begin, share.size);
+  });
 }
 
 void requireFast(const dnnl::primitive_desc_base &description, ElementType type) {

@@ -56,6 +56,9 @@ inline dnnl::memory::data_type dataTypeOf(ElementType type) {
   return type == ElementType::BF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
 
+/// The ReLU of an epilogue. oneDNN's own turns NaN into 0, which would hide a run that has diverged.
+void clampAtZero(const Team &team, void *values, int64_t count, ElementType type);
+
 /// Throws dnnl::error where a BF16 primitive would fall to oneDNN's reference code, which is far slower than
 /// widening.
 void requireFast(const dnnl::primitive_desc_base &description, ElementType type);

@@ -2,24 +2,67 @@
 
 #include <cstdint>
 
-// The inner loops of the CPU's own routines. VectorKernels.cpp is compiled once for each instruction set.
+// The inner loops of the CPU's own routines. The folder vector/ is compiled once for each instruction set.
 namespace allot::cpu {
 
 /// Floats in a cache line, which is also the widest vector.
 inline constexpr int64_t lineFloats = 16;
+inline constexpr int64_t packedColumns = 64;
 
-/// result[r,c] = Σt lhs[r · lhsRowStride + t · lhsTermStride] · rhs[t · rhsStride + c], for operands that fit
-/// in the first-level cache.
-struct SmallProduct {
-  /// The columns are a multiple of `lineFloats`.
-  int64_t rows, columns, depth;
-  const float *lhs;
-  int64_t lhsRowStride, lhsTermStride;
-  const float *rhs;
-  int64_t rhsStride;
+inline int64_t inWholeLines(int64_t floats) { return (floats + lineFloats - 1) / lineFloats * lineFloats; }
+/// A stride for rows of `length` floats that spreads a column over all of a cache's sets.
+inline int64_t paddedStride(int64_t length) { return inWholeLines(length) | lineFloats; }
+
+struct Matrix {
+  const float *data = nullptr;
+  /// The stride between rows, or between columns if it is `transposed`.
+  int64_t leadingStride = 0;
+  bool transposed = false;
+
+  /// The part from this row and column on.
+  [[gnu::always_inline]] Matrix from(int64_t row, int64_t column) const {
+    return {data + (transposed ? column * leadingStride + row : row * leadingStride + column), leadingStride,
+            transposed};
+  }
+};
+
+/// A `plan::Epilogue` at its address.
+struct Epilogue {
+  const float *bias = nullptr;
+  bool relu = false;
+
+  [[gnu::always_inline]] Epilogue from(int64_t column) const {
+    return {bias ? bias + column : nullptr, relu};
+  }
+};
+
+/// Sets the row-major `result` to lhs · rhs, or adds that to it, and then applies the epilogue.
+struct Product {
+  /// None is 0.
+  struct Shape {
+    int64_t rows, columns, depth;
+  };
+
+  Shape shape;
+  Matrix lhs, rhs;
   float *result;
   int64_t resultStride;
-  bool accumulates;
+  bool accumulates = false;
+  Epilogue epilogue;
+};
+
+/// One weight for each channel, and the pixel that it meets at the start of a line.
+struct Tap {
+  const float *source;
+  float *weights;
+};
+
+/// A line of channels-last pixels that all have the same taps of a depthwise filter.
+struct TapLine {
+  const Tap *taps;
+  int64_t tapCount, sourceStep;
+  float *pixels;
+  int64_t pixelCount, pixelStep, channelCount;
 };
 
 /// The scores of some keys for a block of queries. The queries lie side by side, so that a softmax over keys
@@ -36,18 +79,38 @@ struct ScoreTile {
 };
 
 struct VectorKernels {
-  void (*multiply)(const SmallProduct &);
+  /// It packs blocks of its operands on the stack, in about half a megabyte.
+  void (*multiply)(const Product &);
+  /// For operands that fit in the cache, a right side that is not transposed, and a multiple of `lineFloats`
+  /// columns.
+  void (*multiplyInPlace)(const Product &);
+  /// Lays out a right side for `multiplyPacked`, in depth · columns floats, with the columns rounded up to a
+  /// multiple of `packedColumns`. The part from any such multiple on starts at that column · depth.
+  void (*pack)(Matrix rhs, int64_t depth, int64_t columns, float *packed);
+  void (*multiplyPacked)(const Product &);
+  /// Sets each pixel to the sum over the taps of weight times source.
+  void (*sumTaps)(const TapLine &, const Epilogue &);
+  /// Adds to each tap's weights the sum over the line of pixel times source.
+  void (*correlateTaps)(const TapLine &);
   /// Sets each score whose query's bit is clear in its key's word to `fill`, or adds `fill` to it.
-  void (*hide)(const ScoreTile &, const uint64_t *visible, float fill, bool adds);
+  void (*hide)(ScoreTile, const uint64_t *visible, float fill, bool adds);
   /// One step of the online softmax. The scores become exp(score - peak), or 0 where dropped. Where a query's
   /// peak rises, its total and its column of `sums` [width, side] shrink to match.
-  void (*exponentiate)(const ScoreTile &, float *peaks, float *totals, float *sums, int64_t width);
+  void (*exponentiate)(ScoreTile, float *peaks, float *totals, float *sums, int64_t width);
   /// Turns the scores into weights after dropout, and `dWeights` into the gradient of the scores. `factors`
   /// are the inverse totals, and `means` the weighted means of each query's `dWeights`.
-  void (*differentiateSoftmax)(const ScoreTile &, float *dWeights, const float *peaks, const float *factors,
+  void (*differentiateSoftmax)(ScoreTile, float *dWeights, const float *peaks, const float *factors,
                                const float *means, float keptScale);
 };
 
-extern const VectorKernels sse2Kernels, avx2Kernels, avx512Kernels;
+namespace sse2 {
+extern const VectorKernels kernels;
+}
+namespace avx2 {
+extern const VectorKernels kernels;
+}
+namespace avx512 {
+extern const VectorKernels kernels;
+}
 
 } // namespace allot::cpu

@@ -7,6 +7,15 @@
 
 namespace allot::cpu {
 
+/// Whether each window is the one pixel at the output's own position.
+inline bool isPointwise(const plan::Convolution &call) {
+  for (size_t axis = 0; axis < call.strides.size(); ++axis)
+    if (call.filter.extents[axis + 2] != 1 || call.strides[axis] != 1 ||
+        call.padBegin[axis] + call.padEnd[axis] != 0)
+      return false;
+  return true;
+}
+
 /// The input of a convolution with one group, seen as a matrix: a row for each output position, which holds
 /// the input under the filter there.
 class Windows {

@@ -5,7 +5,7 @@
 // over the channels. The parts of a filter (see WinogradTiling.h) lie side by side, as further channels.
 #include "ir/plan/WinogradTiling.h"
 #include "runtime/cpu/Calls.h"
-#include "runtime/cpu/Gemm.h"
+#include "runtime/cpu/InstructionSet.h"
 #include "runtime/cpu/WinogradTransforms.h"
 
 #include <array>
@@ -104,7 +104,7 @@ public:
         parts(partsOf(call, context, tiling)), filterCount(call.filter.extents[0].value()),
         channelCount(call.filter.extents[1].value()), depth(channelCount * tiling.partCount()),
         tileCount(tiling.tileCount), roundCount(static_cast<int>(tiling.roundCount)),
-        epilogue{call.epilogue.bias ? context.floatsOf(*call.epilogue.bias) : nullptr, call.epilogue.relu} {
+        epilogue(epilogueOf(call.epilogue, context)) {
     bool givesInput = direction == Direction::BackwardData;
     const Images &tiled = givesInput ? parts[0].input : parts[0].output;
     tilesDown = llvm::divideCeilSigned(tiled.height, tiled.step * scheme.outputs);
@@ -142,7 +142,7 @@ public:
     }
     if (direction == Direction::BackwardFilter)
       transformFilters();
-    return gemm.status();
+    return {};
   }
 
 private:
@@ -201,22 +201,31 @@ private:
     });
   }
 
+  void finishPixel(float *pixel, int64_t channels) const {
+    if (epilogue.bias)
+      std::transform(pixel, pixel + channels, epilogue.bias, pixel, std::plus());
+    if (epilogue.relu)
+      std::transform(pixel, pixel + channels, pixel, [](float x) { return x < 0 ? 0 : x; });
+  }
+
   void scatter(ShardBounds tiles, const Planes &planes, const Images &images) const {
     forEach(tiles.size, [&](int64_t row, int job) {
       Grid pixels = pixelsOf(images, tiles.begin + row, scheme.outputs, sinkOf(job));
       scheme.toOutput(pointsOf(planes, scratch, row).data(), pixels.data(), images.channels);
       for (int pixel = 0; (epilogue.bias || epilogue.relu) && pixel < scheme.outputs * scheme.outputs;
            ++pixel)
-        epilogue.applyToRow(pixels[pixel], images.channels);
+        finishPixel(pixels[pixel], images.channels);
     });
   }
 
   void computeOutput(ShardBounds tiles) {
     gatherInputs(tiles);
     forEach(pointCount, [&](int64_t point, int) {
-      gemm.multiply({tiles.size, filterCount, depth}, {inputs.at(scratch, point), inputs.rowStride},
-                    {filters.at(filterMemory, point), filters.rowStride, /*transposed=*/true},
-                    outputs.at(scratch, point), outputs.rowStride, /*accumulate=*/false);
+      kernels.multiply({{tiles.size, filterCount, depth},
+                        {inputs.at(scratch, point), inputs.rowStride},
+                        {filters.at(filterMemory, point), filters.rowStride, /*transposed=*/true},
+                        outputs.at(scratch, point),
+                        outputs.rowStride});
     });
     scatter(tiles, outputs, parts[0].output);
   }
@@ -225,10 +234,11 @@ private:
     for (int64_t part = 0; part < std::ssize(parts); ++part) {
       gatherOutputs(tiles, parts[part].output, scheme.tile, scheme.fromInput);
       forEach(pointCount, [&](int64_t point, int) {
-        gemm.multiply({tiles.size, channelCount, filterCount},
-                      {outputs.at(scratch, point), outputs.rowStride},
-                      {filters.at(filterMemory, point) + part * channelCount, filters.rowStride},
-                      inputs.at(scratch, point), inputs.rowStride, /*accumulate=*/false);
+        kernels.multiply({{tiles.size, channelCount, filterCount},
+                          {outputs.at(scratch, point), outputs.rowStride},
+                          {filters.at(filterMemory, point) + part * channelCount, filters.rowStride},
+                          inputs.at(scratch, point),
+                          inputs.rowStride});
       });
       scatter(tiles, inputs, parts[part].input);
     }
@@ -238,14 +248,17 @@ private:
     gatherInputs(tiles);
     gatherOutputs(tiles, parts[0].output, scheme.outputs, scheme.fromOutput);
     forEach(pointCount, [&](int64_t point, int) {
-      gemm.multiply({filterCount, depth, tiles.size},
-                    {outputs.at(scratch, point), outputs.rowStride, /*transposed=*/true},
-                    {inputs.at(scratch, point), inputs.rowStride}, filters.at(filterMemory, point),
-                    filters.rowStride, /*accumulate=*/!isFirst);
+      kernels.multiply({{filterCount, depth, tiles.size},
+                        {outputs.at(scratch, point), outputs.rowStride, /*transposed=*/true},
+                        {inputs.at(scratch, point), inputs.rowStride},
+                        filters.at(filterMemory, point),
+                        filters.rowStride,
+                        /*accumulates=*/!isFirst});
     });
   }
 
   const Team &team;
+  const VectorKernels &kernels = vectorKernels();
   const WinogradScheme &scheme;
   Direction direction;
   int pointCount;
@@ -259,7 +272,6 @@ private:
   /// Null if the filters' planes are in scratch too.
   KeptWeights::Copy *kept = nullptr;
   uint8_t *scratch = nullptr, *filterMemory = nullptr;
-  Gemm gemm;
 };
 
 } // namespace

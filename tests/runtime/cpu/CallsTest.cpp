@@ -178,7 +178,8 @@ TEST(Matmul, TakesEveryLayoutInBf16) { expectEveryLayout(Form::Bf16); }
 TEST(Matmul, KeepsWeightsUntilTheyAreWritten) {
   for (bool transposed : {false, true})
     for (auto [batch, m, n, k, gap] : {std::array{1, 7, 19, 35, 0},
-                                       {3, 7, 40, 5, 0},
+                                       {3, 7, 70, 5, 0},
+                                       {1, 1, 130, 35, 2},
                                        {1, 1, 19, 35, 2},
                                        {1, 7, 1, 35, 0},
                                        {1, 7, 19, 1, 0},
@@ -187,7 +188,7 @@ TEST(Matmul, KeepsWeightsUntilTheyAreWritten) {
                    Form::Kept);
 }
 
-// Rows that are a multiple of 128 elements apart are copied, in several blocks here.
+// Rows that lie far apart are packed, in several blocks here.
 TEST(Matmul, TakesStridesThatCrowdTheCache) {
   expectMatmul({1, 509, 125, 263, true, false, /*sharedRhs=*/false, /*epilogue=*/true, /*gap=*/3});
   expectMatmul({1, 35, 1024, 70, false, false});
@@ -197,6 +198,18 @@ TEST(Matmul, TakesStridesThatCrowdTheCache) {
 TEST(Matmul, TakesFewRowsAgainstLargeWeights) {
   for (bool transposed : {false, true})
     expectMatmul({1, 5, 2051, 261, false, transposed, /*sharedRhs=*/false, /*epilogue=*/true, /*gap=*/1});
+}
+
+TEST(Matmul, TakesVectorsAndEveryEdgeOfATile) {
+  for (bool transposed : {false, true}) {
+    expectMatmul({1, 1, 7, 131, false, transposed, /*sharedRhs=*/false, /*epilogue=*/true});
+    expectMatmul({2, 7, 1, 64, false, transposed, /*sharedRhs=*/false, /*epilogue=*/true});
+    expectMatmul({1, 3, 320, 40, transposed, false});
+    expectMatmul({1, 39, 3, 1600, false, transposed});
+    for (int64_t columns : {16, 25, 48, 67})
+      expectMatmul({1, 31, columns, 18, transposed, transposed, /*sharedRhs=*/false, /*epilogue=*/true});
+  }
+  expectMatmul({1, 3, 450, 270, false, true, /*sharedRhs=*/true, /*epilogue=*/true}, Form::Kept);
 }
 
 struct ConvolutionCase {
@@ -304,6 +317,10 @@ TEST(Convolution, RunsInEveryDirection) {
       {2, 4, 3, 1, {9, 11}, {2, 3}, {1, 2}, {3, 2}, {4, 0}, {0, 5}},
       {2, 8, 12, 4, {7, 7}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
       {2, 20, 20, 20, {9, 9}, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
+      {2, 35, 35, 35, {12, 21}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+      {1, 4, 4, 4, {9, 14}, {5, 2}, {3, 4}, {2, 3}, {6, 0}, {1, 7}},
+      {2, 16, 16, 16, {19}, {7}, {2}, {1}, {6}, {0}},
+      {2, 24, 19, 1, {13, 11}, {1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
       {1, 3, 6, 3, {9, 9}, {5, 5}, {1, 1}, {1, 1}, {2, 2}, {2, 2}},
       {3, 16, 1, 1, {4, 4}, {4, 4}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
       {2, 6, 18, 1, {17}, {4}, {3}, {1}, {2}, {1}},

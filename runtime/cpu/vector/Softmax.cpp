@@ -1,76 +1,10 @@
-// Nothing here may call an inline function that is not always inlined: the linker could keep this file's
-// copy, with its instructions, for every caller.
-#include "runtime/cpu/VectorKernels.h"
-
 #include "ir/plan/Attention.h"
+#include "runtime/cpu/vector/Vectors.h"
 
-namespace allot::cpu {
+namespace allot::cpu::ALLOT_ISA {
 namespace {
 
-#ifdef __AVX512F__
-constexpr int64_t width = 16, mostVectors = 4;
-#elif defined(__AVX2__)
-constexpr int64_t width = 8, mostVectors = 2;
-#else
-constexpr int64_t width = 4, mostVectors = 2;
-#endif
-/// With `mostVectors`, as many sums as leave registers for the operands.
-constexpr int64_t mostRows = 6;
 constexpr int64_t side = ScoreTile::side;
-
-using Floats [[gnu::vector_size(width * sizeof(float))]] = float;
-using Words [[gnu::vector_size(width * sizeof(float))]] = uint32_t;
-
-template <class Vector = Floats> Vector load(const void *from) {
-  Vector vector;
-  __builtin_memcpy(&vector, from, sizeof(vector));
-  return vector;
-}
-void store(float *to, Floats vector) { __builtin_memcpy(to, &vector, sizeof(vector)); }
-Floats splat(float value) { return value - Floats{}; }
-
-template <int Rows, int Vectors> void multiplyBlock(const SmallProduct &p, int64_t row, int64_t column) {
-  Floats sums[Rows][Vectors] = {};
-  const float *lhs = p.lhs + row * p.lhsRowStride, *rhs = p.rhs + column;
-  for (int64_t term = 0; term < p.depth; ++term, lhs += p.lhsTermStride, rhs += p.rhsStride) {
-    Floats right[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v)
-      right[v] = load(rhs + v * width);
-#pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r)
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        sums[r][v] += lhs[r * p.lhsRowStride] * right[v];
-  }
-  float *result = p.result + row * p.resultStride + column;
-  int64_t stride = p.resultStride;
-  bool accumulates = p.accumulates;
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r)
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      float *to = result + r * stride + v * width;
-      store(to, accumulates ? sums[r][v] + load(to) : sums[r][v]);
-    }
-}
-
-template <int Vectors, int Rows = mostRows>
-void multiplyRows(const SmallProduct &p, int64_t column, int64_t row = 0) {
-  for (; row + Rows <= p.rows; row += Rows)
-    multiplyBlock<Rows, Vectors>(p, row, column);
-  if constexpr (Rows > 1)
-    multiplyRows<Vectors, Rows - 1>(p, column, row);
-}
-
-template <int Vectors = mostVectors> void multiplyColumns(const SmallProduct &p, int64_t column) {
-  for (; column + Vectors * width <= p.columns; column += Vectors * width)
-    multiplyRows<Vectors>(p, column);
-  if constexpr (Vectors * width > lineFloats)
-    multiplyColumns<Vectors - 1>(p, column);
-}
-
-void multiply(const SmallProduct &product) { multiplyColumns(product, 0); }
 
 /// For x <= 0, within 2 units in the last place. What would be subnormal is 0, and NaN stays NaN.
 [[gnu::always_inline]] inline Floats exponential(Floats x) {
@@ -96,7 +30,9 @@ Floats baseOf(Floats peak) { return peak == -__builtin_inff() ? Floats{} : peak;
   return bits >= tile.dropoutThreshold ? x : Floats{};
 }
 
-void hide(const ScoreTile &tile, const uint64_t *visible, float fill, bool adds) {
+} // namespace
+
+void hide(const ScoreTile tile, const uint64_t *visible, float fill, bool adds) {
   constexpr uint32_t powers[] = {0x1,   0x2,   0x4,   0x8,   0x10,   0x20,   0x40,   0x80,
                                  0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
   auto laneBits = load<Words>(powers);
@@ -108,9 +44,7 @@ void hide(const ScoreTile &tile, const uint64_t *visible, float fill, bool adds)
     }
 }
 
-void exponentiate(const ScoreTile &given, float *peaks, float *totals, float *sums, int64_t sumCount) {
-  // A copy, which no store can alias.
-  const ScoreTile tile = given;
+void exponentiate(const ScoreTile tile, float *peaks, float *totals, float *sums, int64_t sumCount) {
   for (int64_t lane = 0; lane < tile.lanes; lane += width) {
     float *scores = tile.scores + lane;
     Floats peak = load(peaks + lane);
@@ -129,9 +63,8 @@ void exponentiate(const ScoreTile &given, float *peaks, float *totals, float *su
   }
 }
 
-void differentiateSoftmax(const ScoreTile &given, float *dWeights, const float *peaks, const float *factors,
+void differentiateSoftmax(const ScoreTile tile, float *dWeights, const float *peaks, const float *factors,
                           const float *means, float keptScale) {
-  const ScoreTile tile = given;
   for (int64_t lane = 0; lane < tile.lanes; lane += width) {
     Floats base = baseOf(load(peaks + lane)), factor = load(factors + lane), mean = load(means + lane);
     for (int64_t key = 0, at = lane; key < tile.keyCount; ++key, at += side) {
@@ -143,8 +76,4 @@ void differentiateSoftmax(const ScoreTile &given, float *dWeights, const float *
   }
 }
 
-} // namespace
-
-constinit const VectorKernels ALLOT_KERNELS{multiply, hide, exponentiate, differentiateSoftmax};
-
-} // namespace allot::cpu
+} // namespace allot::cpu::ALLOT_ISA
