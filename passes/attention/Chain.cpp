@@ -69,7 +69,7 @@ std::optional<Chain> ChainFinder::follow(const Node &product, bool isTransposed)
     std::swap(queries, keys);
   }
   // One query has no matrix of scores to save. The op cannot split its rows, as a batch on them would need.
-  if (queries == 1 || keys == 1 || (queries * keys).batchPower > 0)
+  if (queries == 1 || keys == 1 || (queries * keys).hasBatch())
     return std::nullopt;
 
   std::optional<Aligned> scores = followWeights(weights, chain);

@@ -159,7 +159,7 @@ bool MaskBuilder::addToBand(ops::Attention &attention, const Condition &conditio
   if (condition.tensor)
     return false;
   bool fromEnd = !condition.end.isStatic();
-  std::optional<Extent> surplus = addExtents(scores.columns, scores.rows * -1);
+  std::optional<Extent> surplus = subtractExtents(scores.columns, scores.rows);
   std::optional<int64_t> end =
       fromEnd && !surplus ? std::nullopt : fixedDifference(condition.end, fromEnd ? *surplus : 0);
   if (!end || ((attention.minOffset || attention.maxOffset) && attention.fromEnd != fromEnd))

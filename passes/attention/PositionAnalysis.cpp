@@ -57,10 +57,8 @@ std::pair<double, double> rangeOf(const Affine &affine, const TensorType &type) 
 
 /// Whether no element is rounded or wraps around, at any batch.
 bool isExactIn(const Affine &affine, const TensorType &type) {
-  auto followsBatch = [](auto pair) {
-    return std::get<0>(pair) != 0 && std::get<1>(pair).size.batchPower > 0;
-  };
-  if (affine.constant.batchPower > 0 ||
+  auto followsBatch = [](auto pair) { return std::get<0>(pair) != 0 && std::get<1>(pair).size.hasBatch(); };
+  if (affine.constant.hasBatch() ||
       llvm::any_of(llvm::zip_equal(affine.coefficients, type.shape), followsBatch))
     return false;
   using enum ElementType;
@@ -186,7 +184,7 @@ bool areIdentical(const Scalar &a, const Scalar &b) {
 }
 
 std::optional<int64_t> fixedDifference(Extent a, Extent b) {
-  std::optional<Extent> difference = addExtents(a, b * -1);
+  std::optional<Extent> difference = subtractExtents(a, b);
   return difference && difference->isStatic() ? std::optional(difference->scale) : std::nullopt;
 }
 

@@ -3,6 +3,7 @@
 #include "ir/graph/Ops.h"
 #include "ir/graph/Rewrite.h"
 #include "passes/Passes.h"
+#include "passes/attention/PackGradients.h"
 
 #include <llvm/ADT/SmallVectorExtras.h>
 
@@ -121,6 +122,7 @@ llvm::Error simplify(Module &module, const CompileOptions &) {
   for (Graph &graph : module.graphs) {
     // Dead nodes would count as uses.
     removeDeadNodes(graph);
+    ALLOT_TRY(packAttentionGradients(graph));
     ALLOT_TRY(applyRules(graph));
     shareEqualNodes(graph);
     removeDeadNodes(graph);

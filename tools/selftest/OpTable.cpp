@@ -234,6 +234,12 @@ const OpCase table[] = {
        return b.mul(m.tensor({batch, 19}), rounded);
      }},
     {"attention_causal", [](Maker &m, Builder &b) { return attend(m, b, 4, 4, 2, {.maxOffset = 0}); }},
+    {"attention_on_slices",
+     [](Maker &m, Builder &b) {
+       Value packed = m.tensor({batch, 3, 18});
+       auto part = [&](int64_t start) { return b.reshape(b.slice(packed, 2, start, 6), {batch, 3, 3, 2}); };
+       return ops::Attention{.query = part(0), .key = part(6), .value = part(12)}.build(b);
+     }},
     {"attention_padded_window",
      [](Maker &m, Builder &b) {
        return attend(m, b, 3, 5, 1, {.mask = coinFlips(m, b, {batch, 1, 1, 5}), .minOffset = -1, .maxOffset = 0,

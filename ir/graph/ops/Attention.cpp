@@ -137,7 +137,7 @@ constexpr AttributeSpec optional(llvm::StringLiteral name, AttributeKind kind = 
   return {name, kind, false, absent};
 }
 
-/// In the order of the call's settings. Only `attention_gradient` has the last.
+/// In the order of the call's settings. Only `attention_gradient` has the last two.
 constexpr std::array attributeSpecs{AttributeSpec{"scale", AttributeKind::Real},
                                     optional("min_offset", AttributeKind::Integer, -INFINITY),
                                     optional("max_offset", AttributeKind::Integer, INFINITY),
@@ -146,13 +146,14 @@ constexpr std::array attributeSpecs{AttributeSpec{"scale", AttributeKind::Real},
                                     optional("adds_fill"),
                                     optional("zeroes_empty_rows"),
                                     optional("dropout", AttributeKind::Real),
-                                    optional("with_bias")};
+                                    optional("with_bias"),
+                                    optional("packed")};
 
 struct Forward : OpDefaults {
   static constexpr llvm::StringLiteral name = "attention";
   static constexpr OpKind kind = OpKind::Call;
   static constexpr int minInputs = 3, maxInputs = 8;
-  static constexpr llvm::ArrayRef attributes{attributeSpecs.data(), attributeSpecs.size() - 1};
+  static constexpr llvm::ArrayRef attributes{attributeSpecs.data(), attributeSpecs.size() - 2};
 
   static llvm::Expected<TensorType> inferType(const Node &node) {
     ALLOT_TRY(checkOperands(node));
@@ -179,7 +180,8 @@ struct Forward : OpDefaults {
   }
 };
 
-/// Gives the gradients of the query, the key and the value, and `with_bias` that of the bias.
+/// Gives the gradients of the query, the key and the value, and `with_bias` that of the bias. With `packed`,
+/// its one result is the first three, joined along the heads.
 struct Backward : OpDefaults, NotDifferentiable {
   static constexpr llvm::StringLiteral name = "attention_gradient";
   static constexpr OpKind kind = OpKind::Call;
@@ -194,15 +196,28 @@ struct Backward : OpDefaults, NotDifferentiable {
         saved[2]->type != saved[0]->type || (node.attributes.has("with_bias") && !Attention::of(node).bias))
       return typeError(node,
                        "it takes the operands and results of an attention, and the first result's gradient");
-    return node.inputType(0);
+    TensorType type = node.inputType(0);
+    if (!node.attributes.has("packed"))
+      return type;
+    if (!canPackGradients(node))
+      return typeError(node, "its gradients do not lie side by side", "remove the attribute 'packed'");
+    type.shape[headAxis].size.scale += 2 * node.inputType(1).dim(headAxis).size.scale;
+    return type;
   }
   static llvm::SmallVector<TensorType, 1> laterTypes(const Node &node) {
+    if (node.attributes.has("packed"))
+      return {};
     llvm::SmallVector<TensorType, 1> types{node.inputType(1), node.inputType(2)};
     if (node.attributes.has("with_bias"))
       types.push_back(node.inputType(3));
     return types;
   }
-  static FactorRule factors(const Node &node) { return factorsOf(node, laterTypes(node)); }
+  static FactorRule factors(const Node &node) {
+    FactorRule rule = factorsOf(node, laterTypes(node));
+    if (node.attributes.has("packed") && node.inputType(0) != node.inputType(1))
+      rule.truncate(1);
+    return rule;
+  }
   static Cost cost(const Node &node) { return costOf(node, 3, 2); }
 };
 
@@ -215,6 +230,13 @@ constexpr OpDef multiplying(OpDef op) {
 
 constinit const OpDef attention = multiplying(defineOp<Forward>()),
                       attentionGradient = multiplying(defineOp<Backward>());
+
+bool canPackGradients(const Node &gradient) {
+  const TensorType &query = gradient.inputType(0), &key = gradient.inputType(1);
+  const Dim &heads = query.dim(headAxis);
+  return !gradient.attributes.has("with_bias") && heads.size.isStatic() && key == gradient.inputType(2) &&
+         (heads.cut ? key : key.withDim(headAxis, heads)) == query;
+}
 
 Attention Attention::of(const Node &node) {
   const Attributes &attributes = node.attributes;

@@ -33,4 +33,7 @@ struct Attention {
   Value build(Builder &b) const;
 };
 
+/// Whether an `attention_gradient` node may be `packed`.
+bool canPackGradients(const Node &gradient);
+
 } // namespace allot::ops

@@ -19,12 +19,15 @@ TEST(TypeRules, RefuseAttentionThatHasNoMeaning) {
        "its optional operands are not those that it takes"},
       {"attention %q, %k, %k, %mask, %q {scale = 1.0}", "its optional operands are not those that it takes"},
       {"attention %q, %k, %k, %q {scale = 1.0}", "f32[B,5,4,8] does not stretch to [B,4,5,7]"},
+      {"attention_gradient %q, %k, %k, %q, %statistics, %q {scale = 1.0, packed = 1}",
+       "its gradients do not lie side by side"},
       {"attention_gradient %q, %k, %k, %q, %q, %q {scale = 1.0}",
        "it takes the operands and results of an attention"}};
   for (const auto &[node, message] : cases)
     EXPECT_THAT(
         messageOf(
-            parseModule(R"(graph @g(%q: f32[B,5,4,8], %k: f32[B,7,2,8], %mask: bool[B,1,1,7], %row: f32[8]) {
+            parseModule(R"(graph @g(%q: f32[B,5,4,8], %k: f32[B,7,2,8], %mask: bool[B,1,1,7], %row: f32[8],
+                                    %statistics: f32[B,4,5,2]) {
                                            %split = input {name = "q"} : f32[B,|5|,4,8] on {0,1}
                                            %y = )" +
                             node + "\nreturn %y }",
