@@ -116,8 +116,45 @@ constexpr OptimizerDef optimizers[] = {
     define<RmsProp>(OptimizerOptions::RmsProp, "rmsprop"),
 };
 
+template <auto... Members> OptimizerSetting::Values getMembers(const OptimizerOptions &options) {
+  return {static_cast<double>(options.*Members)...};
+}
+template <auto... Members> void setMembers(OptimizerOptions &options, llvm::ArrayRef<double> values) {
+  ((options.*Members = values.consume_front()), ...);
+}
+
+template <auto... Members>
+constexpr OptimizerSetting numbers(llvm::StringLiteral key, llvm::StringLiteral words,
+                                   double below = HUGE_VAL) {
+  return {key, words, sizeof...(Members), below, getMembers<Members...>, setMembers<Members...>};
+}
+template <auto Member>
+constexpr OptimizerSetting truth(llvm::StringLiteral key, llvm::StringLiteral words,
+                                 bool isOfEveryOptimizer = false) {
+  return {key, words, 0, HUGE_VAL, getMembers<Member>, setMembers<Member>, isOfEveryOptimizer};
+}
+
+constexpr OptimizerSetting settings[] = {
+    numbers<&OptimizerOptions::momentum>("momentum", "--momentum"),
+    truth<&OptimizerOptions::nesterov>("nesterov", "--nesterov"),
+    numbers<&OptimizerOptions::beta1, &OptimizerOptions::beta2>("betas", "--betas", /*below=*/1),
+    numbers<&OptimizerOptions::epsilon>("eps", "--eps"),
+    {.key = "weight_decay",
+     .words = "--weight-decay",
+     .numberCount = 1,
+     .get = [](const OptimizerOptions &options) { return OptimizerSetting::Values{weightDecayOf(options)}; },
+     .set = setMembers<&OptimizerOptions::weightDecay>,
+     .isOfEveryOptimizer = true},
+    numbers<&OptimizerOptions::dampening>("dampening", "with dampening"),
+    truth<&OptimizerOptions::amsgrad>("amsgrad", "with amsgrad"),
+    numbers<&OptimizerOptions::alpha>("alpha", "with alpha", /*below=*/1),
+    truth<&OptimizerOptions::centered>("centered", "with centered"),
+    truth<&OptimizerOptions::maximize>("maximize", "with maximize", /*isOfEveryOptimizer=*/true),
+};
+
 } // namespace
 
+llvm::ArrayRef<OptimizerSetting> allOptimizerSettings() { return settings; }
 llvm::ArrayRef<OptimizerDef> allOptimizers() { return optimizers; }
 
 const OptimizerDef &definitionOf(const OptimizerOptions &options) {

@@ -3,6 +3,8 @@
 #include "ir/graph/Builder.h"
 #include "passes/Options.h"
 
+#include <cmath>
+
 namespace allot {
 
 /// What an optimizer's rule is written against: the update of one parameter, at its home. Scalars are F32.
@@ -29,7 +31,7 @@ public:
 struct OptimizerDef {
   OptimizerOptions::Kind kind;
   llvm::StringLiteral name;
-  /// The keys of a recipe that it reads, besides `lr`, `weight_decay` and `maximize`.
+  /// The keys of a recipe that it reads, besides those of every optimizer.
   llvm::ArrayRef<llvm::StringLiteral> settings;
   /// Whether weight decay shrinks the weight itself, and is not added to the gradient.
   bool decouplesDecay = false;
@@ -42,6 +44,29 @@ struct OptimizerDef {
   Value (*change)(UpdateContext &, Value gradient);
 };
 
+/// A setting of some optimizer, other than the rate: a truth value, or one or two numbers that are not
+/// negative.
+struct OptimizerSetting {
+  using Values = llvm::SmallVector<double, 2>;
+
+  /// In a recipe.
+  llvm::StringLiteral key;
+  /// What goes before its values where a checkpoint records it.
+  llvm::StringLiteral words;
+  /// How many numbers it takes; 0 for a truth value, which is then held as 0 or 1.
+  int numberCount = 0;
+  double below = HUGE_VAL;
+  Values (*get)(const OptimizerOptions &);
+  void (*set)(OptimizerOptions &, llvm::ArrayRef<double>);
+  bool isOfEveryOptimizer = false;
+
+  bool differsFromDefault(const OptimizerOptions &options) const {
+    return get(options) != get({options.kind});
+  }
+};
+
+/// In the order in which checkpoints record them.
+llvm::ArrayRef<OptimizerSetting> allOptimizerSettings();
 llvm::ArrayRef<OptimizerDef> allOptimizers();
 const OptimizerDef &definitionOf(const OptimizerOptions &options);
 double weightDecayOf(const OptimizerOptions &options);

@@ -1,6 +1,7 @@
 #include "passes/training/Recipe.h"
 
 #include "ir/support/JsonNesting.h"
+#include "passes/training/Optimizers.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringSet.h>
@@ -130,45 +131,37 @@ std::optional<std::string> findRepeatedKey(llvm::StringRef text) {
   return std::nullopt;
 }
 
-/// A recipe may spell out every setting, so only one that differs from its default is a slip.
-void refuseForeignSettings(Members &members, const OptimizerOptions &options) {
-  const OptimizerOptions plain;
-  auto refuse = [&](llvm::StringRef key, bool isSet) {
-    if (isSet && !hasSetting(options, key))
-      members.fail(key, "only " + optimizersWith(key) + " has this setting",
-                   "leave it out, or change the optimizer");
-  };
-  refuse("momentum", options.momentum != plain.momentum);
-  refuse("dampening", options.dampening != plain.dampening);
-  refuse("nesterov", options.nesterov);
-  refuse("betas", options.beta1 != plain.beta1 || options.beta2 != plain.beta2);
-  refuse("eps", options.epsilon != plain.epsilon);
-  refuse("amsgrad", options.amsgrad);
-  refuse("alpha", options.alpha != plain.alpha);
-  refuse("centered", options.centered);
+/// Empty if the group leaves it out.
+OptimizerSetting::Values readSetting(Members &members, const OptimizerSetting &setting) {
+  OptimizerSetting::Values values;
+  if (setting.numberCount == 0) {
+    values.push_back(members.truth(setting.key) ? 1 : 0);
+  } else if (setting.numberCount == 1) {
+    if (std::optional<double> number = members.number(setting.key, setting.below))
+      values.push_back(*number);
+  } else if (llvm::ArrayRef<llvm::json::Value> items = members.list(setting.key, false); items.size() == 2) {
+    for (const llvm::json::Value &item : items)
+      values.push_back(members.numberIn(item, setting.key, setting.below));
+  } else if (!items.empty()) {
+    members.fail(setting.key, "this value cannot be used", "give two numbers, such as [0.9, 0.999]");
+  }
+  return values;
 }
 
 OptimizerOptions readOptimizer(Members &members) {
   OptimizerOptions options{.kind = members.parsed("optimizer", "sgd", parseOptimizer)};
   options.learningRate = members.number("lr").value_or(options.learningRate);
-  options.momentum = members.number("momentum").value_or(0);
-  options.dampening = members.number("dampening").value_or(0);
-  options.nesterov = members.truth("nesterov");
-  if (llvm::ArrayRef<llvm::json::Value> betas = members.list("betas", false); betas.size() == 2) {
-    options.beta1 = members.numberIn(betas[0], "betas", 1);
-    options.beta2 = members.numberIn(betas[1], "betas", 1);
-  } else if (!betas.empty()) {
-    members.fail("betas", "this value cannot be used", "give two numbers, such as [0.9, 0.999]");
-  }
-  options.epsilon = members.number("eps").value_or(options.epsilon);
-  options.weightDecay = members.number("weight_decay");
-  options.amsgrad = members.truth("amsgrad");
-  options.alpha = members.number("alpha", 1).value_or(options.alpha);
-  options.centered = members.truth("centered");
-  options.maximize = members.truth("maximize");
+  for (const OptimizerSetting &setting : allOptimizerSettings())
+    if (OptimizerSetting::Values values = readSetting(members, setting); !values.empty())
+      setting.set(options, values);
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0))
     members.fail("nesterov", "it needs a momentum, and no dampening", "set those, or leave it out");
-  refuseForeignSettings(members, options);
+  // A recipe may spell out every setting, so only one that differs from its default is a slip.
+  for (const OptimizerSetting &setting : allOptimizerSettings())
+    if (setting.differsFromDefault(options) && !setting.isOfEveryOptimizer &&
+        !hasSetting(options, setting.key))
+      members.fail(setting.key, "only " + optimizersWith(setting.key) + " has this setting",
+                   "leave it out, or change the optimizer");
   return options;
 }
 
@@ -228,9 +221,6 @@ private:
     group.optimizer = readOptimizer(members);
     group.hasOwnControls = true;
     members.refuseOthers();
-    if (!members.find("parameters"))
-      members.fail("parameters", "this is missing, so the group would train nothing",
-                   "list the names that `allot inspect` shows");
     return group;
   }
 

@@ -66,21 +66,14 @@ std::string describe(const LossOptions &loss) {
 
 /// All but the rate, and only what differs from its default.
 std::string describe(const OptimizerOptions &options) {
-  const OptimizerOptions plain;
   std::string text = "--optimizer " + nameOf(options.kind).str();
-  auto add = [&](bool differs, const std::string &words) { text += differs ? " " + words : ""; };
-  double plainDecay = weightDecayOf({options.kind}), decay = weightDecayOf(options);
-  add(options.momentum != 0, "--momentum " + formatExactly(options.momentum));
-  add(options.nesterov, "--nesterov");
-  add(options.beta1 != plain.beta1 || options.beta2 != plain.beta2,
-      "--betas " + formatExactly(options.beta1) + "," + formatExactly(options.beta2));
-  add(options.epsilon != plain.epsilon, "--eps " + formatExactly(options.epsilon));
-  add(decay != plainDecay, "--weight-decay " + formatExactly(decay));
-  add(options.dampening != 0, "with dampening " + formatExactly(options.dampening));
-  add(options.amsgrad, "with amsgrad");
-  add(options.alpha != plain.alpha, "with alpha " + formatExactly(options.alpha));
-  add(options.centered, "with centered");
-  add(options.maximize, "with maximize");
+  for (const OptimizerSetting &setting : allOptimizerSettings()) {
+    if (!setting.differsFromDefault(options))
+      continue;
+    text += " " + setting.words.str();
+    if (setting.numberCount > 0)
+      text += " " + llvm::join(llvm::map_range(setting.get(options), formatExactly), ",");
+  }
   return text;
 }
 

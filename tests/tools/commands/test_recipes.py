@@ -55,6 +55,14 @@ class RecipeTest(CommandTest):
         self.save("bad.st", x=Tensor([ROWS, 4], [math.nan] * 4 * ROWS), target=LABELS)
         self.assertIn("no step of this epoch had a finite loss", self.attempt(f"{command} bad.st").stderr)
 
+    def test_a_group_with_no_parameters_trains_nothing_and_leaves_the_others_alone(self):
+        recipe = json.loads(SAVED)
+        recipe["objectives"][0]["groups"].insert(0, {"name": "unused", "optimizer": "adam", "lr": 1})
+        self.write("r.json", json.dumps(recipe).encode())
+        self.succeed(f"{TRAIN} m.onnx --batch 4 --recipe r.json -o a.st")
+        self.succeed(f"{TRAIN} m.onnx --batch 4 {FLAGS} -o b.st")
+        self.assertEqual(self.load("a.st"), self.load("b.st"))
+
     def test_rates_and_the_clipping_norm_of_a_plan_change_with_no_recompile(self):
         self.succeed(f"allot compile m.onnx --batch 4 {FLAGS} -o p.allot")
         changes = "--lr 0.5 --lr-for head=1 --clip-norm 0.25"
@@ -116,7 +124,6 @@ class RecipeTest(CommandTest):
             (group(nesterov=True), "it needs a momentum"),
             (group(optimizer="adam", momentum=0.5), "momentum: only sgd or rmsprop has this setting"),
             (group(eps=0.5), "eps: only adam, adamw or rmsprop has this setting"),
-            (group(), "parameters: this is missing, so the group would train nothing"),
             ('{"a": {"a": "\\":", "l\\u0072": 1, "lr": 2}}', "r.json: an object has the key 'lr' twice"),
         ]:
             self.write("r.json", (recipe if isinstance(recipe, str) else json.dumps(recipe)).encode())
