@@ -22,6 +22,14 @@ llvm::Error sumMicroBatches(Module &module, const CompileOptions &options);
 llvm::Error addOptimizer(Module &module, const CompileOptions &options);
 llvm::Error foldScales(Module &module, const CompileOptions &options);
 llvm::Error mixPrecision(Module &module, const CompileOptions &options);
+llvm::Error widenWeights(Module &module, const CompileOptions &options);
+llvm::Error findGelu(Module &module, const CompileOptions &options);
+llvm::Error mergeProducts(Module &module, const CompileOptions &options);
+llvm::Error recomputeMasks(Module &module, const CompileOptions &options);
+llvm::Error packStatistics(Module &module, const CompileOptions &options);
+llvm::Error updateRows(Module &module, const CompileOptions &options);
+llvm::Error padMatmuls(Module &module, const CompileOptions &options);
+llvm::Error keepWeightCopies(Module &module, const CompileOptions &options);
 
 /// The graphs that the training passes work on. There is at least one.
 llvm::Expected<std::vector<Graph *>> findTrainGraphs(Module &module);

@@ -21,6 +21,17 @@ bool isMixed(const Module &, const CompileOptions &options) {
   return options.precision == plan::Precision::Bf16;
 }
 bool hasMicroBatches(const Module &, const CompileOptions &options) { return options.microBatch.has_value(); }
+bool isForGpus(const Module &, const CompileOptions &options) { return options.cluster.backend == "cuda"; }
+/// The joined weights wait for the backward pass, which a plan that is short of memory cannot afford.
+bool mergesProducts(const Module &module, const CompileOptions &options) {
+  return isForGpus(module, options) &&
+         options.recomputation.value_or(Recomputation::None) == Recomputation::None &&
+         options.blockRecomputation.empty() && options.strategy.kind != Strategy::Degrees &&
+         options.sharding.value_or(Sharding::None) == Sharding::None && !options.microBatch;
+}
+bool trainsMixed(const Module &module, const CompileOptions &options) {
+  return hasLoss(module, options) && isMixed(module, options);
+}
 bool hasGradients(const Module &module, const CompileOptions &) {
   return llvm::any_of(module.graphs, [](const Graph &graph) { return isDifferentiated(graph.name); });
 }
@@ -41,12 +52,14 @@ constexpr Pass simplifyPass{"simplify", "fold views and identities, share equal 
                             simplify};
 constexpr Entry pipeline[] = {
     {Prepare, always, {"freeze", "mark the parameters that --freeze matches", freeze}},
+    {Prepare, always, {"widen-weights", "hold two-byte weights that are trained in f32", widenWeights}},
     {Prepare, hasLoss, {"add-loss", "make the loss the training graph's one output", addLoss}},
     {Simplify, always, simplifyPass},
     {Simplify,
      has<ops::softmax>,
      {"find-attention", "replace each chain of matmul, masks, softmax and matmul by one op", findAttention}},
     {Simplify, has<ops::attention>, simplifyPass},
+    {Simplify, always, {"find-gelu", "make one op of each spelling of GELU's tanh form", findGelu}},
     {Simplify, bySearch, {"place", "give each node its devices and layout, with conversions between", place}},
     {FormSegments,
      always,
@@ -57,6 +70,9 @@ constexpr Entry pipeline[] = {
     {Finish,
      always,
      {"partition", "expand composites into local ops and the collectives that they need", partition}},
+    {Finish,
+     mergesProducts,
+     {"merge-products", "compute queries, keys and values as one product", mergeProducts}},
     {Finish,
      hasMicroBatches,
      {"split-batch", "with --micro-batch, make the batch stand for one micro-batch", splitBatch}},
@@ -74,11 +90,24 @@ constexpr Entry pipeline[] = {
      {"sum-micro-batches", "add up the micro-batches' terms of the loss and the gradients", sumMicroBatches}},
     {Finish, hasLoss, {"add-optimizer", "turn the gradients into updates", addOptimizer}},
     {Finish, always, simplifyPass},
+    {Finish,
+     hasLoss,
+     {"update-rows", "under plain SGD, update only the rows of a table that were used", updateRows}},
+    {Finish,
+     hasGradients,
+     {"recompute-masks", "mask a ReLU's gradient from BatchNorm's input", recomputeMasks}},
+    {Finish,
+     always,
+     {"pack-statistics", "all-reduce the statistics of parallel branches together", packStatistics}},
     {Finish, always, {"fold-scales", "for inference, fold BatchNorm into the weights before it", foldScales}},
+    {Finish, isForGpus, {"pad-matmuls", "align the rows of large products for tensor cores", padMatmuls}},
     {Finish,
      isMixed,
-     {"mix-precision", "with --precision bf16, multiply and send gradients in bf16", mixPrecision}},
+     {"mix-precision", "with --precision bf16, multiply, store and send in bf16", mixPrecision}},
     {Finish, isMixed, simplifyPass},
+    {Finish,
+     trainsMixed,
+     {"keep-weight-copies", "let the update write each weight's bf16 copy", keepWeightCopies}},
 };
 
 llvm::Error run(const Pass &pass, Module &module, const CompileOptions &options, bool verifies) {

@@ -3,6 +3,7 @@
 #include "ir/graph/Ops.h"
 #include "ir/graph/Rewrite.h"
 #include "ir/graph/ops/Convolution.h"
+#include "passes/transforms/Materialization.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/IntEqClasses.h>
@@ -52,7 +53,12 @@ public:
     AxisOrder order = isChannelsLast[node.id] && !node.is(ops::input) ? channelsLast(rank) : rowMajor(rank);
     if (node.op->kind == OpKind::Call || node.op->kind == OpKind::Result)
       order = rowMajor(rank);
-    if (ops::convResult(node) || node.op->kind == OpKind::Call) {
+    if (node.op->multiplies) {
+      for (Value &operand : operands) {
+        bool hasRows = operand->type.dim(-1).isOne() || result[operand].strides.back() == 1;
+        operand = store(hasRows ? operand : copy(b, operand, rowMajor(operand->type.rank())));
+      }
+    } else if (ops::convResult(node) || node.op->kind == OpKind::Call) {
       for (Value &operand : operands) {
         AxisOrder wanted = node.op->kind == OpKind::Call ? rowMajor(operand->type.rank()) : order;
         operand =

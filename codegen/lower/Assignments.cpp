@@ -1,5 +1,7 @@
 #include "codegen/lower/Assignments.h"
 
+#include "codegen/lower/KernelBuilder.h"
+
 #include <map>
 
 namespace allot {
@@ -22,11 +24,31 @@ void forEachAccess(plan::Kernel &kernel, llvm::function_ref<void(plan::Access &)
       visit(store.access);
 }
 
+/// Whether the first stage copies `old`, which nothing else loads, and the second adds to the copy.
+bool addsOntoCopy(const plan::Kernel &kernel, int old) {
+  if (kernel.stages.size() != 2 ||
+      !llvm::all_of(kernel.stages[1].stores, std::mem_fn(&plan::Store::accumulate)) ||
+      kernel.stages[0].stores.size() != 1)
+    return false;
+  auto loadsOld = [&](const plan::Instruction &instruction) {
+    return instruction.kind == plan::Instruction::Load && instruction.access.operand == old;
+  };
+  const plan::Store &copy = kernel.stages[0].stores.front();
+  return llvm::count_if(kernel.instructions, loadsOld) == 1 && loadsOld(kernel.instructions[copy.value]) &&
+         kernel.instructions[copy.value].access.affine == copy.access.affine;
+}
+
 /// Redirects the store into the variable, if the kernel then keeps the rule for updates in place.
 bool storeInPlace(plan::Kernel &kernel, const PendingStep::Assignment &assignment) {
   int next = operandOf(kernel, assignment.next), old = operandOf(kernel, assignment.variable);
   if (old < 0) {
     kernel.operands[next].buffer = assignment.variable;
+    return true;
+  }
+  if (addsOntoCopy(kernel, old)) {
+    kernel.stages.front().stores.clear();
+    kernel.operands[next].buffer = assignment.variable;
+    removeUnused(kernel);
     return true;
   }
   std::vector<plan::Store> &stores = kernel.stages.back().stores;

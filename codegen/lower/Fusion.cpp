@@ -19,6 +19,9 @@ template <class T> llvm::SmallVector<T, 4> pick(llvm::ArrayRef<T> all, llvm::Arr
   return llvm::map_to_vector<4>(positions, [&](int64_t position) { return all[position]; });
 }
 
+/// Whether the node writes its result piece by piece, and so shares no kernel.
+bool scatters(const Node &node) { return node.op->kind == OpKind::Scatter || scatterAssignedBy(node); }
+
 Ints keptAxes(const FusedKernel &fused) {
   return axesOf(static_cast<int>(fused.space.size()), fused.reducedAxes);
 }
@@ -80,11 +83,12 @@ public:
       if (roles[node.get()] == NodeRole::Root) {
         add(probe(*node));
       } else if (roles[node.get()] == NodeRole::External) {
-        const LibraryCall &library = roles.calls[node->id];
-        for (Value input : (library.call ? library.call : node.get())->inputs)
-          noteReadOutsideKernels(input);
-        if (library.bias)
-          noteReadOutsideKernels(library.bias);
+        Value writer = roles.writers[node->id];
+        const LibraryCall &library = roles.calls[writer ? writer->id : node->id];
+        if (library.call)
+          llvm::for_each(library.operands(), [&](Value operand) { noteReadOutsideKernels(operand); });
+        else
+          llvm::for_each(node->inputs, [&](Value input) { noteReadOutsideKernels(input); });
       }
     }
     return std::move(kernels);
@@ -181,7 +185,7 @@ private:
   bool tryToJoin(const Candidate &candidate, int index) {
     FusedKernel &kernel = kernels[index];
     const Node &first = *kernel.members[0].node;
-    if (first.group != candidate.node().group || first.op->kind == OpKind::Scatter ||
+    if (first.group != candidate.node().group || scatters(first) ||
         partitions[first.id] != partitions[candidate.node().id] || kernel.members.size() >= maxMembers ||
         states[index].instructionCount + candidate.instructionCount > maxInstructions)
       return false;
@@ -199,7 +203,7 @@ private:
 
   /// Producers, latest first; then siblings; then a tiny kernel that nothing waits for.
   int findKernelFor(const Candidate &candidate) {
-    if (candidate.node().op->kind == OpKind::Scatter)
+    if (scatters(candidate.node()))
       return -1;
     llvm::SmallVector<int> options;
     for (const Candidate::Load &load : candidate.loads)
@@ -274,8 +278,11 @@ bool FusedSurroundings::isComputed(Value value) const {
 }
 
 void buildKernel(const FusedKernel &fused, KernelBuilder &builder) {
-  if (const Node &first = *fused.members[0].node; first.op->kind == OpKind::Scatter)
+  const Node &first = *fused.members[0].node;
+  if (first.op->kind == OpKind::Scatter)
     return builder.write(first);
+  if (Value scatter = scatterAssignedBy(first))
+    return builder.writeOnto(first.inputs[0]->inputs[0], *scatter, first);
   KernelIndex kept = builder.parallelLoops(pick<Dim>(fused.space, keptAxes(fused)));
   KernelIndex inner = builder.innerLoops(pick<Dim>(fused.space, fused.reducedAxes));
   KernelIndex all = kept;

@@ -48,7 +48,8 @@ void forEachStore(plan::Kernel &kernel, llvm::function_ref<void(plan::Store &)> 
     llvm::for_each(stage.stores, visit);
 }
 
-/// Drops the instructions that no store needs, and the stages and operands that then have no use.
+} // namespace
+
 void removeUnused(plan::Kernel &kernel) {
   std::vector<bool> isLive(kernel.instructions.size());
   auto mark = [&](int &id) { isLive[id] = true; };
@@ -92,8 +93,6 @@ void removeUnused(plan::Kernel &kernel) {
   llvm::erase_if(kernel.stages,
                  [](const plan::Stage &stage) { return stage.reductions.empty() && stage.stores.empty(); });
 }
-
-} // namespace
 
 Shape withoutOnes(llvm::ArrayRef<Dim> shape) {
   Shape result(shape);
@@ -315,8 +314,16 @@ void KernelBuilder::write(const Node &node) {
   node.op->write(*this, node);
 }
 
+void KernelBuilder::writeOnto(Value table, const Node &scatter, const Node &result) {
+  written = &result;
+  initial = table;
+  scatter.op->write(*this, scatter);
+}
+
 void KernelBuilder::store(llvm::ArrayRef<KernelValue> loops, llvm::ArrayRef<KernelValue> index,
                           KernelValue value, bool accumulate) {
+  if (initial && !accumulate)
+    value = element(initial, index);
   plan::Store store{accessTo(written, index), value.id, accumulate};
   stages[{static_cast<int>(stages.size()), loopsOf(loops)}].stores.push_back(std::move(store));
 }

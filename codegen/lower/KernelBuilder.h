@@ -39,6 +39,8 @@ public:
                    llvm::ArrayRef<KernelValue> variables);
   /// Builds the whole kernel of a `Scatter` op.
   void write(const Node &node);
+  /// The same for a `scatter_add` that starts from `table` in place of zeros, and whose sum goes to `result`.
+  void writeOnto(Value table, const Node &scatter, const Node &result);
 
   llvm::ArrayRef<Read> reads() const { return readList; }
   size_t instructionCount() const { return kernel.instructions.size(); }
@@ -92,8 +94,11 @@ private:
   std::vector<std::pair<Shape, KernelIndex>> innerNests;
   std::map<std::pair<int, KernelIndex>, KernelValue> elements;
   std::vector<Read> readList;
-  const Node *written = nullptr;
+  Value written = nullptr, initial = nullptr;
 };
+
+/// Drops the instructions that no store needs, and the stages and operands that then have no use.
+void removeUnused(plan::Kernel &kernel);
 
 /// The dimensions that get loops.
 Shape withoutOnes(llvm::ArrayRef<Dim> shape);

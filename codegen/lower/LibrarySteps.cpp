@@ -23,14 +23,19 @@ LibraryStep lowerLibraryCall(const Node &last, const LibraryCall &library, Value
   const Node &call = *library.call;
   plan::Epilogue epilogue{library.bias ? std::optional(buffers.viewOf(library.bias)) : std::nullopt,
                           library.relu};
-  llvm::SmallVector<Value, 3> read(call.inputs.begin(), call.inputs.end());
-  if (library.bias)
-    read.push_back(library.bias);
+  llvm::SmallVector<Value, 3> read = library.operands();
   std::optional<ops::ConvRole> result = ops::convResult(call);
-  if (!result)
-    return {plan::Matmul{matrixViewOf(call.inputs[0], buffers), matrixViewOf(call.inputs[1], buffers),
-                         matrixViewOf(&last, buffers), epilogue},
-            read};
+  if (!result) {
+    plan::Matmul matmul{matrixViewOf(call.inputs[0], buffers), matrixViewOf(call.inputs[1], buffers),
+                        matrixViewOf(&last, buffers), epilogue, library.gelu};
+    if (library.preActivation)
+      matmul.preActivation = matrixViewOf(library.preActivation, buffers);
+    if (library.lhsSums)
+      matmul.lhsSums = buffers.viewOf(library.lhsSums);
+    if (library.rhsSums)
+      matmul.rhsSums = buffers.viewOf(library.rhsSums);
+    return {std::move(matmul), read};
+  }
   auto tensor = [&](ops::ConvRole role) {
     return buffers.viewOf(role == *result ? &last : ops::convTensor(call, role));
   };

@@ -2,6 +2,7 @@
 
 #include "codegen/lower/MicroBatchLoops.h"
 #include "codegen/lower/ProgramLowering.h"
+#include "codegen/lower/RefreshCopies.h"
 #include "codegen/lower/Sections.h"
 #include "codegen/lower/SetupSteps.h"
 #include "codegen/memory/AssignBuffers.h"
@@ -79,6 +80,7 @@ llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) 
   }
   assignArenas(plan, options.cluster.overlaps ? INT_MAX : 0);
   store.finish();
+  addRefreshSteps(module, store, plan);
   assignStore(plan);
   reserveScratch(plan);
   if (onlyInfers(module) && microBatchRows(options) == 0)

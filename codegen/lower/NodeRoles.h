@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/lower/AssignStrides.h"
+#include "ir/plan/Step.h"
 
 namespace allot {
 
@@ -23,6 +24,12 @@ struct LibraryCall {
   Value call = nullptr;
   Value bias = nullptr;
   bool relu = false;
+  // The rest is as in `plan::Matmul`.
+  plan::Matmul::Gelu gelu = plan::Matmul::None;
+  Value preActivation = nullptr, lhsSums = nullptr, rhsSums = nullptr;
+
+  /// The values that it reads.
+  llvm::SmallVector<Value, 3> operands() const;
 };
 
 /// By `Node::id`.
@@ -30,13 +37,26 @@ struct NodeRoles {
   std::vector<NodeRole> roles;
   /// Set for the last node of each library call.
   std::vector<LibraryCall> calls;
+  /// For a value that a call writes beside its result, the last node of that call.
+  std::vector<Value> writers;
 
   NodeRole operator[](Value value) const { return roles[value->id]; }
 };
 
-/// Decides what is stored and what is computed where it is used. Cheap values of one large operand are
-/// computed again, in the backward pass too, because that moves less memory than keeping them. Biases join
-/// `mustStore`.
-NodeRoles assignRoles(const Graph &graph, GraphStrides &strides);
+/// The `scatter_add` whose sum with a variable `node` assigns to that variable; null for any other node. One
+/// kernel does it all, and where it can work in place it touches only the rows that are named.
+Value scatterAssignedBy(const Node &node);
+
+/// What a library call may take over.
+struct EpilogueLimits {
+  /// By node, the part of the program that it runs in. A call takes only nodes of its own.
+  llvm::ArrayRef<int> parts;
+  /// Whether it may have cuBLASLt's GELU and sums.
+  bool isForGpu = false;
+};
+
+/// Decides what is stored, what is computed where it is used, and what library calls take over. The operands
+/// that they gain join `mustStore`.
+NodeRoles assignRoles(const Graph &graph, GraphStrides &strides, const EpilogueLimits &limits);
 
 } // namespace allot

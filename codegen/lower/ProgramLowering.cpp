@@ -59,9 +59,9 @@ std::vector<plan::Loop> overSteps(std::vector<plan::Loop> loops, llvm::ArrayRef<
 class ProgramLowering {
 public:
   ProgramLowering(const Graph &graph, GraphStrides graphStrides, Store &store)
-      : graph(graph), strides(storingAccumulators(graph, std::move(graphStrides))),
-        roles(assignRoles(graph, strides)), store(store), parts(findParts(graph)), steps(parts.count),
-        isForward(programKindOf(graph.name) == ProgramName::Forward) {}
+      : graph(graph), strides(storingAccumulators(graph, std::move(graphStrides))), parts(findParts(graph)),
+        roles(assignRoles(graph, strides, {parts.ofNode, store.isForGpu()})), store(store),
+        steps(parts.count), isForward(programKindOf(graph.name) == ProgramName::Forward) {}
 
   void addTo(std::vector<plan::Program> &programs, bool overlaps) {
     // Steps cannot move without the risk of throwing, so a vector that grew would copy them all.
@@ -236,9 +236,9 @@ private:
 
   const Graph &graph;
   GraphStrides strides;
+  Parts parts;
   NodeRoles roles;
   Store &store;
-  Parts parts;
   /// By part.
   std::vector<std::vector<PendingStep>> steps;
   bool isForward;

@@ -33,7 +33,9 @@ void hoist(plan::Program &program, plan::Plan &plan) {
   for (plan::Step &step : program.steps) {
     bool isSetup = !leavesDevice(step) && !dependsOnBatch(step, plan.splits);
     forEachBuffer(step, [&](BufferId id, BufferUse use) {
-      isSetup &= use == BufferUse::Write || id.space == plan::Space::Store || computed.contains(id);
+      // Weights that the model has in two bytes are to take no more, so nothing derived from them is kept.
+      isSetup &= use == BufferUse::Write || computed.contains(id) ||
+                 (id.space == plan::Space::Store && !isHalf(plan.store.buffers[id.index].type));
     });
     if (isSetup)
       forEachBuffer(step, [&](BufferId id, BufferUse use) {

@@ -1,5 +1,7 @@
 #include "codegen/lower/Store.h"
 
+#include "passes/transforms/KeepWeightCopies.h"
+
 namespace allot {
 namespace {
 
@@ -127,6 +129,8 @@ plan::Buffer Store::bufferFor(const TensorType &type, const DeviceGroup &group, 
 void Store::finish() {
   for (const Variable &stored : variables) {
     AxisOrder order = variableOrders.try_emplace(stored.name, rowMajor(stored.type.rank())).first->second;
+    if (isWeightCopy(stored))
+      continue;
     plan.variables.push_back(
         {.signature = {stored.name, stored.type.element, wholeSizes(stored.type.shape)},
          .role = stored.role,

@@ -29,6 +29,7 @@ public:
   SizeTable sizes;
   llvm::StringMap<AxisOrder> variableOrders;
 
+  bool isForGpu() const { return plan.backend == "cuda"; }
   plan::BufferId variable(llvm::StringRef name) const {
     return {plan::Space::Store, variableBuffers.lookup(name)};
   }

@@ -77,12 +77,6 @@ std::optional<Strided> viewStrides(const Node &view, const Strided &operand, Siz
   return result;
 }
 
-bool mergesAxes(const Node &node) {
-  return node.is(ops::reshape) &&
-         llvm::any_of(reshapeGroups(node.inputType(0).shape, node.type.shape),
-                      [](const ReshapeGroup &group) { return group.from.size() > 1; });
-}
-
 std::optional<AxisOrder> denseOrderOf(Value value, const Strided &strided, SizeTable &sizes) {
   if (strided.offset != 0 || value->type.elementCount() != strided.base->type.elementCount())
     return std::nullopt;

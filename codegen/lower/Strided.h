@@ -24,9 +24,6 @@ Strided denseStrides(Value value, const AxisOrder &order, SizeTable &sizes);
 /// `view` as strides over the base of its operand; empty if strides cannot express it.
 std::optional<Strided> viewStrides(const Node &view, const Strided &operand, SizeTable &sizes);
 
-/// Whether a reshape joins axes, which only a stored tensor can do without a division for each element.
-bool mergesAxes(const Node &node);
-
 /// The order in which `value` fills its base's whole buffer; empty if it does not.
 std::optional<AxisOrder> denseOrderOf(Value value, const Strided &strided, SizeTable &sizes);
 bool isDenseIn(Value value, const Strided &strided, const AxisOrder &order, SizeTable &sizes);

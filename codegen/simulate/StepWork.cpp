@@ -101,7 +101,7 @@ Work ofConvolution(const plan::Convolution &conv, const plan::Binding &binding, 
 }
 
 Work ofMatmul(const plan::Matmul &matmul, const plan::Binding &binding) {
-  double resultBytes = bytesOf(matmul.result, binding);
+  double resultBytes = bytesOf(matmul.result, binding) * (matmul.preActivation ? 2 : 1);
   return {WorkKind::Matmul,
           2 * productOf(matmul.result.extents, binding) * productOf(matmul.lhs.extents.back(), binding),
           bytesOf(matmul.lhs, binding) + bytesOf(matmul.rhs, binding) + resultBytes, resultBytes};

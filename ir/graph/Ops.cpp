@@ -12,6 +12,7 @@ llvm::ArrayRef<const OpDef *> all() {
         &reduce, &gather, &scatterAdd, &sort, &lastWrite,
         &matmul, &conv, &convData, &convFilter, &attention, &attentionGradient,
         &maxPool, &maxPoolGradient, &resample,
+        &gelu, &geluGradient, &pivot,
         &moment, &normalize, &softmax, &dropout,
         &convert, &accumulate};
     // clang-format on

@@ -140,7 +140,6 @@ llvm::Error checkSignature(const Signature &signature, llvm::ArrayRef<Distribute
                            llvm::StringSet<> &names, const Buffers &buffers) {
   ALLOT_TRY(require(names.insert(signature.name).second, "the name is used twice"));
   ALLOT_TRY(checkEnum(signature.type, elementTypeCount, "element type"));
-  ALLOT_TRY(require(signature.type != ElementType::BF16, "only a temporary can be bf16"));
   ALLOT_TRY(checkDependsOnBatchAlone(signature.shape));
   for (const Distributed &place : places) {
     ALLOT_TRY(checkDependsOnBatchAlone(place.extents));
@@ -179,9 +178,16 @@ llvm::Error checkVariable(const Variable &variable, llvm::StringSet<> &names, co
                  "its initial value has {0} bytes, not {1}", variable.initial.size(), sizeBytes);
 }
 
+/// For an input or an output.
+llvm::Error checkPort(const Signature &signature, llvm::ArrayRef<Distributed> places,
+                      llvm::StringSet<> &names, const Buffers &buffers) {
+  ALLOT_TRY(require(!isHalf(signature.type), "only a variable or a temporary can be bf16 or f16"));
+  return checkSignature(signature, places, names, buffers);
+}
+
 llvm::Error checkInput(const Input &input, llvm::StringSet<> &names, const Buffers &buffers) {
   const Signature &signature = input.signature;
-  ALLOT_TRY(checkSignature(signature, input.copies, names, buffers));
+  ALLOT_TRY(checkPort(signature, input.copies, names, buffers));
   ElementType controlType = isIntegerControl(signature.name) ? ElementType::I64 : ElementType::F32;
   ALLOT_TRY(require(input.bounds.empty() || !(isFloat(signature.type) || isControlInput(signature.name)),
                     "only integer data has bounds"));
@@ -337,7 +343,7 @@ llvm::Error checkProgram(const Program &program, const Plan &plan) {
     ALLOT_TRY(within(quoted("input", input.signature.name), checkInput(input, inputNames, buffers)));
   for (const Output &output : program.outputs)
     ALLOT_TRY(within(quoted("output", output.signature.name),
-                     checkSignature(output.signature, output.value, outputNames, buffers)));
+                     checkPort(output.signature, output.value, outputNames, buffers)));
   for (auto [index, check] : llvm::enumerate(program.checks))
     ALLOT_TRY(within("check " + llvm::Twine(index), checkCheck(check, buffers)));
   for (auto [index, step] : llvm::enumerate(program.steps))

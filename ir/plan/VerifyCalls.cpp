@@ -35,8 +35,8 @@ llvm::Error checkView(const View &view, size_t rank, ElementType type, const Buf
 template <class Work>
 llvm::Error checkViews(const Work &call, const View &result, size_t rank, const Buffers &buffers) {
   ALLOT_TRY(within("result", buffers.checkExists(result.buffer)));
-  bool isHalf = buffers.plan.precision == Precision::Bf16 && buffers[result.buffer].type == ElementType::BF16;
-  ElementType type = isHalf ? ElementType::BF16 : ElementType::F32;
+  bool isBf16 = buffers.plan.precision == Precision::Bf16 && buffers[result.buffer].type == ElementType::BF16;
+  ElementType type = isBf16 ? ElementType::BF16 : ElementType::F32;
   for (auto [name, view] : viewsOf(call)) {
     ALLOT_TRY(within(name, checkView(*view, rank, type, buffers)));
     ALLOT_TRY(require(view == &result || view->buffer != result.buffer, "the {0} shares the result's buffer",
@@ -90,6 +90,52 @@ llvm::Error checkEpilogue(const Epilogue &epilogue, int64_t width, bool sumsNoth
   return require(count == width, "the bias has {0} elements, not {1}", count, width);
 }
 
+NamedViews extrasOf(const Matmul &call) {
+  NamedViews extras;
+  for (auto [name, view] : {std::pair("pre-activation", &call.preActivation),
+                            {"sums of the lhs", &call.lhsSums},
+                            {"sums of the rhs", &call.rhsSums}})
+    if (*view)
+      extras.push_back({name, &**view});
+  return extras;
+}
+
+llvm::Error checkExtras(const Matmul &call, const Buffers &buffers) {
+  ALLOT_TRY(checkEnum(call.gelu, Matmul::Gradient + 1, "GELU"));
+  NamedViews extras = extrasOf(call);
+  if (call.gelu == Matmul::None && extras.empty())
+    return llvm::Error::success();
+  bool fits = call.gelu == Matmul::None
+                  ? !call.preActivation && extras.size() == 1
+                  : !call.lhsSums && !call.rhsSums && (call.preActivation || call.gelu == Matmul::Apply);
+  ALLOT_TRY(require(fits && !call.epilogue.relu && (!call.epilogue.bias || call.gelu == Matmul::Apply),
+                    "its epilogues do not go together"));
+  ALLOT_TRY(
+      require(buffers[call.result.buffer].type == ElementType::BF16, "only a bf16 product has GELU or sums"));
+  for (auto [name, view] : extras) {
+    ALLOT_TRY(within(name, checkView(*view, call.preActivation ? 3 : 1, ElementType::BF16, buffers)));
+    bool isWritten = call.gelu != Matmul::Gradient;
+    bool isOperand = view->buffer == call.lhs.buffer || view->buffer == call.rhs.buffer ||
+                     (call.epilogue.bias && view->buffer == call.epilogue.bias->buffer);
+    ALLOT_TRY(require(view->buffer != call.result.buffer && !(isWritten && isOperand),
+                      "{0}: another tensor shares the buffer", name));
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error checkExtraRanges(const Matmul &call, const Buffers &buffers, int device) {
+  const Sizes &result = call.result.extents;
+  for (auto [name, view] : extrasOf(call)) {
+    ALLOT_TRY(within(name, checkViewRange(*view, buffers, device)));
+    ALLOT_TRY(within(name, checkDense(*view, /*channelsLast=*/false)));
+    bool fits = call.preActivation ? view->extents == result
+                                   : result[0] == 1 && view->extents == Sizes{result[call.lhsSums ? 1 : 2]} &&
+                                         isEmpty(*view) == isEmpty(call.result);
+    ALLOT_TRY(require(fits, "{0}: extents {1} do not suit the result", name, shapeStr(view->extents)));
+  }
+  return llvm::Error::success();
+}
+
 llvm::Error checkGeometry(const Convolution &call) {
   auto input = valuesOf(call.input.extents), filter = valuesOf(call.filter.extents),
        output = valuesOf(call.output.extents);
@@ -110,7 +156,8 @@ llvm::Error checkGeometry(const Convolution &call) {
 } // namespace
 
 llvm::Error checkStructure(const Matmul &call, const Buffers &buffers) {
-  return checkViews(call, call.result, 3, buffers);
+  ALLOT_TRY(checkViews(call, call.result, 3, buffers));
+  return checkExtras(call, buffers);
 }
 
 llvm::Error checkStructure(const Convolution &call, const Buffers &buffers) {
@@ -168,8 +215,10 @@ llvm::Error checkRanges(const Matmul &call, const Buffers &buffers, int device) 
   if (lhs[0] != rhs[0] || lhs[2] != rhs[1] || result != Sizes{lhs[0], lhs[1], rhs[2]})
     return fault(shapeStr(lhs) + " times " + shapeStr(rhs) + " does not give " + shapeStr(result));
   ALLOT_TRY(within("result", checkDense(call.result, /*channelsLast=*/false)));
+  ALLOT_TRY(checkExtraRanges(call, buffers, device));
   if (isEmpty(call.result))
     return llvm::Error::success();
+  ALLOT_TRY(require(lhs[2] != 0 || call.gelu == Matmul::None, "an empty sum cannot have an epilogue"));
   return checkEpilogue(call.epilogue, result[2].value(), lhs[2] == 0, buffers, device);
 }
 

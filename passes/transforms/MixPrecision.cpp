@@ -1,8 +1,12 @@
-// Matmuls and convolutions take and give BF16, and gradients travel in it. All other arithmetic stays in F32,
-// as do the variables. The pass runs on the finished graph, so no other pass or gradient rule meets BF16.
+// Products take and give BF16, gradients travel in it, and what is computed from BF16 tensors alone is stored
+// in it. All other arithmetic stays in F32. The pass runs on the finished graph, so no gradient rule meets
+// BF16.
 #include "ir/graph/Ops.h"
 #include "ir/graph/Rewrite.h"
+#include "ir/support/ProgramName.h"
 #include "passes/Passes.h"
+#include "passes/transforms/Bf16Analysis.h"
+#include "passes/transforms/Materialization.h"
 
 namespace allot {
 namespace {
@@ -15,6 +19,12 @@ Value beforeWidening(Value value) {
   return widens ? value->inputs[0] : nullptr;
 }
 
+Value beforeViews(Value value) {
+  while (value->op->kind == OpKind::View)
+    value = value->inputs[0];
+  return value;
+}
+
 Value copyInBf16(Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) {
   return b.create(*node.op, inputs, node.attributes, node.type.withElement(BF16));
 }
@@ -24,62 +34,111 @@ Value narrow(Builder &b, Value value) {
   llvm::SmallVector<Value> views;
   for (; value->op->kind == OpKind::View; value = value->inputs[0])
     views.push_back(value);
+  DeviceGroup group = b.group();
+  b.setGroup(value->group);
   Value narrowed = beforeWidening(value);
   if (!narrowed)
     narrowed = b.cast(value, BF16);
   for (Value view : llvm::reverse(views))
     narrowed = copyInBf16(b, *view, narrowed);
+  b.setGroup(std::move(group));
   return narrowed;
 }
 
-bool reducesGradient(const Node &node) {
-  return node.is(ops::convert) && node.attributes.has("pack") && !node.attributes.has("parameters");
-}
-
-/// Whether it adds a vector to the result of a library call, which can then do that itself.
-bool addsBias(const Node &node, const std::vector<bool> &isRounded) {
-  auto isVector = [](Value value) { return value->is(ops::broadcast) && value->inputType(0).rank() == 1; };
-  auto takesBias = [&](Value value) {
-    return isRounded[value->id] && (value->is(ops::conv) || value->is(ops::matmul));
-  };
-  return node.is(ops::elementwise(ScalarOp::Add)) && llvm::any_of(node.inputs, takesBias) &&
-         llvm::any_of(node.inputs, isVector);
-}
-
-/// Whether it only moves, or zeroes, values that are BF16 already.
-bool passesOnBf16(const Node &node, llvm::ArrayRef<Value> inputs) {
-  bool isMove = node.op->kind == OpKind::View || node.is(ops::relu) ||
-                (node.is(ops::convert) && !node.attributes.has("parameters"));
-  return isMove && beforeWidening(inputs[0]);
-}
-
-/// The library calls to round. Exports also multiply matrices to make tables, such as rotary angles from
-/// positions, where BF16 could not even count past 256. Those see no parameter, or sum nothing.
-std::vector<bool> findRoundedCalls(const Module &module, const Graph &graph) {
-  std::vector<bool> seesParameter(graph.nodes.size()), isRounded(graph.nodes.size());
+/// The values that lowering will keep in memory, as far as that is known before it.
+std::vector<bool> findStored(const Graph &graph, const Bf16Analysis &analysis) {
+  std::vector<bool> isStored(graph.nodes.size());
   for (const auto &node : graph.nodes) {
-    seesParameter[node->id] =
-        node->is(ops::read)
-            ? module.findVariable(node->symbol())->role == VariableRole::Parameter
-            : llvm::any_of(node->inputs, [&](Value input) { return seesParameter[input->id]; });
-    isRounded[node->id] = node->op->kind == OpKind::Library && seesParameter[node->id] &&
-                          !(node->is(ops::matmul) && node->inputType(0).dim(-1).isOne());
+    isStored[node->id] = !canInline(*node);
+    if (analysis.isRounded(*node) || node->is(ops::convert) || node->is(ops::barrier) || mergesAxes(*node))
+      for (Value input : node->inputs)
+        isStored[beforeViews(input)->id] = true;
   }
-  return isRounded;
+  addWorthStoring(graph, isStored);
+  return isStored;
 }
 
-Value mix(Builder &b, const Node &node, llvm::ArrayRef<Value> inputs, const std::vector<bool> &isRounded) {
-  if (node.type.element != F32 || (!isRounded[node.id] && !reducesGradient(node) &&
-                                   !addsBias(node, isRounded) && !passesOnBf16(node, inputs)))
-    return nullptr;
-  llvm::SmallVector<Value, 2> operands;
-  for (Value input : inputs) {
-    b.setGroup(input->group);
-    operands.push_back(narrow(b, input));
-  }
-  b.setGroup(node.group);
-  return b.cast(copyInBf16(b, node, operands), F32);
+/// The gradients that a product rounds, which are also those that a bias's gradient is the sum of.
+std::vector<bool> findRoundedGradients(const Graph &graph, const Bf16Analysis &analysis) {
+  std::vector<bool> isForward(graph.nodes.size()), isRoundedGradient(graph.nodes.size());
+  for (const GraphOutput &output : graph.outputs)
+    if (!isGradientName(output.name) && output.name != gradientNormOutput)
+      isForward[output.value->id] = true;
+  for (const auto &node : llvm::reverse(graph.nodes))
+    for (Value input : node->inputs)
+      if (isForward[node->id])
+        isForward[input->id] = true;
+  for (const auto &node : graph.nodes)
+    if (node->op->kind == OpKind::Library && analysis.isRounded(*node))
+      for (Value input : node->inputs) {
+        Value operand = input->is(ops::transpose) ? input->inputs[0] : input;
+        isRoundedGradient[operand->id] = !isForward[operand->id];
+      }
+  return isRoundedGradient;
 }
+
+/// The conversions of a pack must have one type, and only some of a block's gathered weights are rounded.
+void splitPacksByType(Graph &graph) {
+  for (const auto &node : graph.nodes)
+    if (node->is(ops::convert) && node->attributes.has("pack"))
+      node->attributes.setInteger("pack", (2 * node->attributes.integer("pack")) +
+                                              (node->type.element == BF16 ? 1 : 0));
+}
+
+class Mixer {
+public:
+  Mixer(const Module &module, const Graph &graph, const CompileOptions &options)
+      : analysis(module, graph, options), isStored(findStored(graph, analysis)),
+        isRoundedGradient(findRoundedGradients(graph, analysis)) {}
+
+  /// Each F32 node gets an F32 replacement, which may widen a BF16 value. Its users look behind that.
+  Value mix(Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) const {
+    llvm::SmallVector<Value, 4> operands(inputs);
+    // Waiting for a value must not keep it in F32 as well.
+    if (node.is(ops::barrier) && (beforeWidening(inputs[1]) || analysis.isRoundedBySome(node.inputs[1])))
+      operands[1] = narrow(b, inputs[1]);
+    if (node.type.element != F32)
+      return copyNode(b, node, operands);
+    if (node.is(ops::result) && beforeWidening(inputs[0]))
+      return b.cast(b.create(ops::result, beforeWidening(inputs[0]), node.attributes), F32);
+    if (sumsBiasGradient(node)) {
+      Value sum = copyNode(b, node, b.cast(narrow(b, inputs[0]), F32));
+      return b.cast(b.cast(sum, BF16), F32);
+    }
+    if (bool follows = followsBf16Operands(node, inputs); follows || takesRoundedOperands(node)) {
+      for (auto [position, operand] : llvm::enumerate(operands))
+        if (follows ? operand->type.element == F32 && !(node.is(ops::barrier) && position > 0)
+                    : analysis.roundsOperand(node, position))
+          operand = narrow(b, operand);
+      return b.cast(copyInBf16(b, node, operands), F32);
+    }
+    Value wide = copyNode(b, node, operands);
+    return analysis.isLow(&node) && isStored[node.id] ? b.cast(b.cast(wide, BF16), F32) : wide;
+  }
+
+private:
+  bool sumsBiasGradient(const Node &node) const {
+    return node.is(ops::reduce) && node.type.rank() == 1 && node.attributes.text("kind") == "sum" &&
+           node.attributes.ints("axes").front() == 0 && isRoundedGradient[node.inputs[0]->id];
+  }
+
+  bool takesRoundedOperands(const Node &node) const {
+    return analysis.isRounded(node) || (onlyMoves(node) && analysis.isRoundedByAll(&node));
+  }
+
+  /// Whether it moves BF16 values, or is an activation of them that a library call can compute.
+  bool followsBf16Operands(const Node &node, llvm::ArrayRef<Value> inputs) const {
+    if (node.is(ops::concat))
+      return analysis.isLow(&node);
+    if (node.is(ops::geluGradient))
+      return llvm::all_of(inputs, beforeWidening);
+    return (onlyMoves(node) || node.is(ops::convert) || node.is(ops::relu) || node.is(ops::gelu)) &&
+           beforeWidening(inputs[0]);
+  }
+
+  Bf16Analysis analysis;
+  std::vector<bool> isStored, isRoundedGradient;
+};
 
 } // namespace
 
@@ -87,11 +146,12 @@ llvm::Error mixPrecision(Module &module, const CompileOptions &options) {
   if (options.precision != plan::Precision::Bf16)
     return llvm::Error::success();
   for (Graph &graph : module.graphs) {
-    std::vector<bool> isRounded = findRoundedCalls(module, graph);
+    Mixer mixer(module, graph, options);
     ALLOT_TRY(rewrite(graph, [&](Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) {
-      return mix(b, node, inputs, isRounded);
+      return mixer.mix(b, node, inputs);
     }));
     removeDeadNodes(graph);
+    splitPacksByType(graph);
   }
   return llvm::Error::success();
 }

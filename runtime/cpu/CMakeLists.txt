@@ -3,7 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(allot-cpu MODULE
   Barriers.cpp Collective.cpp Convolution.cpp CommunicationQueue.cpp CpuBackend.cpp Depthwise.cpp FilterGradient.cpp
-  HostMemory.cpp InputGradient.cpp InstructionSet.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp Move.cpp Primitives.cpp RankRoute.cpp Spinning.cpp
+  HostMemory.cpp InputGradient.cpp InstructionSet.cpp KeptWeights.cpp LibraryCalls.cpp Matmul.cpp
+  MatmulExtras.cpp Move.cpp Primitives.cpp RankRoute.cpp Spinning.cpp
   Team.cpp Winograd.cpp WinogradTransforms.cpp)
 target_link_libraries(allot-cpu PRIVATE allot_backend allot_llvm_emitter DNNL::dnnl OpenMP::OpenMP_CXX)
 # Its LLVM must not meet the one in the program that loads it.

@@ -6,6 +6,7 @@
 #include "runtime/cpu/Functions.h"
 #include "runtime/cpu/HostMemory.h"
 #include "runtime/cpu/InstructionSet.h"
+#include "runtime/cpu/MatmulExtras.h"
 
 #include <oneapi/dnnl/dnnl.hpp>
 
@@ -117,7 +118,9 @@ std::unique_ptr<CpuLaunch> LibraryCalls::prepare(const plan::Step &step, Prepare
     if (error.status == dnnl_out_of_memory)
       throw;
   }
-  return launch ? std::move(launch) : prepareWidened(step, context);
+  if (!launch)
+    launch = prepareWidened(step, context);
+  return matmul ? withMatmulExtras(std::move(launch), *matmul, context) : std::move(launch);
 }
 
 std::unique_ptr<CpuLaunch> LibraryCalls::prepareWidened(plan::Step step, const PrepareContext &context) {

@@ -13,13 +13,22 @@
 namespace allot::runtime {
 namespace {
 
-plan::Kernel fillWithZeros(const plan::View &dense, ElementType type) {
+/// The result of a product over nothing, and the `sums` that a matmul may write beside it, which are fewer.
+plan::Kernel fillWithZeros(const plan::View &dense, const std::optional<plan::View> &sums, ElementType type) {
   plan::Store store{.access = {.affine = {.offset = dense.offset, .strides = {1}}}};
-  return {.operands = {{dense.buffer, type}},
-          .loops = {plan::elementCount(dense.extents)},
-          .parallelCount = 1,
-          .instructions = {{.kind = plan::Instruction::Constant, .type = type, .constant = {.type = type}}},
-          .stages = {{.stores = {store}}}};
+  plan::Kernel kernel{
+      .operands = {{dense.buffer, type}},
+      .loops = {plan::elementCount(dense.extents)},
+      .parallelCount = 1,
+      .instructions = {{.kind = plan::Instruction::Constant, .type = type, .constant = {.type = type}}},
+      .stages = {{.stores = {store}}}};
+  if (sums) {
+    kernel.operands.push_back({sums->buffer, type});
+    kernel.instructions.push_back(
+        {.kind = plan::Instruction::Index, .type = ElementType::I64, .access = {.affine = {.strides = {1}}}});
+    kernel.stages.front().stores.push_back({.access = {1, {sums->offset, {0}}, {{1, sums->extents[0], 1}}}});
+  }
+  return kernel;
 }
 
 bool hasPoints(const plan::Kernel &kernel, const plan::Binding &binding) {
@@ -46,8 +55,11 @@ bool simplify(plan::Step &step, const Addresses &addresses) {
     return false;
   auto operands = matmul ? std::array{&matmul->lhs, &matmul->rhs, &result}
                          : std::array{&convolution->input, &convolution->filter, &convolution->output};
+  std::optional<plan::View> sums;
+  if (matmul)
+    sums = matmul->lhsSums ? matmul->lhsSums : matmul->rhsSums;
   if (llvm::any_of(operands, [](const plan::View *view) { return plan::elementCount(view->extents) == 0; }))
-    step.work = fillWithZeros(result, addresses.buffer(result.buffer).type);
+    step.work = fillWithZeros(result, sums, addresses.buffer(result.buffer).type);
   return true;
 }
 

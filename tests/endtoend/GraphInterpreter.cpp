@@ -9,6 +9,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace allot::test {
@@ -324,6 +325,10 @@ private:
       return node.attributes.literal("value").at(ops::splatValue(&node) ? 0 : out.offsetOf(at)).toReal();
     if (node.is(ops::size) || node.is(ops::iota))
       return static_cast<double>(node.is(ops::size) ? integer("of") : at[integer("axis")]);
+    if (node.is(ops::gelu)) {
+      double x = in(0)[at];
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x))));
+    }
     if (node.is(ops::relu))
       return std::max(in(0)[at], 0.0);
     if (node.is(ops::random))

@@ -1,6 +1,8 @@
 // --precision bf16: what is rounded, and what is not.
 #include "codegen/driver/Compile.h"
-#include "tests/endtoend/Trainer.h"
+#include "ir/plan/Views.h"
+#include "tests/endtoend/Plans.h"
+#include "tests/support/Transformer.h"
 
 #include <cmath>
 
@@ -9,14 +11,6 @@ namespace {
 
 using testing::Each;
 using testing::ElementsAre;
-
-CompileOptions inBf16(CompileOptions options) {
-  options.precision = plan::Precision::Bf16;
-  // The tests' GPUs are older than bf16.
-  for (DeviceModel &device : options.cluster.devices)
-    device.bf16Flops = device.fp32Flops;
-  return options;
-}
 
 /// The loss is the sum of x · w, where x has `width` columns and w starts as ones.
 Trainer sumOfProducts(int width, const CompileOptions &options) {
@@ -115,16 +109,96 @@ TEST(Bf16, MultipliesAndSendsGradientsInBf16) {
   EXPECT_EQ(sentCount, parameterCount);
 }
 
-/// The distance between the changes that two runs made to all weights, as a share of the expected change.
-double errorOfChanges(const selftest::Outcome &actual, const selftest::Outcome &expected,
-                      const selftest::Outcome &start) {
-  double error = 0, change = 0;
-  for (const auto &[name, before] : start)
-    for (auto [old, wanted, got] : llvm::zip_equal(before, expected.at(name), actual.at(name))) {
-      error += (got - wanted) * (got - wanted);
-      change += (wanted - old) * (wanted - old);
+TEST(Bf16, TheUpdateWritesTheRoundedWeightsAndWritesFromOutsideReachThem) {
+  for (auto [devices, strategy] : {std::pair(1, "single"), {2, "dataparallel"}, {3, "random:2"}}) {
+    SCOPED_TRACE(strategy);
+    CompileOptions options = trainingOptions(devices, strategy, 1, "output:loss");
+    options.optimizer.learningRate = 0.25;
+    Trainer trainer = sumOfProducts(4, options);
+    TensorMap data = {{"x", tensorOf({1, 4}, Values(4, 1))}};
+    EXPECT_EQ(trainer.step(data), 4);
+    EXPECT_EQ(trainer.step(data), 3);
+    EXPECT_THAT(trainer.infer(data, "y"), ElementsAre(2));
+    must(trainer.session->writeVariable("w", tensorOf({4, 1}, Values(4, 2))));
+    EXPECT_EQ(trainer.step(data), 8);
+    must(trainer.session->writeVariable("w", tensorOf({4, 1}, Values(4, 3))));
+    EXPECT_THAT(trainer.infer(data, "y"), ElementsAre(12));
+
+    const plan::Plan &plan = trainer.session->plan();
+    ASSERT_THAT(plan.variables, testing::SizeIs(1));
+    EXPECT_EQ(llvm::count_if(stepsOf<plan::Kernel>(plan),
+                             [&](const plan::Kernel &kernel) {
+                               return llvm::any_of(kernel.operands, [&](const plan::KernelOperand &operand) {
+                                 return operand.buffer == plan.variables[0].home.buffer;
+                               });
+                             }),
+              1);
+    for (const plan::Collective &collective : stepsOf<plan::Collective>(plan))
+      if (collective.movesParameters) {
+        EXPECT_EQ(plan.buffer(plan.programs.front(), collective.conversions[0].to.buffer).type,
+                  ElementType::BF16);
+      }
+  }
+}
+
+TEST(Bf16, StoresActivationsAndTheirGradientsInBf16) {
+  Module module = modelFromLayers(R"(
+    input { name: "image" shape: [8, 8, 8] }
+    layer { name: "stem" conv { out: 8 kernel: 3 padding: 1 } }
+    layer { batch_norm {} }
+    layer { relu {} }
+    layer { name: "pooled" max_pool { kernel: 3 stride: 1 padding: 1 } }
+    layer { conv { out: 8 kernel: 1 } }
+    layer { name: "branch" batch_norm {} }
+    layer { from: ["pooled", "branch"] add {} }
+    layer { relu {} }
+    layer { flatten {} }
+    layer { linear { out: 2 } }
+    output { name: "y" })");
+  std::vector<ElementType> types = largeTemporariesOf(
+      compilePlan(module, inBf16(trainingOptions(1, "single", 16, "mse"))), 16 * 8 * 8 * 8);
+  EXPECT_THAT(types, Each(testing::AnyOf(ElementType::BF16, ElementType::U8)));
+  EXPECT_GE(types.size(), 10U);
+}
+
+Module withHalfWeights(const std::string &type) {
+  return withRandomWeights(modelFromIr("parameter @w: " + type + R"([4,4]
+    parameter @scale: )" + type + R"([4]
+    graph @train(%x: f32[B,4]) {
+      %w = read {name = "w"}
+      %wide = cast %w : f32[4,4]
+      %product = matmul %x, %wide
+      %scale = read {name = "scale"}
+      %factor = cast %scale : f32[4]
+      %spread = broadcast %factor {axes = [1]} : f32[B,4]
+      %y = mul %product, %spread
+      return %y as "y"
+    })"),
+                           0.5);
+}
+
+TEST(HalfWeights, StayAtTwoBytesUnlessTheyAreTrained) {
+  TensorMap data = {{"x", randomTensor({3, 4}, 1)}, {"target", randomTensor({3, 4}, 2)}};
+  CompileOptions training = trainingOptions(1, "single", 3, "mse"), inference = training;
+  inference.loss.reset();
+  Trainer reference(compilePlan(withHalfWeights("f32"), training));
+  Values expected = reference.infer(data, "y");
+  selftest::Outcome trained = reference.outcomeOf(data);
+  for (ElementType type : {ElementType::BF16, ElementType::F16}) {
+    Module module = withHalfWeights(nameOf(type).str());
+    for (const CompileOptions &options : {inference, inBf16(inference)}) {
+      Trainer trainer(compilePlan(module, options));
+      EXPECT_THAT(
+          trainer.session->plan().store.buffers,
+          ElementsAre(testing::Field(&plan::Buffer::type, type), testing::Field(&plan::Buffer::type, type)));
+      EXPECT_EQ(trainer.infer(data, "y"), expected);
     }
-  return std::sqrt(error / change);
+    EXPECT_EQ(Trainer(compilePlan(module, training)).outcomeOf(data), trained);
+  }
+  training.freezeGlobs = {"w"};
+  plan::Plan tuning = compilePlan(withHalfWeights("bf16"), inBf16(training));
+  EXPECT_EQ(tuning.variables[0].signature.type, ElementType::BF16);
+  EXPECT_EQ(tuning.variables[1].signature.type, ElementType::F32);
 }
 
 // One rounding is up to 2⁻⁸, and a gradient passes through about a dozen.
@@ -154,8 +228,50 @@ TEST(Bf16, TrainsAsF32DoesUnderAnyPlacement) {
   }
 }
 
+TEST(Bf16, TrainsATransformerWhoseShardedWeightsAreGatheredInBf16) {
+  selftest::ExampleMaker maker(1);
+  Value tokens = maker.input({Extent::batch(), 4}, {0, 11}, ElementType::I64);
+  selftest::Example example = must(
+      maker.finish(Transformer{.vocabulary = 11, .length = 4, .width = 16, .heads = 2, .layers = 2}.build(
+          maker.builder(), tokens, [&](const std::string &, const allot::Shape &shape) {
+            return maker.parameter(shape, {-0.2, 0.2});
+          })));
+  std::vector<TensorMap> batches = {example.makeData(4, 1), example.makeData(1, 2)};
+  CompileOptions options = trainingOptions(1, "single", 4, "output:loss");
+  options.optimizer.learningRate = 1e-3;
+  Trainer reference(compilePlan(example.module, options));
+  selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
+
+  options.cluster = clusterOf(2, /*describesGpus=*/true);
+  options.strategy = must(parseStrategy("data=2"));
+  options.sharding = Sharding::Full;
+  options.recomputation = Recomputation::Full;
+  plan::Plan plan = compilePlan(example.module, inBf16(options));
+  auto typeOf = [&](plan::BufferId id) { return plan.buffer(plan.programs.front(), id).type; };
+  EXPECT_THAT(stepsOf<plan::Call>(plan), testing::SizeIs(2 * 3));
+  for (const plan::Call &attention : stepsOf<plan::Call>(plan))
+    EXPECT_EQ(typeOf(attention.results.front().buffer), ElementType::BF16);
+  // Only the embedding, which a lookup reads as well, is needed in F32.
+  int halfCount = 0;
+  for (const plan::Collective &collective : stepsOf<plan::Collective>(plan))
+    for (const plan::Conversion &conversion : collective.conversions)
+      if (collective.movesParameters && plan::elementCount(conversion.to.extents) != int64_t{11} * 16) {
+        EXPECT_EQ(typeOf(conversion.to.buffer), ElementType::BF16);
+        ++halfCount;
+      }
+  EXPECT_GE(halfCount, 2 * 4);
+  EXPECT_LT(errorOfChanges(Trainer(std::move(plan)).outcomeOf(batches), expected, start), 0x1p-6);
+
+  options.strategy = must(parseStrategy("pipeline=2"));
+  options.sharding = Sharding::None;
+  options.microBatch = 3;
+  Trainer staged(compilePlan(example.module, inBf16(options)));
+  EXPECT_LT(errorOfChanges(staged.outcomeOf(batches), expected, start), 0x1p-6);
+}
+
 TEST(Bf16, TakesRandomNetworks) {
-  auto expectNearF32 = [](const selftest::Example &example, const std::string &strategy) {
+  Values errors;
+  auto expectNearF32 = [&](const selftest::Example &example, const std::string &strategy) {
     TensorMap data = example.makeData(5, 0);
     CompileOptions options = trainingOptions(3, strategy, 5, "output:loss");
     Trainer mixed(compilePlan(example.module, inBf16(options))), strict(compilePlan(example.module, options));
@@ -164,12 +280,16 @@ TEST(Bf16, TakesRandomNetworks) {
     EXPECT_THAT(mixed.infer(data, "result"), isCloseTo(expected, 0x1p-4 * largest));
     // An error of 2⁻⁸ in a few roundings can still move a ReLU or a maximum across its kink.
     selftest::Outcome start = strict.outcomeOf({});
-    EXPECT_LT(errorOfChanges(mixed.outcomeOf(data), strict.outcomeOf(data), start), 0x1p-3);
+    errors.push_back(errorOfChanges(mixed.outcomeOf(data), strict.outcomeOf(data), start));
+    EXPECT_LT(errors.back(), 0x1p-3);
   };
   for (int seed = 0; seed < countFromEnvironment("ALLOT_RANDOM_GRAPHS", 6); ++seed) {
     SCOPED_TRACE(seed);
     expectNearF32(must(selftest::randomGraph(seed)), "random:" + std::to_string(seed));
   }
+  // Most networks meet no kink.
+  llvm::sort(errors);
+  EXPECT_LT(errors[errors.size() / 2], 0x1p-6);
 }
 
 } // namespace

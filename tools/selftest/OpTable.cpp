@@ -103,6 +103,7 @@ const OpCase table[] = {
        return eachUnary(b, m.tensor({batch, 9}, {-4, 4}), {Abs, Sign, Floor, Ceil, Round});
      }},
     {"relu", [](Maker &m, Builder &b) { return b.relu(m.tensor({batch, 19})); }},
+    {"gelu", [](Maker &m, Builder &b) { return b.create(ops::gelu, m.tensor({batch, 19}, {-5, 5})); }},
     {"arithmetic",
      [](Maker &m, Builder &b) {
        return eachBinary(m, b, {Add, Sub, Mul, Div, Rem, Pow, Max, Min}, positive);

@@ -24,14 +24,69 @@ bool splitsOnlyBatchAlong(Value x, llvm::ArrayRef<int64_t> axes) {
   return splitsBatch;
 }
 
-/// From sums of x and x² in f64. They take one pass and add up across devices, and with 29 more bits than the
-/// data they keep the variance when the mean dwarfs it. `average` gives the f64 mean of its argument.
-Value momentOf(Builder &b, Value x, int64_t order, llvm::function_ref<Value(Value)> average) {
-  Value wide = b.cast(x, ElementType::F64);
-  Value result = average(wide);
+/// The size of `axes` together, in the whole tensor.
+Extent countAlong(Value x, llvm::ArrayRef<int64_t> axes) {
+  return elementCount(dropAxes(x->type.shape, axesOf(x->type.rank(), axes)));
+}
+
+/// The same for the device's own piece. Only the split axes need counting.
+Value localCountAlong(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, ElementType type) {
+  Shape split;
+  for (int64_t axis : axes)
+    if (x->type.dim(axis).cut)
+      split.push_back(x->type.dim(axis));
+  Value ones = b.splat(Scalar::fromReal(type, 1), split), count = b.sum(ones, axesOf(ones->type.rank()));
+  return b.mul(count, b.size(countAlong(x, axes) / elementCount(split), type));
+}
+
+/// A device's sums of d and d², where d = x - `shift`. The shift is near the mean, so these keep the variance
+/// in F32 even where the mean dwarfs it. No result depends on the shift but by rounding.
+struct ShiftedSums {
+  Value shift, sum, squares;
+
+  ShiftedSums(Builder &b, Value x, llvm::ArrayRef<int64_t> axes) {
+    // A row stays in cache, so its own mean costs no second pass over memory.
+    constexpr int64_t longestRow = 1 << 16;
+    Extent count = countAlong(x, axes);
+    bool isRow = (axes.empty() || axes.front() == x->type.rank() - std::ssize(axes)) && !count.hasBatch() &&
+                 count.at(1) <= longestRow && !partialAfter(x->type, b.group(), axes).isPartial();
+    Value fixed = b.stopGradient(x);
+    Value guess = isRow ? b.mean(fixed, axes) : b.create(pivot, fixed, Attributes().setInts("axes", axes));
+    shift = b.mask(b.apply(ScalarOp::Less, b.apply(ScalarOp::Abs, guess), HUGE_VAL), guess);
+    Value difference = b.sub(x, b.broadcastOver(shift, x->type.shape, axes));
+    sum = b.sum(difference, axes);
+    squares = b.sum(b.mul(difference, difference), axes);
+  }
+
+  /// Of the device's own `count` elements.
+  Value localMoment(Builder &b, int64_t order, Value count) const {
+    Value offset = b.div(sum, count);
+    return order == 1 ? b.add(shift, offset) : varianceOf(b, offset, b.div(squares, count));
+  }
+
+  static Value varianceOf(Builder &b, Value mean, Value meanSquare) {
+    return b.apply(ScalarOp::Max, b.sub(meanSquare, b.mul(mean, mean)), 0);
+  }
+};
+
+/// Each device has its own shift, so it turns its sums into those of x and x², which add up across devices.
+/// That takes F64, but only for each result and not for each element.
+Value globalMoment(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, int64_t order) {
+  ShiftedSums sums(b, x, axes);
+  Layout partial = partialAfter(x->type, b.group(), axes);
+  if (!partial.isPartial())
+    return sums.localMoment(b, order, b.size(countAlong(x, axes), ElementType::F32));
+  auto wide = [&](Value value) { return b.cast(value, ElementType::F64); };
+  auto average = [&](Value term) {
+    Value total = allot::convert(b, term, partial, Layout::of(term->type, b.group()));
+    return b.div(total, b.size(countAlong(x, axes), ElementType::F64));
+  };
+  Value shift = wide(sums.shift), shifted = wide(sums.sum);
+  Value plain = b.add(shifted, b.mul(shift, localCountAlong(b, x, axes, ElementType::F64)));
+  Value result = average(plain);
   if (order == 2) {
-    Value meanSquare = average(b.mul(wide, wide));
-    result = b.apply(ScalarOp::Max, b.sub(meanSquare, b.mul(result, result)), 0);
+    Value correction = b.mul(shift, b.add(shifted, plain));
+    result = ShiftedSums::varianceOf(b, result, average(b.add(wide(sums.squares), correction)));
   }
   return b.cast(result, ElementType::F32);
 }
@@ -59,12 +114,7 @@ struct Moment : CompositeRules {
   }
   static Cost cost(const Node &node) { return {node.inputType(0).elementCount(), 3, 0.5}; }
   static Value expand(Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) {
-    llvm::ArrayRef<int64_t> axes = node.attributes.ints("axes");
-    Extent count = elementCount(dropAxes(inputs[0]->type.shape, axesOf(inputs[0]->type.rank(), axes)));
-    return momentOf(b, inputs[0], node.attributes.integer("order"), [&](Value terms) {
-      Value sum = reduceEverywhere(b, ReduceKind::Sum, terms, axes);
-      return b.div(sum, b.size(count, ElementType::F64));
-    });
+    return globalMoment(b, inputs[0], node.attributes.ints("axes"), node.attributes.integer("order"));
   }
 };
 
@@ -97,12 +147,10 @@ struct Normalize : CompositeRules {
     Value x = inputs[0], mean = inputs[1], variance = inputs[2];
     llvm::ArrayRef<int64_t> axes = node.attributes.ints("axes");
     if (node.attributes.has("per_device") && splitsOnlyBatchAlong(x, axes)) {
-      Shape reduced = dropAxes(x->type.shape, axesOf(x->type.rank(), axes));
-      Value ones = b.splat(Scalar::fromReal(ElementType::F64, 1), reduced);
-      Value count = b.apply(ScalarOp::Max, b.sum(ones, axesOf(ones->type.rank())), 1);
-      auto average = [&](Value terms) { return b.div(b.sum(terms, axes), count); };
-      mean = momentOf(b, x, 1, average);
-      variance = momentOf(b, x, 2, average);
+      ShiftedSums sums(b, x, axes);
+      Value count = b.apply(ScalarOp::Max, localCountAlong(b, x, axes, ElementType::F32), 1);
+      mean = sums.localMoment(b, 1, count);
+      variance = sums.localMoment(b, 2, count);
     }
     Value deviation =
         b.apply(ScalarOp::Sqrt, b.apply(ScalarOp::Add, variance, node.attributes.real("epsilon")));

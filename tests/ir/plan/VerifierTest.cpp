@@ -99,7 +99,8 @@ TEST_F(VerifierTest, KeepsBf16ToWhatBackendsDo) {
   auto castTo = [](ElementType type, int value) {
     return Instruction{.kind = Instruction::Apply, .type = type, .op = ScalarOp::Cast, .arguments = {value}};
   };
-  EXPECT_REFUSED(plan.variables[0].signature.type = BF16, "only a temporary can be bf16");
+  EXPECT_REFUSED(plan.programs[0].inputs[0].signature.type = BF16,
+                 "only a variable or a temporary can be bf16");
   EXPECT_REFUSED(pick().instructions[2] = castTo(BF16, 0), "bf16 is cast only to and from f32");
   EXPECT_REFUSED(loss().instructions[1] = castTo(F16, 0), "f16 is cast only to f32");
   EXPECT_REFUSED(loss().instructions[1] = castTo(BF16, 0), "bf16 cannot be reduced");
