@@ -25,6 +25,19 @@ llvm::Expected<bool> loadsWeights(const ImportOptions &options, const ModelSourc
   return isFolder && hasWeights;
 }
 
+/// Weights stay at two bytes only if every value that they will be given has two.
+ElementType weightTypeOf(const ImportOptions &options, const DecoderConfig &config,
+                         const std::string &ownWeights) {
+  std::set<ElementType> types;
+  for (const std::string &path : {ownWeights, options.otherWeights})
+    if (!path.empty())
+      types.insert(options.typeOfWeights ? options.typeOfWeights(path) : ElementType::F32);
+  if (types.empty() && config.isBf16)
+    return ElementType::BF16;
+  return types.size() == 1 && (!ownWeights.empty() || types.contains(ElementType::BF16)) ? *types.begin()
+                                                                                         : ElementType::F32;
+}
+
 llvm::Expected<std::vector<DeclaredInput>> declareInputs(const ImportOptions &options,
                                                          const std::string &path) {
   for (const char *name : unimplementedDecoderInputs)
@@ -50,6 +63,7 @@ llvm::Expected<ImportedFile> importHuggingFace(const FileRequest &request, const
   ALLOT_ASSIGN(std::vector<DeclaredInput> inputs, declareInputs(request.options, path));
   ALLOT_ASSIGN(std::vector<TensorType> types, resolveInputs(request, inputs));
 
+  ElementType weightType = weightTypeOf(request.options, config, isPretrained ? source.path : "");
   ImportedFile imported{.outputCount = 1};
   for (llvm::StringRef program : {trainProgram, inferProgram}) {
     Graph graph{.name = program.str()};
@@ -60,7 +74,8 @@ llvm::Expected<ImportedFile> importHuggingFace(const FileRequest &request, const
       value = b.input(input.name, type);
     }
     ALLOT_TRY(b.takeError());
-    DecoderRequest decoder{config, path, program == trainProgram, seedFor(request.name, request.options.seed)};
+    DecoderRequest decoder{config, path, program == trainProgram, seedFor(request.name, request.options.seed),
+                           weightType};
     graph.outputs.push_back({"logits", buildDecoder(b, imported.module, decoder, values[0], values[1])});
     ALLOT_TRY(b.takeError());
     imported.module.graphs.push_back(std::move(graph));

@@ -26,8 +26,14 @@ def allot(*words):
 
 
 def check(name, scratch):
-    folder = Path(snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "merges.txt"], ignore_patterns="*/*"))
-    tokens = transformers.AutoTokenizer.from_pretrained(folder)((ROOT / "LICENSE").read_text()[1000:4000].replace("  ", "")).input_ids
+    folder = Path(
+        snapshot_download(
+            name, allow_patterns=["*.json", "model.safetensors", "merges.txt"], ignore_patterns="*/*"
+        )
+    )
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+        (ROOT / "LICENSE").read_text()[1000:4000].replace("  ", "")
+    ).input_ids
     ids = torch.tensor(tokens[: ROWS * LENGTH]).view(ROWS, LENGTH)
     save_file({"input_ids": ids}, scratch / "text.st")
     # Allot draws other dropout masks, so both train without.

@@ -112,6 +112,13 @@ class HuggingFaceTest(CommandTest):
                 model = self.model(dtype=dtype, max_shard_size="4KB")
                 self.assert_runs_as(model)
                 self.assertTrue((self.folder / "model/model.safetensors.index.json").exists())
+                self.succeed(f"allot compile model --dim seq={LENGTH} -o p.allot {CPU}")
+                save_file(
+                    {name: value + 1e-4 for name, value in model.state_dict().items()}, self.folder / "w.st"
+                )
+                self.refuse("allot run p.allot --weights w.st --data text.st -o out.st", "these --weights")
+                model.load_state_dict(load_file(self.folder / "w.st"))
+                self.assert_runs_as(model, "model --weights w.st")
 
     def test_gpt2_as_it_was_first_published(self):
         model = self.model("gpt2", GPT2)
