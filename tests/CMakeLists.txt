@@ -32,6 +32,7 @@ add_subdirectory(endtoend)
 add_subdirectory(fuzz)
 add_subdirectory(tools)
 add_subdirectory(python/pytorch)
+allot_python_tests(released/test_*.py)
 
 add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
                           --param build=${PROJECT_BINARY_DIR})

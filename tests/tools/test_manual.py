@@ -5,7 +5,12 @@ import unittest
 
 from harness import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "examples/README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def prose_of(page):
@@ -20,7 +25,9 @@ def anchors_of(page):
 class Manual(unittest.TestCase):
     def test_each_link_names_a_file_and_one_heading(self):
         for page in PAGES:
-            for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", re.sub(r"`[^`]*`", "", prose_of(page))):
+            for path, anchor in re.findall(
+                r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", re.sub(r"`[^`]*`", "", prose_of(page))
+            ):
                 with self.subTest(f"{page.name}: {path}#{anchor}"):
                     target = page.parent / path if path else page
                     self.assertTrue(target.exists())
@@ -29,4 +36,6 @@ class Manual(unittest.TestCase):
 
     def test_the_readme_lists_every_page(self):
         readme = (ROOT / "README.md").read_text()
-        self.assertEqual([page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme], [])
+        self.assertEqual(
+            [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme], []
+        )
