@@ -5,10 +5,14 @@
 #include "ir/graph/Losses.h"
 #include "ir/graph/Ops.h"
 #include "ir/graph/RowInteraction.h"
+#include "ir/plan/Length.h"
 #include "ir/plan/Loops.h"
+#include "ir/plan/PlanFile.h"
 #include "tests/endtoend/Stages.h"
 #include "tests/endtoend/Trainer.h"
 #include "tests/support/Transformer.h"
+
+#include <llvm/Support/FileUtilities.h>
 
 #include <cmath>
 
@@ -101,6 +105,59 @@ TEST(Pipelines, TrainATransformerOnGrids) {
             return maker.parameter(shape, {-0.4, 0.4});
           })));
   expectTheOneDeviceResult(example, Layout{.staging = {2, 2}, .width = 4, .strategy = {Strategy::Random, 1}});
+}
+
+TEST(Pipelines, SurviveAPlanFile) {
+  Example example = chainOfLayers(4, 3);
+  Trial trial{.cluster = clusterOf(1), .backend = backendUnderTest(), .batches = {7}};
+  llvm::SmallString<128> path;
+  must(llvm::errorCodeToError(llvm::sys::fs::createTemporaryFile("pipeline", "allot", path)));
+  llvm::FileRemover remover(path);
+  Layout layout{.staging = {2, 2}, .rows = 1};
+  must(plan::writePlan(must(layout.staging.compile(example.module, layout.apply(trial.options()))), path));
+  EXPECT_EQ(messageOf(compareOutcomes(must(runTrial(example, trial, must(plan::readPlan(path)))),
+                                      must(runTrial(example, trial)))),
+            "");
+}
+
+// Each has a rule of its own for rows, and attention's gradient also sums a bias's over them.
+TEST(MicroBatches, TakeAttentionAndSorting) {
+  int count = 0;
+  for (const OpCase &op : opTable()) {
+    if (!op.name.contains("attention") && !op.name.contains("sort"))
+      continue;
+    Example example = must(op.example());
+    if (!messageOf(checkMicroBatches(example.module, example.module.graphs[0])).empty() ||
+        llvm::none_of(example.inputs, [](const Example::Input &input) { return hasRows(input.type); }))
+      continue;
+    SCOPED_TRACE(op.name.str());
+    expectTheOneDeviceResult(example, Layout{.rows = 3});
+    ++count;
+  }
+  EXPECT_GT(count, 1);
+}
+
+TEST(MicroBatches, FollowLengthsThatChange) {
+  ExampleMaker maker(1);
+  Builder &b = maker.builder();
+  Value x = b.dropout(maker.tensor({Extent::of(plan::namedLength("seq", {2, 6})), batch, 3}), 0.4, 0);
+  Example example = must(maker.finish(b.softmax(x, 0)));
+  auto outcomeOf = [](plan::Plan plan) {
+    Trainer trainer(std::move(plan));
+    std::vector<TensorMap> batches;
+    for (int64_t length : {6, 3})
+      batches.push_back(
+          {{"input0", randomTensor({length, 5, 3}, 1)}, {"input1", randomTensor({length, 5, 3}, 2)}});
+    Outcome outcome = trainer.outcomeOf(batches);
+    outcome["result"] = trainer.infer(batches.back(), "result");
+    return outcome;
+  };
+  CompileOptions options = Trial{clusterOf(1)}.options();
+  Layout layout{.staging = {2}};
+  EXPECT_EQ(messageOf(compareOutcomes(
+                outcomeOf(must(layout.staging.compile(example.module, layout.apply(options)))),
+                outcomeOf(compilePlan(example.module, options)))),
+            "");
 }
 
 TEST(MicroBatches, DrawRandomValuesByTheRowOfTheWholeBatch) {

@@ -140,6 +140,24 @@ TEST_F(GpuApi, TrainsAndMovesVariablesAsWithHostTensors) {
   EXPECT_EQ(application.download(gpuWeights, weights.size()), weights);
 }
 
+TEST_F(GpuApi, CutsMicroBatchesFromTensorsWhoseFirstAxisIsTheBatch) {
+  auto openFor = [](const std::string &shape) {
+    return valueOf(Session::open(valueOf(
+        compileText("m.ir", "graph @infer(%x: f32[" + shape + "]) {\n%y = add %x, %x\nreturn %y as \"y\"\n}",
+                    {"--cluster", "cuda:0", "--batch", "5", "--strategy", "single", "--micro-batch", "2"}))));
+  };
+  Application application(0);
+  Tensors outputs = {application.upload("y", noise(15, 2), {5, 3})};
+  Session session = openFor("B,3");
+  ASSERT_TRUE(succeeded(
+      session.run("infer", {application.upload("x", images, {5, 3})}, {application.stream, outputs})));
+  for (size_t position = 0; float y : application.download(outputs[0], 15))
+    EXPECT_EQ(y, 2 * images[position++]);
+  expectFailure(
+      openFor("3,B").run("infer", {application.upload("x", images, {3, 5})}, {application.stream}),
+      "tensor 'x': micro-batches are cut from a tensor in GPU memory only if the batch is its first axis");
+}
+
 TEST_F(GpuApi, RefusesWrongMemoryAndStreamsAndCarriesOn) {
   Session session = open();
   Application application(2);

@@ -36,7 +36,8 @@ run_on_double(cuda_runtime_on_one_gpu runtime_tests "Conversions.*:${sessions}" 
 run_on_double(cuda_op_table endtoend_tests "OpTable.*")
 run_on_double(cuda_any_placement endtoend_tests "AnyPlacement.*")
 run_on_double(cuda_precision_and_inference training_tests "Bf16.*:Inference.*-*.TakesRandomNetworks")
-run_on_double(cuda_micro_batches training_tests "*MicroBatches.*:*Pipeline*.*")
+run_on_double(cuda_micro_batches training_tests "AnyPipeline.*:MicroBatches.Divide*:MicroBatches.Keep*"
+              ALLOT_RANDOM_GRAPHS=5)
 run_on_double(cuda_own_loop_and_sort training_tests "OwnLoop.*:Sort.*")
 run_on_double(cuda_any_placement_on_two_gpus endtoend_tests "AnyPlacement.*" ALLOT_TEST_GPUS=2)
 

@@ -32,6 +32,31 @@ class Results(RanksTest):
             self.assert_same_tensors("w.st", self.load("one.st"))
         self.assertEqual(list(self.folder.glob("allot-double-nccl-*")), [])
 
+    def test_ranks_run_a_pipeline_as_one_device_does(self):
+        train = "train deep.pbtxt --data d.st --loss cross-entropy --batch 7 --epochs 2 --momentum 0.9"
+        hidden = "layer { linear { out: 5 } }\nlayer { relu {} }\nlayer { dropout { p: 0.2 } }\n"
+        ends = 'version: 1\ninput { name: "x" shape: [4] }\n', "layer { linear { out: 3 } }\n"
+        self.write("deep.pbtxt", (3 * hidden).join(ends).encode())
+        self.succeed(f"allot {train} --cluster cpu -o one.st")
+        for count, flags in (
+            (2, "--cluster cpu:4 --strategy data=2,pipeline=2 --micro-batch 1"),
+            (3, "--strategy pipeline=3 --micro-batch 2"),
+        ):
+            self.together(count, f"{train} {flags} -o w.st")
+            self.assert_same_tensors("w.st", self.load("one.st"))
+
+    @needs_double
+    def test_ranks_on_gpus_run_a_pipeline(self):
+        self.succeed(f"allot {TRAIN} -o one.st")
+        pipeline = "--strategy data=2,pipeline=2 --micro-batch 1"
+        self.together(2, f"{TRAIN} {pipeline} -o w.st", env=on_double(4, TMPDIR=self.folder))
+        self.assert_same_tensors("w.st", self.load("one.st"))
+
+    def test_ranks_join_the_outputs_of_micro_batches(self):
+        self.succeed("allot run m.onnx --data d.st -o one.st")
+        self.together(2, "run m.onnx --data d.st --batch 7 --strategy pipeline=2 --micro-batch 2 -o y.st")
+        self.assert_same_tensors("y.st", self.load("one.st"))
+
     def test_ranks_send_bf16_as_the_devices_of_one_process_do(self):
         train = f"{TRAIN} --epochs 2 --cluster cpu:3 --strategy ddp --precision bf16"
         self.succeed(f"allot {train} -o one.st")

@@ -44,3 +44,11 @@ class TwoHosts(LosingTest):
         self.assertEqual(benchmark.returncode, 0)
         self.assertGreater(min(result["allot"]["sent_bytes"]), result["allot"]["least_bytes"])
         self.assertNotIn(f"allot{benchmark.pid}", tool("ip", "netns", "list"))
+
+    def test_the_pipeline_benchmark_times_both_plans(self):
+        script = ROOT / "tools/benchmarks/pipeline_link.py"
+        words = [sys.executable, "-B", script, "--allot", ALLOT, "--mpirun", MPIRUN, "--rehearse", "--json"]
+        done = self.launch([*words, "--megabits", "1000", "--length", "8"])
+        self.assertEqual(done.returncode, 0, done.stderr)
+        sent = {name: sum(plan["sent_bytes"]) for name, plan in json.loads(done.stdout)["1000"].items()}
+        self.assertLess(sent["pipeline"], sent["fsdp"])
