@@ -3,6 +3,7 @@
 #include "ir/graph/RowInteraction.h"
 
 #include "ir/graph/Ops.h"
+#include "ir/graph/RowIndex.h"
 
 namespace allot {
 namespace {
@@ -55,6 +56,15 @@ Site movedInWholeBatches(const Node &node, llvm::ArrayRef<RowFlow> known) {
   return std::nullopt;
 }
 
+bool looksUpOwnRows(const Node &node, llvm::ArrayRef<RowFlow> known) {
+  if (!node.is(ops::gather))
+    return false;
+  const RowFlow &table = known[node.inputs[0]->id];
+  return table.site && table.site->axis == node.attributes.integer("axis") &&
+         table.isJoinable(node.inputType(0)) && known[node.inputs[1]->id].site &&
+         indexesOwnRow(node.inputs[1], table.site->unit);
+}
+
 /// For a node that has no rows, and an operand that has.
 bool reducesRows(const Node &node, llvm::ArrayRef<RowFlow> known) {
   if (node.is(ops::reduce))
@@ -77,8 +87,11 @@ RowFlow flowOf(const Node &node, llvm::ArrayRef<RowFlow> known, Site preferred) 
     return {.site = preferred};
   if (node.is(ops::size) && node.attributes.extent("of").batchPower > 0)
     return {RowFlow::Counts};
-  if (node.is(ops::iota) && isBatchAxis(node.type.dim(node.attributes.integer("axis"))))
-    return {RowFlow::Numbers};
+  if (node.is(ops::iota)) {
+    Extent length = node.type.dim(node.attributes.integer("axis")).size;
+    if (length.hasBatch())
+      return {RowFlow::Numbers, length == Extent::batch() ? outermostRows(node.type) : Site()};
+  }
   if (node.is(ops::convert) || node.is(ops::barrier))
     return {.site = known[node.inputs[0]->id].site};
   // What is reduced or sliced along the batch tells its size, even if all its rows are equal.
@@ -90,6 +103,8 @@ RowFlow flowOf(const Node &node, llvm::ArrayRef<RowFlow> known, Site preferred) 
     if (std::optional<Extent> unit = rowLengthIn(factor, node, known);
         unit && factor.result && factor.exchanges == 0)
       return {.site = FactorSite{factor.result->axis, *unit * factor.result->unit}};
+  if (looksUpOwnRows(node, known))
+    return {RowFlow::LooksUp, known[node.inputs[1]->id].site};
   Site moved = movedInWholeBatches(node, known);
   return {moved ? RowFlow::Apart : RowFlow::Mixes, moved};
 }

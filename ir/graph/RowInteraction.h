@@ -18,6 +18,8 @@ struct RowFlow {
     Counts,
     /// It numbers the rows.
     Numbers,
+    /// Each row looks something up in the same row of a table, by its number in the whole batch.
+    LooksUp,
     /// Anything else.
     Mixes,
   };

@@ -40,12 +40,24 @@ Value randomByGlobalRow(Builder &b, const Node &random, llvm::ArrayRef<Value> in
                   std::move(attributes), random.type);
 }
 
+/// The indices count from the start of the whole batch, and the table holds only this micro-batch.
+Value lookUpInMicroBatch(Builder &b, const Node &gather, llvm::ArrayRef<Value> inputs) {
+  Extent rowLength = gather.inputType(0).dim(gather.attributes.integer("axis")).size.withBatch(1);
+  Value firstRow = b.controlInput(firstRowInput),
+        start = b.mul(firstRow, b.size(rowLength, ElementType::I64));
+  return copyNode(b, gather, {inputs[0], b.sub(inputs[1], start)});
+}
+
 llvm::Error split(Graph &graph, int64_t rows) {
   std::vector<RowFlow> flows = followRows(graph);
   return rewrite(graph, [&](Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) -> Value {
     const RowFlow &flow = flows[node.id];
     if (flow.kind == RowFlow::Counts)
       return sizeOfWholeBatch(b, node);
+    if (flow.kind == RowFlow::Numbers)
+      return b.add(copyNode(b, node, inputs), b.controlInput(firstRowInput));
+    if (flow.kind == RowFlow::LooksUp)
+      return lookUpInMicroBatch(b, node, inputs);
     if (node.is(ops::input) && flow.site)
       return b.create(ops::input, {}, Attributes(node.attributes).setInteger("micro_batch", rows), node.type);
     if (node.is(ops::random) && flow.site && node.type.elementCount() != 0)
@@ -73,8 +85,8 @@ llvm::Error checkMicroBatches(const Module &module, const Graph &graph) {
     }
     if (total && hasRows(node->type))
       return refusal(*total, "each row is computed from these statistics of the whole batch");
-    if (kind == RowFlow::Numbers)
-      return refusal(*node, "this depends on each row's position in the batch");
+    if (kind == RowFlow::Numbers && !flows[node->id].site)
+      return refusal(*node, "this numbers the elements of several rows in one sequence");
     if (kind == RowFlow::Mixes ||
         (kind == RowFlow::Reduces && seesParameter[node->id] && takesFloatExtreme(*node)))
       return refusal(*node, "this combines different rows, and not as a sum");

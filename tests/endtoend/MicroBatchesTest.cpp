@@ -192,6 +192,24 @@ TEST(MicroBatches, TakeASiameseNetwork) {
   expectTheOneDeviceResult(example, oneStageAndThree);
 }
 
+/// `x[arange(B), columns]`, as an export writes it.
+Value pickFromRows(Builder &b, Value x, Value columns) {
+  Value starts =
+      b.apply(ScalarOp::Mul, b.iota(columns->type.shape, 0), static_cast<double>(x->type.dim(1).size.scale));
+  return b.gather(b.reshape(x, {x->type.elementCount()}), b.add(starts, columns), 0);
+}
+
+TEST(MicroBatches, NumberRowsInTheWholeBatchAndLookUpTheirOwnElements) {
+  ExampleMaker maker(1);
+  Builder &b = maker.builder();
+  Value x = layer(maker, maker.input({batch, 4}));
+  x = b.add(x, b.cast(b.iota(x->type.shape, 0), ElementType::F32));
+  Value columns = maker.input({batch, 2}, {-4, 4}, ElementType::I64);
+  Value isNegative = b.apply(ScalarOp::Less, columns, 0);
+  columns = b.select(isNegative, b.apply(ScalarOp::Add, columns, 4), columns);
+  expectTheOneDeviceResult(must(maker.finish(pickFromRows(b, x, columns))), oneStageAndThree);
+}
+
 TEST(MicroBatches, ReturnAnInputAsAnOutput) {
   ExampleMaker maker(1);
   expectTheOneDeviceResult(must(maker.finish(maker.input({batch, 2}))), Layout{.rows = 3});
@@ -293,10 +311,13 @@ TEST(MicroBatches, AreRefusedWhereRowsInteract) {
   EXPECT_THAT(refusalOf([](Builder &b, Value x) { return b.slice(x, 0, 0, 1); }), HasSubstr(mixes));
   EXPECT_THAT(refusalOf([](Builder &b, Value x) { return b.reduce(ReduceKind::Max, x, 0); }),
               HasSubstr(mixes));
+  EXPECT_THAT(refusalOf([](Builder &b, Value x) { return pickFromRows(b, x, b.iota({batch, 5}, 1)); }),
+              HasSubstr(mixes));
   EXPECT_THAT(refusalOf([](Builder &b, Value x) {
-                return b.mul(x, b.cast(b.iota(x->type.shape, 0), ElementType::F32));
+                Value flat = b.reshape(x, {Extent(4, 1)});
+                return b.mul(flat, b.cast(b.iota(flat->type.shape, 0), ElementType::F32));
               }),
-              HasSubstr("this depends on each row's position in the batch"));
+              HasSubstr("this numbers the elements of several rows in one sequence"));
   EXPECT_THAT(refusalOf([](Builder &, Value x) { return x; }, 1 << 20),
               HasSubstr("--batch 1048576: that is more than 65536 micro-batches"));
 
