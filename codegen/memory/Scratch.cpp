@@ -56,15 +56,26 @@ int64_t cpuConvolutionScratch(const plan::Step &step, const plan::Binding &bindi
   return weightBytes + floatBytes * tiling->tile * tiling->tile * roundTiles * channels;
 }
 
+bool isSameInEveryRun(const plan::Size &size) {
+  return llvm::all_of(size.terms(), [](const plan::Size::Term &term) {
+    return llvm::all_of(term.symbols, std::mem_fn(&plan::Size::Symbol::isOfShard));
+  });
+}
+
 /// Whether packing pays. A matmul's weights must be one matrix, and a large one.
 bool keepsWeights(const plan::Step &step, const plan::Binding &binding) {
   const plan::View *weights = weightsOf(step);
   if (!weights || weights->buffer.space != plan::Space::Store)
     return false;
+  // A view that changes from run to run would need a copy for each of its sizes. A batch of matrices shares
+  // one.
+  bool isMatmul = std::holds_alternative<plan::Matmul>(step.work);
+  if (!isSameInEveryRun(weights->offset) ||
+      !llvm::all_of(llvm::drop_begin(weights->extents, isMatmul ? 1 : 0), isSameInEveryRun))
+    return false;
   constexpr int64_t fewestBytes = 64 << 10;
-  return std::holds_alternative<plan::Convolution>(step.work) ||
-         ((weights->extents[0] == 1 || weights->strides[0] == 0) &&
-          repackedBytes(step, binding) >= fewestBytes);
+  return !isMatmul || ((weights->extents[0] == 1 || weights->strides[0] == 0) &&
+                       repackedBytes(step, binding) >= fewestBytes);
 }
 
 /// Steps that read the same weights share a copy.
