@@ -13,7 +13,7 @@ namespace {
 constexpr double minWorkPerThread = 1 << 16;
 /// The work of a body whose length, more than memory, sets its speed.
 constexpr int heavyWork = 20;
-/// The rows that are walked side by side. A stage with several large streams takes half as many.
+/// The rows that are walked side by side. Elementwise work on several large streams takes half as many.
 constexpr int64_t rowsPerBlock = 8;
 /// The most parallel points, times copies, that a reduction may keep in scratch.
 constexpr int64_t maxSlotElements = 1 << 18;
@@ -160,9 +160,9 @@ private:
     return length;
   }
 
-  static int64_t blockRows(const StageProfile &profile) {
-    auto isLarge = [&](const plan::Stream &stream) { return stream.elements == profile.iterations; };
-    return llvm::count_if(profile.streams, isLarge) > 1 ? rowsPerBlock / 2 : rowsPerBlock;
+  static int64_t largeStreamCount(const StageProfile &profile) {
+    return llvm::count_if(profile.streams,
+                          [&](const plan::Stream &stream) { return stream.elements == profile.iterations; });
   }
 
   /// Whether it pays to walk `outer` inside `inner`, a few rows at a time, and so to repeat less of the
@@ -202,7 +202,8 @@ private:
     if (outer.step > 1 && extent(outer.loop) >= 16 * outer.step)
       return blocked(levels, 2 * outer.step);
     if (outer.step == 1 && hoistsAcrossRows(profile, outer.loop, levels.back().loop))
-      return blocked(levels, evenBlock(outer.loop, 1, blockRows(profile)));
+      return blocked(levels,
+                     evenBlock(outer.loop, 1, rowsPerBlock / (largeStreamCount(profile) > 1 ? 2 : 1)));
     return levels;
   }
 
@@ -232,13 +233,35 @@ private:
         break;
       level.unrolled = true;
     }
-    // One stream of loads does not keep memory busy by itself. With more streams, prefetching costs time.
-    const StageProfile &profile = profiles[stage];
-    if (kernel.stages[stage].stores.empty() && blockRows(profile) == rowsPerBlock &&
-        profile.iterations >= manyIterations && profile.terms > maxNarrowSumTerms)
-      schedule.lookahead = {schedule.levels.back().loop,
-                            std::max(rowsPerBlock, lookaheadElements / rowLength(stage))};
+    schedule.lookahead = lookaheadOf(stage, schedule.levels);
     return schedule;
+  }
+
+  /// Whether the stage is elementwise work along the short rows of three or more large tensors, as the
+  /// backward pass of a normalisation is.
+  bool mapsShortRows(const StageProfile &profile) const {
+    if (profile.terms > 1 || profile.loops.size() < 2 || largeStreamCount(profile) < 3)
+      return false;
+    int row = profile.loops.back();
+    return extent(row) <= lookaheadElements && llvm::all_of(profile.streams, [&](const plan::Stream &stream) {
+             return stream.steps[row] <= 1 && stream.isRegularAlong(row);
+           });
+  }
+
+  /// The processor's own prefetching falls behind on short rows, above all where a block of them is walked
+  /// column by column. Nor does one stream along a long row keep memory busy by itself, though with more of
+  /// those, prefetching only costs time.
+  Lookahead lookaheadOf(int stage, const Levels &levels) const {
+    const StageProfile &profile = profiles[stage];
+    if (profile.iterations < manyIterations)
+      return {};
+    if (mapsShortRows(profile))
+      return {profile.loops.end()[-2],
+              std::max<int64_t>(2, lookaheadElements / extent(profile.loops.back()))};
+    bool isOneStream = kernel.stages[stage].stores.empty() && largeStreamCount(profile) <= 1;
+    if (profile.terms <= maxNarrowSumTerms || (rowLength(stage) == 1 && !isOneStream))
+      return {};
+    return {levels.back().loop, std::max(rowsPerBlock, lookaheadElements / rowLength(stage))};
   }
 
   //===--- Threads ---===//
@@ -307,7 +330,7 @@ private:
 
     // A block of the stage's innermost iterations is reduced in registers. The rest move outside.
     bool sweepsRows = !profile.loops.empty() && rowLength(stage) > lanes[profile.loops.back()];
-    int64_t room = sweepsRows ? blockRows(profile) : maxNarrowSumTerms;
+    int64_t room = sweepsRows ? rowsPerBlock : maxNarrowSumTerms;
     Lanes steps = lanes;
     for (Level &level : llvm::reverse(nest.stages[0].levels)) {
       steps[level.loop] = evenBlock(level.loop, level.step, room * level.step);

@@ -117,6 +117,7 @@ std::vector<KernelCase> patternCases() {
   cases.push_back(geluCase(270001));
   cases.push_back(softmaxCase(3, 90001, 1));
   cases.push_back(batchNormStatisticsCase({2, 70, 45}));
+  cases.push_back(biasGradientCase({2, 70, 45}));
   return cases;
 }
 
