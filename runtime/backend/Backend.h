@@ -121,15 +121,13 @@ public:
   /// The same for a step of the plan that is a kernel. It is not bound, and outlives the device, so that a
   /// backend can compile it once for many sizes.
   virtual Status prepareKernel(const plan::Step &step, const KernelBinding &binding,
-                               const Addresses &addresses, std::unique_ptr<Launch> &launch) {
-    return prepare(plan::bind(step, binding.run), addresses, launch);
-  }
+                               const Addresses &addresses, std::unique_ptr<Launch> &launch) = 0;
 
   /// Follows the steps of a program, once all devices have prepared theirs.
   virtual Status finishPreparing() { return {}; }
 
   /// Offers launches that always follow each other on the compute queue, with no event between them. A
-  /// backend that can replay them as one sets `combined`. They all last until the device is closed.
+  /// backend that can replay them as one sets `combined`. They all last as long as it does.
   virtual Status combine(llvm::ArrayRef<Launch *> /*launches*/, std::unique_ptr<Launch> & /*combined*/) {
     return {};
   }
@@ -198,7 +196,7 @@ public:
 using BackendEntry = void(const plan::Plan &plan, const BackendSetup &setup,
                           std::unique_ptr<Backend> &backend, Status &status);
 /// The number changes with the layout of anything that crosses the interface.
-inline constexpr const char *backendEntryName = "allotCreateBackend4";
+inline constexpr const char *backendEntryName = "allotCreateBackend5";
 
 struct DeviceInfo;
 /// What a plug-in for GPUs also exports, under the name `devicesEntryName`.

@@ -98,10 +98,10 @@ private:
 
 } // namespace
 
-extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend4;
+extern "C" [[gnu::visibility("default")]] runtime::BackendEntry allotCreateBackend5;
 extern "C" [[gnu::visibility("default")]] runtime::DevicesEntry allotListDevices2;
 
-void allotCreateBackend4(const plan::Plan &plan, const runtime::BackendSetup &setup,
+void allotCreateBackend5(const plan::Plan &plan, const runtime::BackendSetup &setup,
                          std::unique_ptr<runtime::Backend> &backend, Status &status) {
   auto created = std::make_unique<CudaBackend>(plan, setup);
   status = created->findGpus();

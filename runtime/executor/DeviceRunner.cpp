@@ -93,6 +93,12 @@ Status DeviceRunner::prepare(const RunTarget &target, const Addresses &addresses
   return entry.steps.prepare(addresses, target.sizes, entry.inputs, entry.results, activity);
 }
 
+void DeviceRunner::forget(const RunTarget &target) {
+  // The activity may still refer to the description of one of its steps.
+  activity.begin("freeing a program", Activity::Alone);
+  prepared.erase(target);
+}
+
 Status DeviceRunner::prepareGpuLinks(const RunTarget &target, const Addresses &addresses) {
   activity.begin("preparing for tensors in GPU memory", Activity::Alone);
   Prepared &entry = prepared.at(target);

@@ -32,6 +32,7 @@ public:
   /// The event after which the latest such run has done with them.
   void *gpuReleased() const { return released; }
   PreparedProgram &preparedOf(const RunTarget &target) { return prepared.at(target).steps; }
+  void forget(const RunTarget &target);
   void close();
   bool isHost() const { return device->isHost(); }
 

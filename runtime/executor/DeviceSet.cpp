@@ -118,6 +118,18 @@ llvm::Error DeviceSet::prepare(const RunTarget &target) {
   return llvm::Error::success();
 }
 
+llvm::Error DeviceSet::forget(const RunTarget &target, bool isLastAtItsSizes) {
+  ALLOT_TRY(settle());
+  prepared.erase(target);
+  withGpuLinks.erase(target);
+  if (others && isLastAtItsSizes)
+    others->forget(*target.program, target.sizes);
+  return onAll([this, target](int device, Activity & /*activity*/) {
+    runners[device]->forget(target);
+    return Status{};
+  });
+}
+
 llvm::Error DeviceSet::prepareGpuLinks(const RunTarget &target) {
   if (onHost || others)
     return internalError("only a session on the GPUs of one process takes tensors in GPU memory");

@@ -29,6 +29,9 @@ public:
   /// For a program and batch that have been verified. It does its work only once, and may then write over the
   /// arena.
   llvm::Error prepare(const RunTarget &target);
+  /// Frees what `prepare` made, for a target of no unfinished run. `isLastAtItsSizes` says that no other
+  /// arena has its program prepared for those sizes.
+  llvm::Error forget(const RunTarget &target, bool isLastAtItsSizes);
   /// Follows `prepare`, before a run with tensors in GPU memory. It does its work only once.
   llvm::Error prepareGpuLinks(const RunTarget &target);
   /// `run`, and all that it points to, must stay as they are until it is finished.

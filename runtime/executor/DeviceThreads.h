@@ -19,7 +19,7 @@ public:
 
   explicit Activity(const std::atomic<bool> &failed) : failed(failed) {}
 
-  /// Counts as progress. `description` must last until the threads have stopped.
+  /// Counts as progress. `description` must last until the next call, or until the threads have stopped.
   void begin(const char *description, Kind newKind) {
     what.store(description, std::memory_order_release);
     kind.store(newKind, std::memory_order_relaxed);

@@ -31,6 +31,9 @@ struct Run {
   std::map<plan::RunSizes, TensorMap> outputsAtSizes;
 };
 
+/// The programs, counted once for each set of sizes and each arena, that a session keeps prepared.
+constexpr size_t maxPreparedSizes = 256;
+
 /// All that the devices' threads may touch.
 struct SharedState {
   SharedState(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options,
@@ -266,8 +269,42 @@ private:
     return llvm::Error::success();
   }
 
+  /// Whether it is that of a slot's latest run, whose outputs the caller may still read, or would follow a
+  /// forward run. Preparing that one again could write over the activations.
+  bool isInUse(const RunTarget &target) const {
+    if (auto runs = shared->runs.find(target.program); runs != shared->runs.end())
+      for (const Run &run : runs->second)
+        if (static_cast<const RunTarget &>(run.request) == target)
+          return true;
+    return llvm::any_of(heldArenas, [&](const std::weak_ptr<const Activations> &holder) {
+      std::shared_ptr<const Activations> held = holder.lock();
+      return held && RunTarget{held->backward, held->sizes, held->arena} == target;
+    });
+  }
+
+  llvm::Error forgetLeastRecentlyUsed() {
+    auto oldest = lastUses.end();
+    for (auto each = lastUses.begin(); each != lastUses.end(); ++each)
+      if ((oldest == lastUses.end() || each->second < oldest->second) && !isInUse(each->first))
+        oldest = each;
+    // The latest two may be a forward program and its backward one, about to start.
+    if (oldest == lastUses.end() || oldest->second + 1 >= useCount)
+      return llvm::Error::success();
+    RunTarget target = lastUses.extract(oldest).key();
+    bool isLastAtItsSizes = llvm::none_of(llvm::make_first_range(lastUses), [&](const RunTarget &other) {
+      return other.program == target.program && other.sizes == target.sizes;
+    });
+    if (isLastAtItsSizes)
+      for (Run &run : shared->runs.at(target.program))
+        run.outputsAtSizes.erase(target.sizes);
+    return shared->devices.forget(target, isLastAtItsSizes);
+  }
+
   llvm::Error prepare(const RunTarget &target) {
     ALLOT_TRY(prepareHost(*target.program, target.sizes));
+    lastUses[target] = ++useCount;
+    if (lastUses.size() > maxPreparedSizes)
+      ALLOT_TRY(forgetLeastRecentlyUsed());
     return shared->devices.prepare(target);
   }
 
@@ -316,6 +353,9 @@ private:
   llvm::SmallVector<Run *, maxStartedRuns> started;
   /// By arena.
   std::vector<std::weak_ptr<const Activations>> heldArenas;
+  /// All that is prepared, with the value that `useCount` had at its last use.
+  std::map<RunTarget, int64_t> lastUses;
+  int64_t useCount = 0;
   std::vector<StepSpan> trace;
 };
 

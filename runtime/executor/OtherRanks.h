@@ -16,6 +16,7 @@ public:
 
   /// Before the first run of the program at these sizes.
   void prepare(const plan::Program &program, const plan::RunSizes &sizes);
+  void forget(const plan::Program &program, const plan::RunSizes &sizes) { results.erase({&program, sizes}); }
   /// Fills in what the other ranks' devices have computed of a run that this rank's have finished.
   Status shareResults(const RunRequest &run);
 

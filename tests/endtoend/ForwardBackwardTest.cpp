@@ -90,6 +90,16 @@ Module scaledProduct() {
                           "m.ir"));
 }
 
+TEST(OwnLoop, KeepsActivationsWhileOtherSizesComeAndGo) {
+  std::unique_ptr<Session> session = sessionOf(scaledProduct(), 2, {Strategy::Ddp}, 200);
+  ForwardRun first = forward(*session, {{"x", tensorOf({2, 2}, {1, 2, 3, 4})}});
+  for (int64_t rows = 3; rows < 200; ++rows)
+    forward(*session, {{"x", tensorOf({rows, 2}, std::vector<double>(2 * rows))}});
+  EXPECT_EQ(backward(*session, first,
+                     {{"grad.y", tensorOf({2, 1}, {1, 10})}, {"grad.z", tensorOf({2, 2}, {1, 0, 0, 1})}}),
+            (Outcome{{"grad.w", {31, 42}}, {"grad.x", {5, 5, 30, 58}}}));
+}
+
 TEST(OwnLoop, KeepsEachRunsOwnValuesAndDifferentiatesInputs) {
   for (Strategy strategy : {Strategy{Strategy::Single},
                             {Strategy::Ddp},

@@ -106,6 +106,24 @@ TEST(Session, OffersTheComputeBetweenEventsForReplay) {
   EXPECT_EQ(longest, 3U);
 }
 
+TEST(Session, ForgetsTheSizesThatWereUsedLongestAgo) {
+  std::atomic<int> offers = 0;
+  auto session = must(openOnTestBackend(samplePlan(1, 400), {.onCombine = [&](size_t) { ++offers; }}));
+  auto isPreparedAnew = [&](int64_t batch) {
+    int before = offers;
+    must(session->prepare("train", batch));
+    return offers > before;
+  };
+  must(session->start("train", trainingBatch(batches[0], 0)));
+  for (int64_t batch = 101; batch <= 400; ++batch) {
+    EXPECT_TRUE(isPreparedAnew(batch));
+    EXPECT_EQ(isPreparedAnew(100), batch == 101);
+  }
+  EXPECT_NEAR(valuesOf(must(session->finish()).at("loss")).front(), expectedHistory().front(), 1e-4);
+  EXPECT_FALSE(isPreparedAnew(200));
+  EXPECT_TRUE(isPreparedAnew(101));
+}
+
 TEST(Session, SuppliesTheControlInputs) {
   auto session = open(samplePlan(2), {.seed = 42});
   auto seen = [&](const char *name) {

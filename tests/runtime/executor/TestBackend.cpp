@@ -91,10 +91,23 @@ public:
 
   Status prepare(const plan::Step &step, const Addresses &addresses,
                  std::unique_ptr<Launch> &launch) override {
+    return wrap(step, launch,
+                [&](std::unique_ptr<Launch> &onCpu) { return cpu->prepare(step, addresses, onCpu); });
+  }
+
+  Status prepareKernel(const plan::Step &step, const runtime::KernelBinding &binding,
+                       const Addresses &addresses, std::unique_ptr<Launch> &launch) override {
+    return wrap(step, launch, [&](std::unique_ptr<Launch> &onCpu) {
+      return cpu->prepareKernel(step, binding, addresses, onCpu);
+    });
+  }
+
+  Status wrap(const plan::Step &step, std::unique_ptr<Launch> &launch,
+              llvm::function_ref<Status(std::unique_ptr<Launch> &)> prepareOnCpu) {
     // The CPU device may move its scratch.
     close();
     auto prepared = std::make_unique<TestLaunch>();
-    ALLOT_CHECK(cpu->prepare(step, addresses, prepared->onCpu));
+    ALLOT_CHECK(prepareOnCpu(prepared->onCpu));
     prepared->run = [this, label = step.label, onCpu = prepared->onCpu.get()](Queue queue) -> Status {
       if (shared.options.slowQueue == queue)
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
