@@ -4,6 +4,7 @@
 #include "frontend/onnx/ExportCheck.h"
 #include "frontend/onnx/FixedBatch.h"
 #include "frontend/onnx/GraphLowering.h"
+#include "frontend/onnx/HalfWeights.h"
 #include "frontend/onnx/SourceNames.h"
 #include "ir/graph/Ops.h"
 #include "ir/graph/RowInteraction.h"
@@ -244,6 +245,12 @@ llvm::Expected<ImportedFile> importOnnx(const FileRequest &request) {
     variable.hasUnknownModule = hasUnknownModule(variable, initializers.provenance());
   for (const std::string &name : findFoldedWeights(file, initializers))
     imported.module.findVariable(name)->isFolded = !options.trainsFolded;
+  if (!options.forTraining && !options.summary) {
+    std::optional<ElementType> otherType;
+    if (!options.otherWeights.empty())
+      otherType = options.typeOfWeights(options.otherWeights);
+    ALLOT_TRY(keepHalfWeights(file, otherType, imported.module));
+  }
   return imported;
 }
 

@@ -36,6 +36,8 @@ public:
 
   /// Borrows from the parsed model or from the mapped external file wherever the type allows.
   llvm::Expected<StoredTensor> tensor(const onnx::TensorProto &proto, const Origin &origin);
+  /// The same, but half precision stays as it is.
+  llvm::Expected<StoredTensor> unwidenedTensor(const onnx::TensorProto &proto, const Origin &origin);
   /// The other files that its tensors name.
   std::vector<std::string> externalDataPaths();
 

@@ -101,12 +101,13 @@ llvm::Expected<ElementType> elementTypeOf(int64_t onnxType, const Origin &origin
   }
 }
 
-llvm::Expected<StoredTensor> OnnxFile::tensor(const TensorProto &proto, const Origin &origin) {
+llvm::Expected<StoredTensor> OnnxFile::unwidenedTensor(const TensorProto &proto, const Origin &origin) {
   ALLOT_ASSIGN(ElementType element, elementTypeOf(proto.data_type(), origin));
   TensorType type{element, Shape(proto.dims().begin(), proto.dims().end())};
   ALLOT_TRY(checkType(origin, type));
-  bool half = isHalfPrecision(proto.data_type());
-  auto sizeBytes = static_cast<size_t>(type.sizeBytes(1) / (half ? 2 : 1));
+  if (isHalfPrecision(proto.data_type()))
+    type.element = proto.data_type() == TensorProto::BFLOAT16 ? ElementType::BF16 : ElementType::F16;
+  auto sizeBytes = static_cast<size_t>(type.sizeBytes(1));
 
   Blob data = inlineBytes(proto, parsed);
   if (proto.data_location() == TensorProto::EXTERNAL) {
@@ -117,7 +118,15 @@ llvm::Expected<StoredTensor> OnnxFile::tensor(const TensorProto &proto, const Or
                      "holds " + llvm::Twine(data.size()) + " bytes, but " + shapeText(type.shape) +
                          " needs " + llvm::Twine(sizeBytes),
                      "the file is damaged; export the model again");
-  return StoredTensor{type, half ? widenHalves(data, proto.data_type() == TensorProto::BFLOAT16) : data};
+  return StoredTensor{type, data};
+}
+
+llvm::Expected<StoredTensor> OnnxFile::tensor(const TensorProto &proto, const Origin &origin) {
+  ALLOT_ASSIGN(StoredTensor stored, unwidenedTensor(proto, origin));
+  if (!isHalf(stored.type.element))
+    return stored;
+  return StoredTensor{stored.type.withElement(ElementType::F32),
+                      widenHalves(stored.data, stored.type.element == ElementType::BF16)};
 }
 
 std::vector<std::string> OnnxFile::externalDataPaths() {

@@ -35,6 +35,17 @@ class HalfPrecision(OnnxTest):
                 _, z = ReferenceEvaluator(tuned).run(None, {"x": narrow})
                 np.testing.assert_array_equal(z, (X @ trained + X).astype(narrow.dtype))
 
+    def test_inference_keeps_a_matrix_at_two_bytes_unless_wider_weights_replace_it(self):
+        model = parse("(float16[batch,512] x) => (y) { y = MatMul(x, w) }")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(512, dtype=np.float16), "w"))
+        self.save_model(model)
+        self.assertRegex(self.succeed("allot-opt m.onnx").stdout, r"parameter @w: f16\[512,512\]")
+        x = np.ones((1, 512), np.float32)
+        self.save_arrays("d.st", {"x": x})
+        self.save_arrays("w.st", {"w": np.eye(512, dtype=np.float32) * (1 + 2**-20)})
+        self.succeed("allot run m.onnx --weights w.st --data d.st -o y.npy")
+        np.testing.assert_array_equal(np.load(self.folder / "y.npy"), x * (1 + 2**-20))
+
     def test_a_folded_float16_mask_does_not_train(self):
         model = parse("(float16[batch,2] x) => (y) { y = Add(x, mask) }")
         model.graph.node[0].input[1] = "onnx::Add_3"
