@@ -25,7 +25,7 @@ llvm::Error mixPrecision(Module &module, const CompileOptions &options);
 llvm::Error widenWeights(Module &module, const CompileOptions &options);
 llvm::Error findGelu(Module &module, const CompileOptions &options);
 llvm::Error mergeProducts(Module &module, const CompileOptions &options);
-llvm::Error recomputeMasks(Module &module, const CompileOptions &options);
+llvm::Error tuneBatchNorm(Module &module, const CompileOptions &options);
 llvm::Error packStatistics(Module &module, const CompileOptions &options);
 llvm::Error updateRows(Module &module, const CompileOptions &options);
 llvm::Error padMatmuls(Module &module, const CompileOptions &options);

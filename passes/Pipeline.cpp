@@ -95,7 +95,7 @@ constexpr Entry pipeline[] = {
      {"update-rows", "under plain SGD, update only the rows of a table that were used", updateRows}},
     {Finish,
      hasGradients,
-     {"recompute-masks", "mask a ReLU's gradient from BatchNorm's input", recomputeMasks}},
+     {"tune-batch-norm", "make BatchNorm's backward pass load and sum less", tuneBatchNorm}},
     {Finish,
      always,
      {"pack-statistics", "all-reduce the statistics of parallel branches together", packStatistics}},

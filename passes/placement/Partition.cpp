@@ -29,10 +29,13 @@ static Value pickBeforeNormalizing(Builder &b, Value masked, llvm::ArrayRef<int6
 
 llvm::Error partition(Module &module, const CompileOptions &options) {
   for (Graph &graph : module.graphs) {
-    if (options.perDeviceBatchNorm)
-      for (const auto &node : graph.nodes)
-        if (node->is(ops::normalize) && beforeConversions(node->inputs[1])->is(ops::moment))
-          node->attributes.setInteger("per_device", 1);
+    for (const auto &node : graph.nodes) {
+      if (options.perDeviceBatchNorm && node->is(ops::normalize) &&
+          beforeConversions(node->inputs[1])->is(ops::moment))
+        node->attributes.setInteger("per_device", 1);
+      if (options.microBatch && node->is(ops::moment))
+        node->attributes.setInteger("micro_batched", 1);
+    }
     ALLOT_TRY(rewrite(graph, [](Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) -> Value {
       if (picksLogProbabilities(node))
         return pickBeforeNormalizing(b, inputs[0], node.attributes.ints("axes"));

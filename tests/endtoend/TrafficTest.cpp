@@ -14,6 +14,7 @@ double errorOfStep(const Module &module, const CompileOptions &options, const Te
   CompileOptions plain = options;
   plain.cluster = clusterOf(1);
   plain.strategy = {};
+  plain.microBatch.reset();
   plain.precision = plan::Precision::Fp32;
   Trainer reference(compilePlan(module, plain));
   selftest::Outcome start = reference.outcomeOf({});
@@ -195,6 +196,43 @@ TEST(Statistics, StayExactWhereTheMeanDwarfsTheSpreadOrOneValueDoes) {
     for (int64_t channel : {0, 1})
       EXPECT_NEAR(found[channel] / varianceOf(channel, rowCount), 1, 2e-5) << axes << " on " << devices;
   }
+}
+
+TEST(Statistics, AddUpOverMicroBatches) {
+  Module module = withRandomWeights(modelFromIr(R"(
+    parameter @w: f32[3,2]
+    graph @train(%x: f32[B,3]) {
+      %mean = moment %x {axes = [0], order = 1}
+      %variance = moment %x {axes = [0], order = 2}
+      %standard = normalize %x, %mean, %variance {axes = [0], epsilon = 1e-5}
+      %w = read {name = "w"}
+      %y = matmul %standard, %w
+      return %y as "y"
+    })"),
+                                    0.25);
+  CompileOptions options = trainingOptions(1, "single", 5, "mse");
+  options.microBatch = 2;
+  EXPECT_LT(
+      errorOfStep(module, options, {{"x", randomTensor({5, 3}, 1)}, {"target", randomTensor({5, 2}, 2)}}),
+      1e-5);
+}
+
+TEST(Statistics, BatchNormTakesTwoSumsInEachDirection) {
+  plan::Plan plan = compilePlan(modelFromLayers(R"(
+    input { name: "image" shape: [3, 6, 6] }
+    layer { conv { out: 4 kernel: 3 bias: false } }
+    layer { batch_norm {} }
+    layer { relu {} }
+    layer { conv { out: 2 kernel: 3 bias: false } }
+    output { name: "y" })"),
+                                trainingOptions(1, "single", 4, "mse"));
+  std::vector<size_t> sumCounts;
+  for (const plan::Kernel &kernel : stepsOf<plan::Kernel>(plan))
+    for (const plan::Stage &stage : kernel.stages)
+      if (stage.loops.size() == 3)
+        sumCounts.push_back(stage.reductions.size());
+  llvm::erase(sumCounts, 0);
+  EXPECT_THAT(sumCounts, ElementsAre(2, 2));
 }
 
 TEST(Statistics, TakeNoFloat64ForEachElement) {

@@ -91,10 +91,24 @@ Value globalMoment(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, int64_t or
   return b.cast(result, ElementType::F32);
 }
 
+/// From F64 sums of x and x² themselves. Unlike shifted sums, those add up over micro-batches.
+Value unshiftedMoment(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, int64_t order) {
+  auto average = [&](Value terms) {
+    Value sum = reduceEverywhere(b, ReduceKind::Sum, terms, axes);
+    return b.div(sum, b.size(countAlong(x, axes), ElementType::F64));
+  };
+  Value wide = b.cast(x, ElementType::F64), result = average(wide);
+  if (order == 2)
+    result = ShiftedSums::varianceOf(b, result, average(b.mul(wide, wide)));
+  return b.cast(result, ElementType::F32);
+}
+
+/// `micro_batched` says that the batch will be taken in pieces.
 struct Moment : CompositeRules {
   static constexpr llvm::StringLiteral name = "moment";
   static constexpr std::array attributes{AttributeSpec{"axes", AttributeKind::Ints},
-                                         AttributeSpec{"order", AttributeKind::Integer}};
+                                         AttributeSpec{"order", AttributeKind::Integer},
+                                         AttributeSpec{"micro_batched", AttributeKind::Integer, false}};
   static llvm::Expected<TensorType> inferType(const Node &node) {
     ALLOT_TRY(checkF32(node));
     ALLOT_TRY(checkAxes(node, node.attributes.ints("axes"), node.inputType(0).rank()));
@@ -114,7 +128,10 @@ struct Moment : CompositeRules {
   }
   static Cost cost(const Node &node) { return {node.inputType(0).elementCount(), 3, 0.5}; }
   static Value expand(Builder &b, const Node &node, llvm::ArrayRef<Value> inputs) {
-    return globalMoment(b, inputs[0], node.attributes.ints("axes"), node.attributes.integer("order"));
+    llvm::ArrayRef<int64_t> axes = node.attributes.ints("axes");
+    bool spansMicroBatches = node.attributes.has("micro_batched") && countAlong(inputs[0], axes).hasBatch();
+    return (spansMicroBatches ? unshiftedMoment : globalMoment)(b, inputs[0], axes,
+                                                                node.attributes.integer("order"));
   }
 };
 
