@@ -5,11 +5,14 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+import unittest
 from pathlib import Path
 
+import allot
 from harness import Test
 
 ROOT = Path(__file__).resolve().parents[3]
+BUILD = Path(allot.__file__).parents[2]
 
 
 class Examples(Test):
@@ -58,6 +61,12 @@ class Examples(Test):
 
     def test_a_trainer_keeps_the_ranks_equal(self):
         self.run_script(Path(__file__).with_name("ranks.py"), TORCHRUN)
+
+    @unittest.skipUnless((BUILD / "lib/liballot-cuda.so").exists(), "built without CUDA")
+    def test_tensors_on_a_gpu_of_the_double(self):
+        double = {"LD_LIBRARY_PATH": str(BUILD / "cuda-double"), "ALLOT_DOUBLE_GPUS": "2"}
+        _, devices = self.run_script(Path(__file__).with_name("gpu_tensors.py"), [], **double)
+        self.assertEqual(devices, 2)
 
 
 TORCHRUN = [
