@@ -83,11 +83,8 @@ llvm::Error checkMicroBatches(const Module &module, const Graph &graph) {
       seesParameter[node->id] = seesParameter[node->id] || seesParameter[input->id];
       total = total ? total : totals[input->id];
     }
-    // A moment is summed around a guess at the mean, which would differ from one micro-batch to the next.
-    if (kind != RowFlow::Apart && (node->is(ops::moment) || node->is(ops::pivot)))
-      return refusal(*node, "it needs these statistics of the whole batch");
     if (total && hasRows(node->type))
-      return refusal(*total, "each row is computed from this total over the whole batch");
+      return refusal(*total, "each row is computed from these statistics of the whole batch");
     if (kind == RowFlow::Numbers && !flows[node->id].site)
       return refusal(*node, "this numbers the elements of several rows in one sequence");
     if (kind == RowFlow::Mixes ||

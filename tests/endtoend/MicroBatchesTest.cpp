@@ -299,16 +299,12 @@ std::string refusalOf(llvm::function_ref<Value(Builder &, Value)> make, int64_t 
 }
 
 TEST(MicroBatches, AreRefusedWhereRowsInteract) {
-  EXPECT_THAT(refusalOf([](Builder &b, Value x) {
-                return b.normalize(x, b.moment(x, 0, 1), b.moment(x, 0, 2), 0, 0.1);
-              }),
-              testing::AllOf(HasSubstr("m.onnx: node 'n': the batch cannot run as micro-batches, because it "
-                                       "needs these statistics of the whole batch"),
-                             HasSubstr("leave out --micro-batch")));
-  EXPECT_THAT(refusalOf([](Builder &b, Value x) {
-                return b.sub(x, b.broadcastOver(b.mean(x, 0), x->type.shape, 0));
-              }),
-              HasSubstr("each row is computed from this total over the whole batch"));
+  EXPECT_THAT(
+      refusalOf(
+          [](Builder &b, Value x) { return b.normalize(x, b.moment(x, 0, 1), b.moment(x, 0, 2), 0, 0.1); }),
+      testing::AllOf(HasSubstr("m.onnx: node 'n': the batch cannot run as micro-batches, because each row is "
+                               "computed from these statistics of the whole batch"),
+                     HasSubstr("leave out --micro-batch")));
   const char *mixes = "this combines different rows, and not as a sum";
   EXPECT_THAT(refusalOf([](Builder &b, Value x) { return b.matmul(x, b.swapLastTwo(x)); }), HasSubstr(mixes));
   EXPECT_THAT(refusalOf([](Builder &b, Value x) { return b.softmax(x, 0); }), HasSubstr(mixes));
