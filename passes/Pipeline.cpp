@@ -22,7 +22,7 @@ bool isMixed(const Module &, const CompileOptions &options) {
 }
 bool hasMicroBatches(const Module &, const CompileOptions &options) { return options.microBatch.has_value(); }
 bool isForGpus(const Module &, const CompileOptions &options) { return options.cluster.backend == "cuda"; }
-/// The joined weights wait for the backward pass, which a plan that is short of memory cannot afford.
+/// The joined weights wait for the backward pass, which a plan that saves memory cannot afford.
 bool mergesProducts(const Module &module, const CompileOptions &options) {
   return isForGpus(module, options) &&
          options.recomputation.value_or(Recomputation::None) == Recomputation::None &&

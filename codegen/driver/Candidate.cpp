@@ -2,15 +2,17 @@
 
 #include "codegen/lower/Lower.h"
 #include "codegen/report/Describe.h"
+#include "codegen/simulate/BufferRoles.h"
 #include "ir/graph/Ops.h"
 #include "passes/Pipeline.h"
 #include "passes/placement/Place.h"
+#include "passes/training/Analysis.h"
+#include "passes/training/MicroBatches.h"
 
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/Threading.h>
 
 #include <atomic>
-#include <chrono>
 #include <thread>
 
 namespace allot {
@@ -28,22 +30,37 @@ static std::vector<std::string> findUntrained(const Module &module) {
   return names;
 }
 
+static std::vector<int64_t> findUnkeptBytes(const plan::Plan &plan) {
+  const plan::Program &program = plan.programs.front();
+  std::vector<int64_t> bytes(plan.deviceCount());
+  for (auto [buffer, life] : llvm::zip_equal(program.arena.buffers, findBufferLives(plan, program)))
+    if (life.role == BufferRole::Weight &&
+        !std::holds_alternative<plan::Collective>(program.steps[life.first].work))
+      for (auto [total, allocation] : llvm::zip_equal(bytes, buffer.onDevice))
+        total += allocation.sizeBytes;
+  return bytes;
+}
+
 llvm::Error Candidate::place() {
-  auto start = std::chrono::steady_clock::now();
-  ALLOT_ASSIGN(report.searchExact, placeModule(placed, options, space, weights));
-  report.searchSeconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  return llvm::Error::success();
+  SearchTimer timer(report.searchSeconds);
+  CompileOptions atOnce = options;
+  if (int64_t rows = microBatchRows(options))
+    atOnce.batch = rows;
+  return placeModule(placed, atOnce, space, weights).moveInto(report.searchExact);
 }
 
 llvm::Error Candidate::lower(bool verifiesPasses) {
   Module module = placed.clone();
   ALLOT_TRY(runStage(module, PipelineStage::FormSegments, options, verifiesPasses));
-  describePlacement(report, module, module.graphs.front(), options.batch);
+  describeSettings(report, module, options);
+  describePlacement(report, module, options, space.mesh ? &*space.mesh : nullptr);
   ALLOT_TRY(runStage(module, PipelineStage::Finish, options, verifiesPasses));
   if (options.loss)
     report.untrained = findUntrained(module);
   ALLOT_ASSIGN(plan, allot::lower(module, options));
   describePlan(report, plan, options);
+  if (onlyInfers(module) && plan.programs.front().setupStepCount == 0)
+    unkeptBytes = findUnkeptBytes(plan);
   return llvm::Error::success();
 }
 
@@ -61,6 +78,20 @@ double Candidate::fullness() const {
   double fullest = 0;
   for (size_t device = 0; device < report.devices.size(); ++device)
     fullest = std::max(fullest, fullness(device));
+  return fullest;
+}
+
+double Candidate::wantedFullness(size_t device) const {
+  return fullness(device) + (unkeptBytes.empty()
+                                 ? 0
+                                 : static_cast<double>(unkeptBytes[device]) /
+                                       static_cast<double>(report.devices[device].capacityBytes));
+}
+
+double Candidate::wantedFullness() const {
+  double fullest = 0;
+  for (size_t device = 0; device < report.devices.size(); ++device)
+    fullest = std::max(fullest, wantedFullness(device));
   return fullest;
 }
 

@@ -4,7 +4,6 @@
 #include "ir/support/ProgramName.h"
 #include "passes/placement/Budget.h"
 
-#include <chrono>
 #include <cmath>
 
 namespace allot {
@@ -13,42 +12,30 @@ namespace {
 /// With overlap, about this share of gradient traffic still shows in the step.
 constexpr double exposedWhenOverlapped = 0.3;
 
-/// Adds its own lifetime to a total.
-class Stopwatch {
-public:
-  explicit Stopwatch(double &totalSeconds) : totalSeconds(totalSeconds) {}
-  Stopwatch(const Stopwatch &) = delete;
-  Stopwatch &operator=(const Stopwatch &) = delete;
-  ~Stopwatch() {
-    totalSeconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
-
-private:
-  double &totalSeconds;
-  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
-};
-
 /// A nearly empty device holds mostly scratch and padding, which the search does not estimate. So its ratio
 /// of real to estimated bytes says little about what it would be with more to hold.
-bool showsScaleOfEstimate(const Candidate &lowered, size_t device, double estimatedBytes) {
-  return estimatedBytes > 0 && lowered.fullness(device) > lowered.fullness() / 4;
+bool showsScaleOfEstimate(double fullness, double fullest, double estimatedBytes) {
+  return estimatedBytes > 0 && fullness > fullest / 4;
 }
 
 /// The search's estimate of memory is rough. This scales each device's capacity by how far off it was for a
 /// plan that has been lowered.
-std::vector<double> budgetsFrom(const Candidate &lowered, const Answer &estimate) {
+std::vector<double> budgetsFrom(const Candidate &lowered, const Answer &estimate, bool keepsWeights) {
+  auto fullnessOf = [&](auto... device) {
+    return keepsWeights ? lowered.wantedFullness(device...) : lowered.fullness(device...);
+  };
+  double fullest = fullnessOf();
   std::vector<double> budgets;
   double fallback = 1;
   for (auto [device, bytes] : llvm::enumerate(estimate.residentBytes))
-    if (lowered.fullness(device) == lowered.fullness() && bytes > 0)
-      fallback =
-          bytes / lowered.fullness() / static_cast<double>(lowered.report.devices[device].capacityBytes);
+    if (fullnessOf(device) == fullest && bytes > 0)
+      fallback = bytes / fullest / static_cast<double>(lowered.report.devices[device].capacityBytes);
   // Aiming a little low saves a round of just missing.
-  double margin = lowered.fits() ? 1 : 0.98;
+  double margin = fullest <= 1 ? 1 : 0.98;
   for (auto [device, bytes] : llvm::enumerate(estimate.residentBytes)) {
     budgets.push_back(margin *
-                      (showsScaleOfEstimate(lowered, device, bytes)
-                           ? bytes / lowered.fullness(device)
+                      (showsScaleOfEstimate(fullnessOf(device), fullest, bytes)
+                           ? bytes / fullnessOf(device)
                            : fallback * static_cast<double>(lowered.report.devices[device].capacityBytes)));
   }
   return budgets;
@@ -70,7 +57,7 @@ Candidate CandidateSearch::unplaced(const CompileOptions &with, const SearchSpac
 llvm::Error CandidateSearch::prepareSearches() {
   if (!searches.empty())
     return llvm::Error::success();
-  Stopwatch stopwatch(searchSeconds);
+  SearchTimer timer(searchSeconds);
   ALLOT_ASSIGN(PinTable pins, PinTable::create(options));
   searches.resize(spaces.size());
   std::vector<std::function<llvm::Error()>> jobs;
@@ -94,7 +81,7 @@ llvm::Expected<CandidateSearch::Entry> CandidateSearch::entryFor(const GraphSear
 
 llvm::Expected<std::deque<CandidateSearch::Entry>> CandidateSearch::searchFreely() {
   ALLOT_TRY(prepareSearches());
-  Stopwatch stopwatch(searchSeconds);
+  SearchTimer timer(searchSeconds);
   llvm::SmallVector<double, 2> shares = {1};
   if (options.cluster.overlaps && isDifferentiated(mainOnly.graphs.front().name))
     shares.push_back(exposedWhenOverlapped);
@@ -132,9 +119,9 @@ llvm::Expected<std::deque<CandidateSearch::Entry>> CandidateSearch::searchFreely
 llvm::Error CandidateSearch::lowerWithBaselines(std::deque<Entry> &entries, bool reportsBaselines) {
   // A baseline would take all the replicas' rows as one batch, which is another job.
   bool mayWin = isSearched() && options.pins.empty() && !spaces.front().keepsRowsApart;
-  llvm::SmallVector<Strategy::Kind, 3> kinds;
+  llvm::SmallVector<Strategy::Kind, 4> kinds;
   if (options.cluster.size() > 1 && (mayWin || reportsBaselines))
-    kinds = {Strategy::Single, Strategy::Ddp, Strategy::DataParallel};
+    kinds = {Strategy::Single, Strategy::Ddp, Strategy::DataParallel, Strategy::Fsdp};
   auto isOwn = [&](Strategy::Kind kind) { return options.pins.empty() && kind == options.strategy.kind; };
 
   std::vector<Candidate> others(kinds.size());
@@ -163,7 +150,11 @@ llvm::Expected<Candidate> CandidateSearch::baseline(Strategy::Kind kind, bool pe
   plain.strategy = {kind};
   plain.pins.clear();
   plain.perDeviceBatchNorm = perDeviceBatchNorm;
-  Candidate candidate = unplaced(plain, searchSpaces(plain).front());
+  plain.strategy = degreesOf(plain.strategy, plain.cluster).value_or(plain.strategy);
+  plain.sharding = kind == Strategy::Fsdp ? Sharding::Full : Sharding::None;
+  Candidate candidate = unplaced(plain, kind == Strategy::Fsdp
+                                            ? meshSpace(Mesh::over(deviceOrder(plain), plain.strategy), plain)
+                                            : searchSpaces(plain).front());
   ALLOT_TRY(candidate.place());
   ALLOT_TRY(candidate.lower());
   return candidate;
@@ -171,7 +162,7 @@ llvm::Expected<Candidate> CandidateSearch::baseline(Strategy::Kind kind, bool pe
 
 std::pair<const GraphSearch *, BudgetedAnswer>
 CandidateSearch::solveEachWithin(double exposedGradientShare, llvm::ArrayRef<double> budgetBytes) {
-  Stopwatch stopwatch(searchSeconds);
+  SearchTimer timer(searchSeconds);
   std::vector<BudgetedAnswer> found(searches.size());
   std::vector<std::function<llvm::Error()>> jobs;
   for (size_t index = 0; index < searches.size(); ++index)
@@ -191,12 +182,13 @@ CandidateSearch::solveEachWithin(double exposedGradientShare, llvm::ArrayRef<dou
   return {searches[best].get(), std::move(found[best])};
 }
 
-llvm::Error CandidateSearch::searchWithinMemory(std::deque<Entry> &entries, size_t reference) {
+llvm::Error CandidateSearch::searchWithinMemory(std::deque<Entry> &entries, size_t reference,
+                                                bool keepsWeights) {
   double share = entries[reference].candidate.weights.exposedGradientShare;
   double freeMs = entries[reference].candidate.report.stepMs, bestMs = HUGE_VAL;
   for (int round = 0; round < 5; ++round) {
-    auto [search, found] =
-        solveEachWithin(share, budgetsFrom(entries[reference].candidate, entries[reference].answer));
+    auto [search, found] = solveEachWithin(
+        share, budgetsFrom(entries[reference].candidate, entries[reference].answer, keepsWeights));
     if (llvm::any_of(entries, [&](const Entry &known) {
           return known.search == search && known.answer.values == found.answer.values;
         }))
@@ -211,10 +203,16 @@ llvm::Error CandidateSearch::searchWithinMemory(std::deque<Entry> &entries, size
       bestMs = tried.report.stepMs;
       gap = ownGap;
     }
-    if (tried.fits() && (tried.fullness() > 0.9 || round >= 2))
+    if (double fullness = keepsWeights ? tried.wantedFullness() : tried.fullness();
+        fullness <= 1 && (fullness > 0.9 || round >= 2))
       break;
   }
-  if (bestMs < HUGE_VAL)
+  // A baseline that fits may be nearer to the bound than any answer.
+  double boundMs = (1 - gap) * bestMs;
+  for (const Entry &entry : entries)
+    if (bestMs < HUGE_VAL && entry.candidate.fits())
+      gap = std::clamp(1 - boundMs / entry.candidate.report.stepMs, 0.0, gap);
+  if (bestMs < HUGE_VAL || keepsWeights)
     return llvm::Error::success();
   ALLOT_ASSIGN(Candidate last, smallest());
   ALLOT_TRY(last.lower());
@@ -234,7 +232,7 @@ llvm::Expected<Candidate> CandidateSearch::smallest() {
     return only;
   }
   ALLOT_TRY(prepareSearches());
-  Stopwatch stopwatch(searchSeconds);
+  SearchTimer timer(searchSeconds);
   std::vector<double> capacities;
   for (const DeviceModel &device : options.cluster.devices)
     capacities.push_back(static_cast<double>(options.memoryCapBytes.value_or(device.memoryBytes)));
@@ -246,8 +244,8 @@ llvm::Expected<Candidate> CandidateSearch::smallest() {
   return std::move(entry.candidate);
 }
 
-llvm::Expected<Candidate> CandidateSearch::run(bool reportsBaselines, std::vector<int64_t> reservedBytes) {
-  reserved = std::move(reservedBytes);
+llvm::Expected<Candidate> CandidateSearch::run(bool reportsBaselines, llvm::ArrayRef<int64_t> reservedBytes) {
+  reserved = reservedBytes;
   gap = 0;
   std::deque<Entry> entries;
   if (isSearched()) {
@@ -263,10 +261,15 @@ llvm::Expected<Candidate> CandidateSearch::run(bool reportsBaselines, std::vecto
 
   auto stepMs = [](const Entry &entry) { return entry.candidate.report.stepMs; };
   auto fastest = std::ranges::min_element(entries, {}, stepMs);
-  if (isSearched() && !fastest->candidate.fits()) {
-    fastest = std::ranges::min_element(entries.begin(), entries.begin() + answerCount, {}, stepMs);
-    ALLOT_TRY(searchWithinMemory(entries, fastest - entries.begin()));
-  }
+  isMemoryBinding = !fastest->candidate.fits();
+  size_t reference =
+      std::ranges::min_element(entries.begin(), entries.begin() + answerCount, {}, stepMs) - entries.begin();
+  if (isSearched() && isMemoryBinding)
+    ALLOT_TRY(searchWithinMemory(entries, reference, /*keepsWeights=*/false));
+  // The search does not price deriving the weights again on every run, so it also tries to avoid that.
+  if (const Candidate &answer = entries[reference].candidate;
+      isSearched() && answer.wantedFullness() > std::max(answer.fullness(), 1.0))
+    ALLOT_TRY(searchWithinMemory(entries, reference, /*keepsWeights=*/true));
   return std::move(llvm::min_element(entries, [](const Entry &a, const Entry &b) {
                      return a.candidate.beats(b.candidate);
                    })->candidate);

@@ -22,7 +22,7 @@ public:
 
   /// The winner has its regions merged. It may not fit, and is then the smallest found. With
   /// `reportsBaselines` they are lowered even where they cannot win.
-  llvm::Expected<Candidate> run(bool reportsBaselines, std::vector<int64_t> reservedBytes = {});
+  llvm::Expected<Candidate> run(bool reportsBaselines, llvm::ArrayRef<int64_t> reservedBytes = {});
   /// The placement that needs least memory, not yet lowered.
   llvm::Expected<Candidate> smallest();
   /// Lowered, and without the pins.
@@ -32,6 +32,8 @@ public:
   std::vector<Report::Baseline> baselines;
   double searchSeconds = 0, gap = 0;
   bool isExact = true;
+  /// Whether the fastest placement did not fit.
+  bool isMemoryBinding = false;
 
 private:
   struct Entry {
@@ -48,7 +50,7 @@ private:
   llvm::Expected<std::deque<Entry>> searchFreely();
   /// Lowers `entries`, and beside them the baselines, which may join them.
   llvm::Error lowerWithBaselines(std::deque<Entry> &entries, bool reportsBaselines);
-  llvm::Error searchWithinMemory(std::deque<Entry> &entries, size_t reference);
+  llvm::Error searchWithinMemory(std::deque<Entry> &entries, size_t reference, bool keepsWeights);
   std::pair<const GraphSearch *, BudgetedAnswer> solveEachWithin(double exposedGradientShare,
                                                                  llvm::ArrayRef<double> budgetBytes);
 

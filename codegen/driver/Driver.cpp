@@ -1,55 +1,41 @@
 // Takes the winning placement of the main graph on to a plan with every program, or says why none fits.
 #include "codegen/driver/Driver.h"
 
-#include "codegen/driver/CandidateSearch.h"
 #include "codegen/driver/Compile.h"
+#include "codegen/driver/MemoryError.h"
+#include "codegen/driver/PlanSearch.h"
 #include "codegen/driver/Predict.h"
 #include "codegen/driver/Replicas.h"
 #include "codegen/report/Describe.h"
-#include "ir/graph/Ops.h"
 #include "ir/plan/Verifier.h"
-#include "ir/support/Units.h"
 #include "passes/placement/Narrow.h"
-#include "passes/training/Analysis.h"
 
 #include <cmath>
 
 namespace allot {
 namespace {
 
-bool takesBatchStatistics(const Graph &graph) {
-  return llvm::any_of(graph.nodes, [](const auto &node) {
-    return node->is(ops::moment) && !node->type.elementCount().hasBatch() &&
-           node->inputType(0).elementCount().hasBatch();
-  });
-}
-
 class Driver {
 public:
   static llvm::Expected<Driver> create(const Module &prepared, const CompileOptions &options) {
     Driver driver(prepared.clone(), options);
     ALLOT_TRY(narrowGraphs(driver.module));
-    if (options.strategy.kind == Strategy::Fsdp || options.strategy.kind == Strategy::Degrees) {
-      driver.options.strategy = degreesOf(options).value_or(Strategy());
-      if (options.strategy.kind == Strategy::Fsdp)
-        driver.options.sharding = options.sharding.value_or(Sharding::Full);
-      ALLOT_ASSIGN(driver.meshSpace, evenMeshSpace(driver.module, driver.options));
-    }
     return driver;
   }
 
   llvm::Expected<plan::Plan> compile() {
     ALLOT_TRY(settleReplicas());
-    CandidateSearch search(module, options, spaces());
-    ALLOT_ASSIGN(Candidate whole, options.cluster.size() == 1 ? smallestAt(options.batch) : choose(search));
+    ALLOT_ASSIGN(PlanSearch search, PlanSearch::create(module, options, replicas));
+    ALLOT_ASSIGN(Candidate whole, choose(search));
     if (!whole.fits())
-      return memoryError(whole);
+      return memoryError(whole, search);
 
-    addSearchFacts(whole, search);
-    if (whole.report.baselines.empty())
-      for (Strategy::Kind kind : {Strategy::Single, Strategy::Ddp, Strategy::DataParallel})
+    addSearchFacts(whole.report, search);
+    if (options.cluster.size() == 1)
+      for (Strategy::Kind kind : {Strategy::Single, Strategy::Ddp, Strategy::DataParallel, Strategy::Fsdp})
         whole.report.baselines.push_back(summarize(nameOf(Strategy{kind}), whole.report));
-    if (llvm::Error error = plan::verify(whole.plan))
+    // Verifying takes time for each step on each device, and is done again before any plan runs.
+    if (llvm::Error error = search.isLarge() ? llvm::Error::success() : plan::verify(whole.plan))
       return internalError(llvm::toString(std::move(error)));
     finishReport(whole.report, whole.plan, options);
     return std::move(whole.plan);
@@ -57,14 +43,14 @@ public:
 
   llvm::Expected<Report> predict() {
     ALLOT_TRY(settleReplicas());
-    CandidateSearch search(module, options, spaces());
-    ALLOT_ASSIGN(Candidate winner, search.run(/*reportsBaselines=*/false));
-    if (!options.mergeRegions) {
+    ALLOT_ASSIGN(PlanSearch search, PlanSearch::create(module, options, replicas));
+    ALLOT_ASSIGN(Candidate winner, search.run(/*isFinal=*/false));
+    if (!options.mergeRegions && !winner.report.isEstimate) {
       winner = withMerging(winner, false);
       ALLOT_TRY(winner.lower());
     }
     winner.report.searchSeconds = 0;
-    addSearchFacts(winner, search);
+    addSearchFacts(winner.report, search);
     winner.report.baselines.clear();
     return std::move(winner.report);
   }
@@ -118,20 +104,22 @@ private:
     return llvm::Error::success();
   }
 
-  std::vector<SearchSpace> spaces() const {
-    if (meshSpace)
-      return {*meshSpace};
-    return replicas == 1 ? searchSpaces(options) : std::vector{replicaSpace(options, replicas)};
-  }
-
-  llvm::Expected<Candidate> choose(CandidateSearch &search) const {
+  llvm::Expected<Candidate> choose(PlanSearch &search) const {
+    // One device with room for the model leaves nothing to search.
+    if (options.cluster.size() == 1 && search.placesFreely()) {
+      ALLOT_ASSIGN(Candidate only, smallestAt(options.batch));
+      if (only.fits())
+        return only;
+    }
     std::vector<int64_t> reservedBytes;
     Candidate whole;
     // The other programs add to the main one's memory. If that is too much, the search leaves room for them.
     for (int round = 0; round < 3; ++round) {
-      ALLOT_ASSIGN(Candidate winner, search.run(/*reportsBaselines=*/true, reservedBytes));
+      ALLOT_ASSIGN(Candidate winner, search.run(/*isFinal=*/true, reservedBytes));
+      if (search.isLarge() && !search.placesFreely())
+        return winner;
       ALLOT_ASSIGN(whole, completeWithVariants(winner, search));
-      if (whole.fits() || !isAuto())
+      if (whole.fits())
         return whole;
       if (!winner.fits())
         break;
@@ -139,10 +127,12 @@ private:
       for (auto [all, main] : llvm::zip(whole.report.devices, winner.report.devices))
         reservedBytes.push_back(std::max<int64_t>(all.peakBytes - main.peakBytes, 0));
     }
+    if (!isAuto() || !search.placesFreely())
+      return whole;
     ALLOT_ASSIGN(Candidate smallest, smallestAt(options.batch));
     if (!smallest.beats(whole))
       return whole;
-    search.gap = std::max(0.0, 1 - whole.report.stepMs / smallest.report.stepMs);
+    search.noteGap(std::max(0.0, 1 - whole.report.stepMs / smallest.report.stepMs));
     return smallest;
   }
 
@@ -164,16 +154,18 @@ private:
   }
 
   /// Also finds what the other setting of `--no-merge` and DDP's own BatchNorm would give, where they differ.
-  llvm::Expected<Candidate> completeWithVariants(const Candidate &main, const CandidateSearch &search) const {
+  llvm::Expected<Candidate> completeWithVariants(const Candidate &main, const PlanSearch &search) const {
     Candidate whole, unmerged, perDevice;
     std::vector<std::function<llvm::Error()>> jobs = {[&] { return complete(main).moveInto(whole); }};
-    bool triesUnmerged = options.mergeRegions && main.fits() && main.report.usedDevices().size() > 1;
+    bool triesUnmerged =
+        options.mergeRegions && main.fits() && !main.space.mesh && main.report.usedDevices().size() > 1;
     if (triesUnmerged)
       jobs.emplace_back([&] {
         unmerged = withMerging(main, false);
         return unmerged.lower();
       });
-    bool triesPerDevice = !options.perDeviceBatchNorm && takesBatchStatistics(module.graphs.front());
+    bool triesPerDevice =
+        !options.perDeviceBatchNorm && main.report.hasBatchNorm && options.cluster.size() > 1;
     if (triesPerDevice)
       jobs.emplace_back(
           [&] { return search.baseline(Strategy::Ddp, /*perDeviceBatchNorm=*/true).moveInto(perDevice); });
@@ -190,43 +182,30 @@ private:
   llvm::Expected<Candidate> smallestAt(int64_t batch) const {
     CompileOptions atBatch = options;
     atBatch.batch = batch;
-    ALLOT_ASSIGN(Candidate main, CandidateSearch(module, atBatch, spaces()).smallest());
-    return complete(main);
+    ALLOT_ASSIGN(PlanSearch search, PlanSearch::create(module, atBatch, replicas));
+    ALLOT_ASSIGN(Candidate main, search.smallest());
+    return main.report.isEstimate ? std::move(main) : complete(main);
   }
 
-  void addSearchFacts(Candidate &chosen, const CandidateSearch &search) const {
-    constexpr double roundingGap = 1e-6;
-    Report &report = chosen.report;
+  void addSearchFacts(Report &report, const PlanSearch &search) const {
     report.strategy = nameOf(options.strategy);
     report.replicas = replicas;
-    report.baselines = search.baselines;
-    report.searchSeconds += search.searchSeconds;
-    report.searchGap = search.gap > roundingGap ? search.gap : 0;
-    report.searchExact = report.searchExact && search.isExact && report.searchGap == 0;
+    search.describe(report);
   }
 
-  llvm::Error memoryError(const Candidate &smallest) const {
-    const Report::Device &fullest =
-        *std::ranges::max_element(smallest.report.devices, {},
-                                  [&](const Report::Device &device) { return smallest.fullness(device.id); });
-    int64_t fitting = 0;
-    if (options.batch > 1) {
-      ALLOT_ASSIGN(fitting, largestBatch(smallest.fullness()));
+  llvm::Error memoryError(const Candidate &smallest, const PlanSearch &search) const {
+    Remedies remedies;
+    // Where the search was free to take one row at a time, a smaller batch saves nothing.
+    if (options.batch > 1 && !search.choosesMicroBatch()) {
+      ALLOT_ASSIGN(remedies.batch, largestBatch(smallest.fullness()));
     }
-    std::string otherwise = isAuto() ? "more devices" : "--strategy auto";
-    return userError(
-        placeInModel(module, "at a batch of " + llvm::Twine(options.batch) + " on " + options.cluster.spec),
-        llvm::Twine(isAuto() ? "the smallest plan found" : "the plan") + " needs " +
-            formatBytes(fullest.peakBytes) + " of memory on device " + llvm::Twine(fullest.id) +
-            ", which has " + formatBytes(fullest.capacityBytes),
-        fitting > 0 ? "use --batch " + std::to_string(fitting) + ", which fits, or " + otherwise
-                    : "not even a batch of 1 fits, so use more memory or " + otherwise);
+    ALLOT_ASSIGN(remedies.unnarrowed, search.estimateUnnarrowed());
+    return allot::memoryError(smallest.report, remedies, module, options);
   }
 
   Module module;
   CompileOptions options;
   int replicas = 1;
-  std::optional<SearchSpace> meshSpace;
 };
 
 llvm::Expected<Driver> driverFor(const Module &imported, const CompileOptions &options) {

@@ -5,9 +5,9 @@
 #include "ir/plan/Uploads.h"
 #include "ir/plan/WinogradTiling.h"
 
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/Support/MathExtras.h>
 
-#include <deque>
 #include <map>
 
 namespace allot {
@@ -135,11 +135,28 @@ int64_t scratchFor(const plan::Step &step, const plan::Binding &binding, const p
   return std::min(iterations.evaluate(binding), mebibyte) * 8;
 }
 
-int64_t largestScratchFor(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
+/// For each device, the first whose shards all have the sizes of its own.
+std::vector<int> findEqualShards(const plan::Plan &plan, const plan::Program &program) {
+  std::map<std::vector<int64_t>, int> firstBySizes;
+  std::vector<int> firsts;
+  for (int device = 0; device < plan.deviceCount(); ++device) {
+    std::vector<int64_t> sizes;
+    sizes.reserve(plan.splits.size());
+    for (const plan::Split &split : plan.splits)
+      sizes.push_back(split.bounds(plan.rowsAtOnce(program), device).size);
+    firsts.push_back(firstBySizes.try_emplace(std::move(sizes), device).first->second);
+  }
+  return firsts;
+}
+
+int64_t largestScratchFor(const plan::Step &step, const plan::Plan &plan, const plan::Program &program,
+                          llvm::ArrayRef<int> equalShards) {
   int64_t largest = 0;
+  llvm::SmallDenseSet<int, 8> seen;
   for (int device : step.devices)
-    largest =
-        std::max(largest, scratchFor(step, {plan.rowsAtOnce(program), device, plan.splits}, plan, program));
+    if (seen.insert(equalShards[device]).second)
+      largest =
+          std::max(largest, scratchFor(step, {plan.rowsAtOnce(program), device, plan.splits}, plan, program));
   return largest;
 }
 
@@ -157,55 +174,76 @@ int64_t routeScratch(const plan::Step &step, const plan::Plan &plan, const plan:
   return largest;
 }
 
-/// A route takes work for each pair of devices, and a model's layers repeat their conversions.
+/// A route takes work for each pair of devices, and a model's layers and a grid's lines repeat their
+/// conversions.
 class RouteScratches {
 public:
   int64_t of(const plan::Step &step, const plan::Plan &plan, const plan::Program &program) {
-    llvm::ArrayRef<plan::Conversion> conversions = std::get<plan::Collective>(step.work).conversions;
-    // The routes of several depend on where their buffers lie.
-    if (conversions.size() > 1)
-      return routeScratch(step, plan, program);
-    Known wanted{conversions[0].from, conversions[0].to, plan.buffer(program, conversions[0].to.buffer).type};
-    wanted.from.buffer = wanted.to.buffer = {};
-    for (const Known &other : known)
-      if (other.type == wanted.type && other.from == wanted.from && other.to == wanted.to)
-        return other.sizeBytes;
-    wanted.sizeBytes = routeScratch(step, plan, program);
-    return known.emplace_back(std::move(wanted)).sizeBytes;
+    auto [entry, isNew] = known.try_emplace(keyOf(step, plan, program));
+    if (isNew)
+      entry->second = routeScratch(step, plan, program);
+    return entry->second;
   }
 
 private:
-  struct Known {
-    plan::Distributed from, to;
-    ElementType type;
-    int64_t sizeBytes = 0;
-  };
-  std::deque<Known> known;
+  /// All that a route's scratch depends on, with each device as its place among the step's.
+  static std::vector<int64_t> keyOf(const plan::Step &step, const plan::Plan &plan,
+                                    const plan::Program &program) {
+    llvm::ArrayRef<plan::Conversion> conversions = std::get<plan::Collective>(step.work).conversions;
+    std::vector<int64_t> key;
+    for (const DeviceGroup *group : {&conversions[0].from.group, &conversions[0].to.group}) {
+      llvm::append_values(key, group->size(), group->columns, std::ssize(group->weights));
+      llvm::append_range(key, group->weights);
+      for (int device : group->devices)
+        key.push_back(llvm::lower_bound(step.devices, device) - step.devices.begin());
+    }
+    int64_t rows = plan.rowsAtOnce(program);
+    for (const auto &[from, to] : conversions) {
+      llvm::append_values(key, from.state, from.axis, to.state, to.axis, static_cast<int>(from.reduction),
+                          static_cast<int>(plan.buffer(program, to.buffer).type), std::ssize(from.order));
+      llvm::append_range(key, from.order);
+      for (const plan::Size &extent : from.extents)
+        for (int64_t batch : {rows, std::max<int64_t>(rows - 1, 1)})
+          key.push_back(extent.evaluate({batch, step.devices.front(), plan.splits}));
+      // Whole tensors that lie end to end move as one.
+      if (conversions.size() > 1 && from.state != plan::Distributed::Split &&
+          to.state != plan::Distributed::Split)
+        llvm::append_values(key, &program - plan.programs.data(), from.buffer.index, to.buffer.index);
+    }
+    return key;
+  }
+
+  std::map<std::vector<int64_t>, int64_t> known;
 };
 
 } // namespace
 
 void reserveScratch(plan::Plan &plan) {
   RouteScratches routes;
-  for (plan::Program &program : plan.programs)
+  for (plan::Program &program : plan.programs) {
+    std::vector<int> equalShards = findEqualShards(plan, program);
     for (plan::Step &step : program.steps) {
       bool isRouted = plan.backend == "cuda" && std::holds_alternative<plan::Collective>(step.work);
-      step.scratchBytes = isRouted ? routes.of(step, plan, program) : largestScratchFor(step, plan, program);
+      step.scratchBytes =
+          isRouted ? routes.of(step, plan, program) : largestScratchFor(step, plan, program, equalShards);
     }
+  }
 }
 
 void reserveKeptWeights(plan::Plan &plan) {
   // A GPU's libraries read weights as they lie.
   if (plan.backend != "cpu")
     return;
-  for (plan::Program &program : plan.programs)
+  for (plan::Program &program : plan.programs) {
+    std::vector<int> equalShards = findEqualShards(plan, program);
     for (plan::Step &step : llvm::drop_begin(program.steps, program.setupStepCount)) {
       for (int device : step.devices)
         if (plan::Binding binding{plan.rowsAtOnce(program), device, plan.splits}; keepsWeights(step, binding))
           step.keptBytes = std::max(step.keptBytes, repackedBytes(step, binding));
       if (step.keptBytes > 0)
-        step.scratchBytes = largestScratchFor(step, plan, program);
+        step.scratchBytes = largestScratchFor(step, plan, program, equalShards);
     }
+  }
 }
 
 std::vector<int64_t> peakBytes(const plan::Plan &plan) {

@@ -1,6 +1,7 @@
 #include "codegen/report/Report.h"
 
 #include "ir/support/JsonNesting.h"
+#include "ir/support/Units.h"
 
 #include <llvm/Support/JSON.h>
 
@@ -33,11 +34,56 @@ void writeCollectives(json::OStream &out, const std::map<std::string, int> &coun
   });
 }
 
+void writeDegrees(json::OStream &out, const std::optional<Report::Degrees> &degrees) {
+  if (!degrees)
+    return;
+  out.attributeObject("degrees", [&] {
+    out.attribute("data", degrees->data);
+    out.attribute("tensor", degrees->tensor);
+    out.attribute("pipeline", degrees->pipeline);
+    out.attribute("interleave", degrees->interleave);
+    out.attribute("shard", degrees->shard);
+    out.attribute("micro_batch", degrees->microBatch);
+    out.attribute("micro_batches", degrees->microBatches);
+    out.attribute("blocks", degrees->blocks);
+    out.attribute("selective_blocks", degrees->selectiveBlocks);
+    out.attribute("full_blocks", degrees->fullBlocks);
+    out.attribute("splits_sequence", degrees->splitsSequence);
+  });
+}
+
+void writeRates(json::OStream &out, const Report &report) {
+  out.attribute("rows_per_second", report.rowsPerSecond());
+  if (report.tokensPerRow > 0) {
+    out.attribute("tokens_per_row", report.tokensPerRow);
+    out.attribute("tokens_per_second", report.tokensPerSecond());
+  }
+  out.attribute("flops", report.flops);
+  out.attribute("peak_flops_per_second", report.peakFlopsPerSecond);
+  out.attribute("share_of_peak", report.shareOfPeak());
+  out.attributeObject("link_bytes", [&] {
+    for (const auto &[name, bytes] : report.linkBytes)
+      out.attribute(asUtf8(name), bytes);
+  });
+}
+
 void writePlacement(json::OStream &out, const Report &report) {
   writeObjects(out, "devices", report.devices, [&](const Report::Device &device) {
     out.attribute("id", device.id);
     out.attribute("peak_bytes", device.peakBytes);
     out.attribute("capacity_bytes", device.capacityBytes);
+    out.attribute("weight_bytes", device.memory.weightBytes);
+    out.attribute("optimizer_bytes", device.memory.optimizerBytes);
+    out.attribute("gradient_bytes", device.memory.gradientBytes);
+    out.attribute("activation_bytes", device.memory.activationBytes);
+    out.attribute("scratch_bytes", device.memory.scratchBytes);
+  });
+  writeDegrees(out, report.degrees);
+  writeObjects(out, "stages", report.stages, [&](const Report::Stage &stage) {
+    out.attribute("devices", json::Array(stage.devices));
+    writeTexts(out, "modules", stage.modules);
+    out.attribute("compute_ms", stage.computeMs);
+    out.attribute("bubble_ms", stage.bubbleMs);
   });
   writeObjects(out, "segments", report.segments, [&](const Report::Segment &segment) {
     out.attribute("placement", segment.placement);
@@ -63,6 +109,9 @@ void writeBaselines(json::OStream &out, llvm::StringRef key, llvm::ArrayRef<Repo
           out.attribute("peak_bytes", baseline.peakBytes);
         if (!baseline.collectives.empty())
           writeCollectives(out, baseline.collectives);
+        writeDegrees(out, baseline.degrees);
+        if (baseline.isEstimate)
+          out.attribute("estimated", true);
       });
   });
 }
@@ -75,12 +124,15 @@ void writePublic(json::OStream &out, const Report &report) {
   out.attribute("strategy", report.strategy);
   out.attribute("precision", report.precision);
   out.attribute("batch_norm", report.batchNorm);
+  out.attribute("has_batch_norm", report.hasBatchNorm);
   out.attribute("batch", report.batch);
+  out.attribute("accumulate", report.accumulation);
   out.attribute("replicas", report.replicas);
   out.attribute("step_ms", report.stepMs);
   out.attribute("compute_ms", report.computeMs);
   out.attribute("launches", report.launches);
   out.attribute("bytes_moved", report.bytesMoved);
+  writeRates(out, report);
   writeTexts(out, "extrapolated", report.extrapolated);
   writePlacement(out, report);
   writeBaselines(out, "baselines", report.baselines);
@@ -153,7 +205,28 @@ std::vector<Report::Baseline> inOrder(const std::map<std::string, Report::Baseli
 static bool fromJSON(const json::Value &value, Report::Device &device, json::Path path) {
   json::ObjectMapper in(value, path);
   return in && in.map("id", device.id) && in.map("peak_bytes", device.peakBytes) &&
-         in.map("capacity_bytes", device.capacityBytes);
+         in.map("capacity_bytes", device.capacityBytes) &&
+         in.mapOptional("weight_bytes", device.memory.weightBytes) &&
+         in.mapOptional("optimizer_bytes", device.memory.optimizerBytes) &&
+         in.mapOptional("gradient_bytes", device.memory.gradientBytes) &&
+         in.mapOptional("activation_bytes", device.memory.activationBytes) &&
+         in.mapOptional("scratch_bytes", device.memory.scratchBytes);
+}
+
+static bool fromJSON(const json::Value &value, Report::Degrees &degrees, json::Path path) {
+  json::ObjectMapper in(value, path);
+  return in && in.map("data", degrees.data) && in.map("tensor", degrees.tensor) &&
+         in.map("pipeline", degrees.pipeline) && in.map("interleave", degrees.interleave) &&
+         in.map("shard", degrees.shard) && in.map("micro_batch", degrees.microBatch) &&
+         in.map("micro_batches", degrees.microBatches) && in.map("blocks", degrees.blocks) &&
+         in.map("selective_blocks", degrees.selectiveBlocks) && in.map("full_blocks", degrees.fullBlocks) &&
+         in.map("splits_sequence", degrees.splitsSequence);
+}
+
+static bool fromJSON(const json::Value &value, Report::Stage &stage, json::Path path) {
+  json::ObjectMapper in(value, path);
+  return in && in.map("devices", stage.devices) && in.map("modules", stage.modules) &&
+         in.map("compute_ms", stage.computeMs) && in.map("bubble_ms", stage.bubbleMs);
 }
 
 static bool fromJSON(const json::Value &value, Report::Segment &segment, json::Path path) {
@@ -182,7 +255,8 @@ static bool fromJSON(const json::Value &value, Report::Baseline &baseline, json:
   return in && in.map("step_ms", baseline.stepMs) && in.map("fits", baseline.fits) &&
          in.map("compute_ms", baseline.computeMs) && in.map("extrapolated", baseline.extrapolated) &&
          in.mapOptional("peak_bytes", baseline.peakBytes) &&
-         in.mapOptional("collectives", baseline.collectives);
+         in.mapOptional("collectives", baseline.collectives) && in.map("degrees", baseline.degrees) &&
+         in.mapOptional("estimated", baseline.isEstimate);
 }
 
 static bool fromJSON(const json::Value &value, Report::Program &program, json::Path path) {
@@ -209,10 +283,18 @@ static bool fromJSON(const json::Value &value, Report &report, json::Path path) 
       !in.map("compute_ms", report.computeMs) || !in.map("extrapolated", report.extrapolated) ||
       !in.map("variants", variants) || !in.map("break_even", report.breakEven) ||
       !in.map("programs", report.programs) || !in.map("layers", report.layers) ||
-      !in.map("machine", report.machine) || !in.map("replicas", report.replicas) ||
-      !in.mapOptional("launches", report.launches) || !in.mapOptional("bytes_moved", report.bytesMoved))
+      !in.map("machine", report.machine) || !in.map("replicas", report.replicas))
     return false;
-  report.baselines = inOrder(baselines, {"single", "ddp", "dataparallel"});
+  // The reports of older plans lack these.
+  if (!in.mapOptional("launches", report.launches) || !in.mapOptional("bytes_moved", report.bytesMoved) ||
+      !in.mapOptional("has_batch_norm", report.hasBatchNorm) ||
+      !in.mapOptional("accumulate", report.accumulation) ||
+      !in.mapOptional("tokens_per_row", report.tokensPerRow) || !in.mapOptional("flops", report.flops) ||
+      !in.mapOptional("peak_flops_per_second", report.peakFlopsPerSecond) ||
+      !in.mapOptional("link_bytes", report.linkBytes) || !in.map("degrees", report.degrees) ||
+      !in.mapOptional("stages", report.stages))
+    return false;
+  report.baselines = inOrder(baselines, {"single", "ddp", "dataparallel", "fsdp"});
   report.variants =
       inOrder(variants, {Report::unmerged, Report::merged, Report::ddpPerDevice, Report::tf32, Report::bf16});
   report.searchSeconds = search.seconds;
@@ -239,6 +321,12 @@ bool Report::fits() const {
   return llvm::all_of(devices, [](const Device &device) { return device.peakBytes <= device.capacityBytes; });
 }
 
+const Report::Device &Report::fullest() const {
+  return *std::ranges::max_element(devices, {}, [](const Device &device) {
+    return static_cast<double>(device.peakBytes) / static_cast<double>(device.capacityBytes);
+  });
+}
+
 std::vector<int> Report::usedDevices() const {
   std::set<int> used;
   for (const Segment &segment : segments)
@@ -255,10 +343,26 @@ Report::Baseline summarize(llvm::StringRef name, const Report &report) {
                             .fits = report.fits(),
                             .computeMs = report.computeMs,
                             .extrapolated = report.extrapolated,
-                            .collectives = report.collectives};
+                            .collectives = report.collectives,
+                            .degrees = report.degrees,
+                            .isEstimate = report.isEstimate};
   for (const Report::Device &device : report.devices)
     baseline.peakBytes = std::max(baseline.peakBytes, device.peakBytes);
   return baseline;
+}
+
+std::vector<std::string> memoryPartsOf(const Report::Memory &memory) {
+  std::vector<std::pair<int64_t, llvm::StringRef>> parts = {{memory.weightBytes, "weights"},
+                                                            {memory.optimizerBytes, "optimizer state"},
+                                                            {memory.gradientBytes, "gradients"},
+                                                            {memory.activationBytes, "activations"},
+                                                            {memory.scratchBytes, "scratch"}};
+  llvm::sort(parts, std::greater());
+  std::vector<std::string> words;
+  for (auto [bytes, name] : parts)
+    if (bytes > 0 && 100 * bytes >= memory.total())
+      words.push_back(formatBytes(bytes) + " of " + name.str());
+  return words;
 }
 
 bool isWithinModule(llvm::StringRef path, llvm::StringRef module) {

@@ -182,10 +182,11 @@ Work StepWork::ofKernel(const plan::Kernel &kernel, const plan::Binding &binding
   return work;
 }
 
-double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step) {
+double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step,
+                    int64_t batch) {
   double bytes = 0;
   for (const plan::Conversion &conversion : std::get<plan::Collective>(step.work).conversions)
-    bytes += productOf(conversion.to.extents, {plan.maxBatch, step.devices.front(), plan.splits}) *
+    bytes += productOf(conversion.to.extents, {batch, step.devices.front(), plan.splits}) *
              static_cast<double>(sizeInBytes(plan.buffer(program, conversion.to.buffer).type));
   return bytes;
 }

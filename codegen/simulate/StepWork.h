@@ -13,7 +13,7 @@ public:
   StepWork(const plan::Plan &plan, const plan::Program &program, const plan::Step &step);
 
   Work on(int device, int64_t batch) const;
-  Work on(int device) const { return on(device, plan.maxBatch); }
+  Work on(int device) const { return on(device, plan.rowsAtOnce(program)); }
 
 private:
   Work ofKernel(const plan::Kernel &kernel, const plan::Binding &binding) const;
@@ -29,7 +29,8 @@ private:
 /// The operations of the direct method, whichever the backend takes.
 double directFlopsOf(const plan::Convolution &conv, const plan::Binding &binding);
 
-/// The bytes of all the whole tensors that a collective step converts, at the plan's largest batch.
-double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step);
+/// The bytes of all the whole tensors that a collective step converts.
+double wholeBytesOf(const plan::Plan &plan, const plan::Program &program, const plan::Step &step,
+                    int64_t batch);
 
 } // namespace allot

@@ -5,6 +5,8 @@ namespace {
 
 /// What the inner loop of a large matmul or convolution reaches.
 constexpr double shareOfPeak = 0.75;
+/// From Hopper on, busy tensor cores reach the GPU's power limit, and it lowers its clock.
+constexpr double shareOfPeakAtPowerLimit = 0.6, powerLimitedBf16Flops = 500e12;
 /// Winograd's F(2x2, 3x3) makes 4 results with 16 multiplications in place of 36.
 constexpr double winogradGain = 36.0 / 16;
 /// A library call leaves most of the device idle while it fills and while it drains, for about a launch's
@@ -13,10 +15,12 @@ constexpr double fillLaunches = 2;
 
 /// The rate of the direct method's operations, which Winograd's method takes beyond the peak.
 double libraryFlops(const DeviceModel &device, Routine routine, plan::Precision arithmetic) {
-  double rate = device.fp32Flops * (routine == Routine::Winograd ? winogradGain : 1);
-  if (routine != Routine::Depthwise && arithmetic != plan::Precision::Fp32)
-    rate = std::max({rate, device.tf32Flops, arithmetic == plan::Precision::Bf16 ? device.bf16Flops : 0});
-  return shareOfPeak * rate;
+  double rate = shareOfPeak * device.fp32Flops * (routine == Routine::Winograd ? winogradGain : 1);
+  if (routine == Routine::Depthwise || arithmetic == plan::Precision::Fp32)
+    return rate;
+  double share = device.bf16Flops > powerLimitedBf16Flops ? shareOfPeakAtPowerLimit : shareOfPeak;
+  return std::max(
+      rate, share * std::max(device.tf32Flops, arithmetic == plan::Precision::Bf16 ? device.bf16Flops : 0));
 }
 
 double sheetSeconds(const DeviceModel &device, const Work &work, plan::Precision arithmetic) {

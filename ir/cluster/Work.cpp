@@ -15,9 +15,9 @@ llvm::StringRef nameOf(WorkKind kind) {
 }
 
 Work attentionWork(double flops, double bytes, double headWidth, bool storesScores) {
-  // A score takes two products of a head's width. It is then scaled, compared, shifted, exponentiated, summed
-  // and rounded. In memory it is written and read, before the softmax and after.
-  constexpr double operationsPerScore = 8, bytesPerScore = 4 * sizeof(float);
+  // A score takes two products of a head's width, and the operations of a softmax. In memory it is written
+  // and read, before the softmax and after.
+  constexpr double operationsPerScore = 25, bytesPerScore = 4 * sizeof(float);
   double scores = flops / (4 * std::max(headWidth, 1.0));
   return {.kind = WorkKind::Matmul,
           .flops = flops,

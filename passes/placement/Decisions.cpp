@@ -129,8 +129,8 @@ private:
     if (source == target)
       return addEach(source,
                      [&](size_t both) { return prices.ofConversion(traffic, offers[both], needs[both]); });
-    std::array<int64_t, 4> facts{traffic.sizeBytes, traffic.isWeight, traffic.hasGradient,
-                                 std::ssize(offers)};
+    std::array<int64_t, 5> facts{traffic.sizeBytes, traffic.gradientBytes, traffic.isWeight,
+                                 traffic.hasGradient, std::ssize(offers)};
     auto [entry, isNew] = pairTables.try_emplace(
         (bytesOf<int64_t>(facts) + bytesOf(offers) + bytesOf(needs)).str(), problem.tables.size());
     if (isNew) {

@@ -59,10 +59,9 @@ std::vector<int> Mesh::stagesOfNodes(const Graph &graph, const Module &module) c
   return found;
 }
 
-std::optional<Strategy> degreesOf(const CompileOptions &options) {
-  Strategy strategy = options.strategy;
+std::optional<Strategy> degreesOf(Strategy strategy, const Cluster &cluster) {
   if (strategy.kind == Strategy::Fsdp || strategy.kind == Strategy::Ddp)
-    strategy.data = options.cluster.size();
+    strategy.data = cluster.size();
   else if (strategy.kind != Strategy::Degrees && strategy.kind != Strategy::Single)
     return std::nullopt;
   return strategy;

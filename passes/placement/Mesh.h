@@ -25,7 +25,7 @@ struct Mesh {
 };
 
 /// Whether the strategy fixes the degrees, and if so with them filled in.
-std::optional<Strategy> degreesOf(const CompileOptions &options);
+std::optional<Strategy> degreesOf(Strategy strategy, const Cluster &cluster);
 
 /// Fails if the cluster has too few devices or the model too few layers, or if pins meet stages.
 llvm::Error checkDegrees(const Strategy &degrees, const UnitChain &chain, const CompileOptions &options);

@@ -32,14 +32,9 @@ SearchSpace cheapestSpace(const Module &module, const CompileOptions &options, c
   return spaces[isWorthAGrid(*least, seconds.front()) ? least - seconds.begin() : 0];
 }
 
-} // namespace
-
-bool isWorthAGrid(double secondsOnGrid, double secondsWithout) {
-  return secondsOnGrid < 0.98 * secondsWithout;
-}
-
+/// The pass by itself has no estimates of the units, and shares them out in equal numbers.
 llvm::Expected<SearchSpace> evenMeshSpace(const Module &module, const CompileOptions &options) {
-  Strategy degrees = degreesOf(options).value_or(Strategy());
+  Strategy degrees = degreesOf(options.strategy, options.cluster).value_or(Strategy());
   int64_t chunkCount = degrees.pipeline * options.interleave.value_or(1);
   UnitChain chain = findUnits(module.graphs.front(), module, chunkCount);
   ALLOT_TRY(checkDegrees(degrees, chain, options));
@@ -49,6 +44,12 @@ llvm::Expected<SearchSpace> evenMeshSpace(const Module &module, const CompileOpt
     chunkEnds.push_back(static_cast<int>(chunk * std::ssize(chain.units) / chunkCount));
   mesh.assign(chain, chunkEnds);
   return meshSpace(std::move(mesh), options);
+}
+
+} // namespace
+
+bool isWorthAGrid(double secondsOnGrid, double secondsWithout) {
+  return secondsOnGrid < 0.98 * secondsWithout;
 }
 
 llvm::Expected<bool> placeModule(Module &module, const CompileOptions &options, const SearchSpace &space,

@@ -20,9 +20,6 @@ struct GraphSearch {
 /// Whether an answer on a grid gains enough over one without to be worth its further collectives.
 bool isWorthAGrid(double secondsOnGrid, double secondsWithout);
 
-/// For `fsdp` and for degrees: the first graph's units, shared out in equal numbers.
-llvm::Expected<SearchSpace> evenMeshSpace(const Module &module, const CompileOptions &options);
-
 /// Places each graph that is not placed yet, in order. The first to use a variable decides its home, and
 /// later graphs keep to the devices of the first. Gives whether every search was exact.
 llvm::Expected<bool> placeModule(Module &module, const CompileOptions &options, const SearchSpace &space,

@@ -40,22 +40,6 @@ double residencyOf(const Graph &graph, int64_t batch) {
   return total > aliveAtOnce * largest ? aliveAtOnce * largest / total : 1;
 }
 
-/// A broadcast or a constant is never read at its full size.
-double storedBytes(Value value, int64_t batch) {
-  while (value->op->kind == OpKind::View)
-    value = value->inputs[0];
-  return value->op->kind == OpKind::Source && value->op->element
-             ? 0
-             : static_cast<double>(value->type.sizeBytes(batch));
-}
-
-/// Mixed precision sends a weight's gradient in half the bytes.
-Traffic gradientOf(Traffic traffic, const CompileOptions &options) {
-  if (traffic.isWeight && options.precision == plan::Precision::Bf16)
-    traffic.sizeBytes /= 2;
-  return traffic;
-}
-
 } // namespace
 
 GroupLink linkFor(const Cluster &cluster, const Layout &from, const Layout &to) {
@@ -100,8 +84,8 @@ double workSeconds(const Node &node, const Cost &cost, const DeviceModel &device
 }
 
 Prices::Prices(const Module &module, const Graph &graph, const CompileOptions &options, LayoutTable &layouts)
-    : options(options), layouts(layouts), isActive(graph.nodes.size()), isWeight(findWeightNodes(graph)),
-      stateCounts(findStateCounts(module, options)),
+    : options(options), layouts(layouts), types(module, graph, options), isActive(graph.nodes.size()),
+      isWeight(findWeightNodes(graph)), stateCounts(findStateCounts(module, options)),
       speeds(relativeSpeeds(options.cluster, options.precision)) {
   if (isDifferentiated(graph.name))
     isActive = findActiveNodes(module, graph);
@@ -131,21 +115,31 @@ std::vector<double> Prices::sharesByDevice(LayoutId id) const {
   return shares;
 }
 
+double Prices::bytesOf(Value value) const {
+  return static_cast<double>(value->type.elementCount().at(options.batch)) *
+         static_cast<double>(types.bytesPerElement(value));
+}
+
+/// A broadcast or a constant is never read at its full size.
+double Prices::storedBytesOf(Value value) const {
+  while (value->op->kind == OpKind::View)
+    value = value->inputs[0];
+  return value->op->kind == OpKind::Source && value->op->element ? 0 : bytesOf(value);
+}
+
 Price Prices::ofNode(const Node &node, const Choice &choice) {
   Cost cost = node.op->cost(node);
-  auto resultBytes = static_cast<double>(node.type.sizeBytes(options.batch));
+  double resultBytes = bytesOf(&node);
   double seconds = 0;
   for (auto [member, straggler] : llvm::enumerate(stragglersOf(choice.work))) {
     double bytes = resultBytes * stragglersOf(choice.result)[member].share;
     for (auto [input, layout] : llvm::zip(node.inputs, choice.operands))
-      bytes += std::min(static_cast<double>(input->type.sizeBytes(options.batch)) *
-                            stragglersOf(layout)[member].share,
-                        storedBytes(input, options.batch));
+      bytes += std::min(bytesOf(input) * stragglersOf(layout)[member].share, storedBytesOf(input));
     seconds = std::max(seconds, workSeconds(node, cost, *straggler.device, options, straggler.share, bytes));
   }
   if (choice.exchanges > 0)
     seconds += choice.exchanges * secondsOf(pathOf(choice.exchangeFrom, choice.exchangeTo).forward,
-                                            {choice.exchangedBytes.at(options.batch)});
+                                            choice.exchangedBytes.at(options.batch), /*isWeight=*/false);
   // A concatenation's gradients are views of one tensor, and no op has more than two operands' worth of work.
   auto gradientCount = std::min<int64_t>(
       2, llvm::count_if(node.inputs, [&](Value input) { return isActive[node.id] && isActive[input->id]; }));
@@ -157,17 +151,19 @@ Price Prices::ofNode(const Node &node, const Choice &choice) {
 
 Price Prices::ofHome(const Node &access, LayoutId home) {
   Traffic traffic = trafficOf(&access);
-  auto bytes = static_cast<double>(traffic.sizeBytes);
-  Price price{.residentBytes = bytes, .holder = home};
+  auto bytes = static_cast<double>(access.type.sizeBytes(1));
+  Price price{.residentBytes = static_cast<double>(access.type.elementCount().at(1) *
+                                                   types.bytesPerElementAtHome(&access)),
+              .holder = home};
   if (traffic.hasGradient) {
     // The update reads the gradient, and reads and writes the parameter and its state.
     int kept = 1 + stateCounts.lookup(access.symbol());
     for (const Straggler &member : stragglersOf(home))
       price.seconds =
           std::max(price.seconds, kernelSeconds(*member.device, 0, bytes * member.share * (1 + 2 * kept)));
-    price.gradientSeconds =
-        secondsOf(pathOf(layouts.idOf(layouts[home].dual()), home).forward, gradientOf(traffic, options));
-    price.residentBytes *= 1 + kept;
+    price.gradientSeconds = secondsOf(pathOf(layouts.idOf(layouts[home].dual()), home).forward,
+                                      traffic.gradientBytes, traffic.isWeight);
+    price.residentBytes += bytes * kept;
   }
   price.seconds += tieBreakSeconds * layouts[home].group.size();
   return price;
@@ -197,14 +193,14 @@ const Prices::Path &Prices::pathOf(LayoutId from, LayoutId to) {
   return entry->second;
 }
 
-double Prices::secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic) {
+double Prices::secondsOf(llvm::ArrayRef<Hop> hops, int64_t bytes, bool isWeight) {
   using enum plan::CollectiveKind;
   double seconds = 0;
   for (const Hop &hop : hops) {
-    TransferTime time = hop.link->time(hop.kind, hop.share * static_cast<double>(traffic.sizeBytes));
+    TransferTime time = hop.link->time(hop.kind, hop.share * static_cast<double>(bytes));
     // Weights and their gradients travel in packs, whose members share one latency.
     constexpr double usualPackSize = 16;
-    bool isPacked = traffic.isWeight && llvm::is_contained({Broadcast, Reduce, AllReduce}, hop.kind);
+    bool isPacked = isWeight && llvm::is_contained({Broadcast, Reduce, AllReduce}, hop.kind);
     seconds += tieBreakSeconds + time.streamSeconds +
                hop.latencies * time.latencySeconds / (isPacked ? usualPackSize : 1);
   }
@@ -212,19 +208,24 @@ double Prices::secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic) {
 }
 
 Traffic Prices::trafficOf(Value value) const {
-  return {value->type.sizeBytes(options.batch), isWeight[value->id], isActive[value->id]};
+  Extent count = value->type.elementCount();
+  int64_t width = types.bytesPerElement(value);
+  // Mixed precision sends every weight's gradient in bf16.
+  int64_t gradientWidth = isWeight[value->id] && options.precision == plan::Precision::Bf16 ? 2 : width;
+  return {(count * width).at(options.batch), (count * gradientWidth).at(options.batch), isWeight[value->id],
+          isActive[value->id]};
 }
 
 Price Prices::ofConversion(const Traffic &traffic, LayoutId from, LayoutId to) {
   if (from == to)
     return {};
   const Path &path = pathOf(from, to);
-  Price price{.seconds = secondsOf(path.forward, traffic),
+  Price price{.seconds = secondsOf(path.forward, traffic.sizeBytes, traffic.isWeight),
               .residentBytes = static_cast<double>(traffic.sizeBytes) * residency,
               .holder = to};
   if (traffic.hasGradient)
     (traffic.isWeight ? price.gradientSeconds : price.seconds) +=
-        secondsOf(path.backward, gradientOf(traffic, options));
+        secondsOf(path.backward, traffic.gradientBytes, traffic.isWeight);
   return price;
 }
 

@@ -4,6 +4,7 @@
 #include "passes/Options.h"
 #include "passes/placement/Choices.h"
 #include "passes/placement/Problem.h"
+#include "passes/transforms/Bf16Analysis.h"
 
 #include <llvm/ADT/DenseMap.h>
 
@@ -13,7 +14,8 @@ namespace allot {
 
 /// All that the price of converting a value depends on, besides the layouts.
 struct Traffic {
-  int64_t sizeBytes = 0;
+  /// Of the value, and of its gradient.
+  int64_t sizeBytes = 0, gradientBytes = 0;
   bool isWeight = false, hasGradient = false;
 };
 
@@ -60,12 +62,16 @@ private:
 
   Hop hopOf(const Layout &from, const Layout &to);
   const Path &pathOf(LayoutId from, LayoutId to);
-  static double secondsOf(llvm::ArrayRef<Hop> hops, const Traffic &traffic);
+  static double secondsOf(llvm::ArrayRef<Hop> hops, int64_t bytes, bool isWeight);
+  /// As the plan's precision stores it.
+  double bytesOf(Value value) const;
+  double storedBytesOf(Value value) const;
   /// The same members for every layout of a group.
   llvm::ArrayRef<Straggler> stragglersOf(LayoutId id);
 
   const CompileOptions &options;
   LayoutTable &layouts;
+  Bf16Analysis types;
   std::vector<bool> isActive, isWeight;
   llvm::StringMap<int> stateCounts;
   std::vector<double> speeds;

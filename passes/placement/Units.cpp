@@ -147,6 +147,8 @@ llvm::Expected<ShortenedModel> shorten(const Module &module, const Graph &graph,
            areTrainedAlike(units[index - 1], units[index], module);
   };
   ShortenedModel shortened;
+  for (const Variable &variable : module.variables())
+    shortened.module.addVariable(variable);
   llvm::DenseMap<Value, Value> counterparts;
   std::vector<bool> isLeftOut(units.size());
   for (size_t index = 0, kept = 0; index < units.size(); ++index) {
@@ -171,8 +173,6 @@ llvm::Expected<ShortenedModel> shorten(const Module &module, const Graph &graph,
     llvm::SmallVector<Value, 4> inputs;
     for (Value input : node->inputs)
       inputs.push_back(self(input, self));
-    if (node->op->kind == OpKind::Access && !shortened.module.findVariable(node->symbol()))
-      shortened.module.addVariable(*module.findVariable(node->symbol()));
     b.deriveFrom(*node);
     shortened.unitOfNode.push_back(shortened.standIns[chain.unitOfNode[node->id]]);
     return copies[node->id] = copyNode(b, *node, inputs);

@@ -92,7 +92,8 @@ llvm::Expected<Timing> measure(llvm::StringRef name, plan::Plan plan, const Repo
   ALLOT_ASSIGN(std::unique_ptr<Session> session, openSession(std::move(plan), flags));
   ALLOT_ASSIGN(TensorMap inputs, warmUp(*session, report.program, flags));
 
-  Timing timing{name.str(), report.stepMs};
+  // It times the runs that update, and not those that only accumulate.
+  Timing timing{name.str(), report.accumulation > 1 ? report.programs.front().stepMs : report.stepMs};
   timing.stepsMs.reserve(steps);
   Progress progress;
   Stopwatch clock;
@@ -116,6 +117,7 @@ llvm::Expected<Timing> measureBaseline(const Report::Baseline &baseline, BenchFl
     return Timing{baseline.name, baseline.stepMs};
   ALLOT_ASSIGN(flags.compile.strategy, parseStrategy(baseline.name));
   flags.compile.pins.clear();
+  flags.compile.sharding.reset();
   flags.compile.mergeRegions = true;
   flags.import.warn = [](llvm::StringRef) {};
   ALLOT_ASSIGN(plan::Plan plan, loadPlan(flags));

@@ -30,12 +30,6 @@ struct Entry {
   std::optional<double> ddpRowsPerSecond;
 
   double scaling() const { return report.rowsPerSecond() / singleRowsPerSecond; }
-  const Report::Device &fullest() const {
-    return *llvm::max_element(report.devices, [](const Report::Device &a, const Report::Device &b) {
-      return static_cast<double>(a.peakBytes) / static_cast<double>(a.capacityBytes) <
-             static_cast<double>(b.peakBytes) / static_cast<double>(b.capacityBytes);
-    });
-  }
 };
 
 llvm::Expected<Entry> predictEntry(const Module &module, CompileOptions options, bool findsBatch) {
@@ -48,6 +42,10 @@ llvm::Expected<Entry> predictEntry(const Module &module, CompileOptions options,
   options.batch = entry.report.batch;
   options.goal = InferenceGoal::Latency;
   options.pins.clear();
+  options.sharding.reset();
+  // These are the plain ways, which save no memory unless a flag says so.
+  options.microBatch = options.microBatch.value_or(options.batch);
+  options.recomputation = options.recomputation.value_or(Recomputation::None);
   options.strategy = {Strategy::Single};
   ALLOT_ASSIGN(Report single, predict(module, options));
   entry.singleRowsPerSecond = single.rowsPerSecond();
@@ -75,8 +73,8 @@ std::vector<std::string> rowOf(const Entry &entry, double fastest) {
   auto times = [](double ratio) { return llvm::formatv("{0:F2}x", ratio).str(); };
   std::string name = printable(report.cluster) + (isExtrapolated(report) ? " *" : ""),
               batch = std::to_string(report.batch),
-              memory = formatBytes(entry.fullest().peakBytes) + " of " +
-                       formatBytes(entry.fullest().capacityBytes);
+              memory = formatBytes(entry.report.fullest().peakBytes) + " of " +
+                       formatBytes(entry.report.fullest().capacityBytes);
   if (!report.fits())
     return {name, batch, "", "", "", "", "", "", memory, "does not fit"};
   return {name,
@@ -102,9 +100,9 @@ void printTable(llvm::ArrayRef<Entry> entries, bool foundBatches) {
                          formatRate(best.rowsPerSecond()), isExtrapolated(best) ? " (extrapolated)" : "");
   else
     out << "Predicted: the model fits on none of these machines.\n";
-  out << llvm::formatv("{0}, {1}, {2} BatchNorm.\n\n",
+  out << llvm::formatv("{0}, {1}{2}.\n\n",
                        foundBatches ? "Each at the largest batch that fits" : "All at one batch",
-                       best.precision, best.batchNorm);
+                       best.precision, best.hasBatchNorm ? ", " + best.batchNorm + " BatchNorm" : "");
 
   Table table({"machine", ">batch", ">step", ">rows/s", ">relative", ">devices", ">vs one", ">vs ddp",
                ">fullest device", "placement"});
@@ -133,8 +131,8 @@ void printJson(llvm::ArrayRef<Entry> entries) {
                                     {"single_rows_per_second", entry.singleRowsPerSecond},
                                     {"ddp_rows_per_second", entry.ddpRowsPerSecond},
                                     {"used_devices", report.usedDevices()},
-                                    {"peak_bytes", entry.fullest().peakBytes},
-                                    {"capacity_bytes", entry.fullest().capacityBytes},
+                                    {"peak_bytes", entry.report.fullest().peakBytes},
+                                    {"capacity_bytes", entry.report.fullest().capacityBytes},
                                     {"extrapolated", report.extrapolated}});
   }
   llvm::outs() << llvm::formatv("{0:2}\n", json::Value(json::Object{{"machines", std::move(machines)}}));

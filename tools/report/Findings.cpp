@@ -34,7 +34,7 @@ std::string exposedTime(double stepMs, double computeMs) {
 
 std::optional<Note> whyFasterThanDdp(const Report &report) {
   const Baseline *ddp = report.find("ddp");
-  if (usedCount(report) == 1 || !ddp || ddp->stepMs <= noticeable * report.stepMs)
+  if (usedCount(report) == 1 || !ddp || !ddp->fits || ddp->stepMs <= noticeable * report.stepMs)
     return std::nullopt;
   std::string text = llvm::formatv(
       "ddp computes for {0}, and loses {1} to transfers that it cannot hide. This plan computes for {2}, and "
@@ -87,7 +87,7 @@ std::optional<Note> whyFewerDevices(const Report &report) {
     return Note{"One device would be faster",
                 llvm::formatv("It would take {0}. The strategy or the pins rule that out.",
                               formatMilliseconds(single->stepMs))};
-  if (usedCount(report) >= report.devices.size() || !ddp || ddp->stepMs <= report.stepMs)
+  if (usedCount(report) >= report.devices.size() || !ddp || !ddp->fits || ddp->stepMs <= report.stepMs)
     return std::nullopt;
   return Note{"Fewer devices win", costOfAllDevices(report, *ddp) + whenMoreDevicesPay(report, *ddp)};
 }
@@ -153,8 +153,49 @@ std::optional<Note> limitsOfSearch(const Report &report) {
     return Note{"Search", llvm::formatv("Another placement that fits in memory may be up to {0:F0}% faster.",
                                         std::ceil(100 * report.searchGap))};
   if (!report.searchExact)
-    return Note{"Search", "The search was bounded, and may have missed the best placement."};
+    return Note{"Search",
+                "The search was bounded or rests on estimates, and may have missed the best placement."};
   return std::nullopt;
+}
+
+/// Empty if no block computes anything again.
+std::string recomputationOf(const Report::Degrees &degrees) {
+  std::vector<std::string> kinds;
+  for (auto [count, kind] :
+       {std::pair(degrees.selectiveBlocks, "selective"), std::pair(degrees.fullBlocks, "full")})
+    if (count > 0)
+      kinds.push_back(llvm::formatv("{0} in {1}", kind, count));
+  return kinds.empty() ? "" : llvm::join(kinds, " and ") + " of " + formatCount(degrees.blocks, "block");
+}
+
+/// How a baseline saves memory.
+std::string remarkOn(const Baseline &baseline) {
+  std::vector<std::string> words;
+  if (baseline.isEstimate)
+    words.emplace_back("estimated");
+  if (baseline.degrees && baseline.degrees->microBatches > 1)
+    words.push_back("micro-batch " + std::to_string(baseline.degrees->microBatch));
+  if (baseline.degrees && !recomputationOf(*baseline.degrees).empty())
+    words.emplace_back("recomputes");
+  return llvm::join(words, ", ");
+}
+
+std::string describeDegrees(const Report::Degrees &degrees) {
+  std::string text =
+      llvm::formatv("Data {0}, tensor {1}{2}, pipeline {3}", degrees.data, degrees.tensor,
+                    degrees.splitsSequence ? " with the sequence split" : "", degrees.pipeline);
+  if (degrees.interleave > 1)
+    text += llvm::formatv(" with {0} interleaved runs of layers on each stage", degrees.interleave);
+  text += ".";
+  if (degrees.shard != "none")
+    text += degrees.shard == "full" ? " Weights, gradients and optimizer state are sharded (ZeRO-3)."
+                                    : " The optimizer's state is sharded (ZeRO-1).";
+  if (degrees.microBatches > 1)
+    text += llvm::formatv(" Each replica takes {0:N} micro-batches of {1}.", degrees.microBatches,
+                          formatCount(degrees.microBatch, "row"));
+  if (std::string recomputation = recomputationOf(degrees); !recomputation.empty())
+    text += " Recomputation is " + recomputation + ".";
+  return text + " As flags: " + flagsOf(degrees);
 }
 
 Alternative asVariant(const Baseline &variant) {
@@ -196,8 +237,38 @@ std::vector<std::string> settingsOf(const Report &report) {
   std::string batch = llvm::formatv("batch {0}", report.batch);
   if (report.replicas > 1)
     batch += llvm::formatv(" over {0} replicas", report.replicas);
-  return {report.cluster, batch, report.precision, report.batchNorm + " BatchNorm",
-          "strategy " + report.strategy};
+  if (report.accumulation > 1)
+    batch += llvm::formatv(", {0} to an update", report.accumulation);
+  std::vector<std::string> settings = {report.cluster, batch, report.precision};
+  if (report.hasBatchNorm)
+    settings.push_back(report.batchNorm + " BatchNorm");
+  settings.push_back("strategy " + report.strategy);
+  return settings;
+}
+
+std::vector<std::string> ratesOf(const Report &report) {
+  auto rate = [](double count, llvm::StringRef unit) {
+    return (count < 99.95 ? llvm::formatv("{0:F2}", count).str()
+                          : llvm::formatv("{0:N}", std::llround(count)).str()) +
+           " " + unit.str() + "/s";
+  };
+  std::vector<std::string> rates = {report.tokensPerRow > 0 ? rate(report.tokensPerSecond(), "tokens")
+                                                            : rate(report.rowsPerSecond(), "rows")};
+  if (report.flops > 0)
+    rates.push_back(llvm::formatv("{0:P1} of peak FLOP/s", report.shareOfPeak()));
+  return rates;
+}
+
+std::string flagsOf(const Report::Degrees &degrees) {
+  std::string flags = llvm::formatv("--strategy data={0},tensor={1},pipeline={2}", degrees.data,
+                                    degrees.tensor, degrees.pipeline);
+  if (degrees.data > 1)
+    flags += " --shard " + degrees.shard;
+  if (degrees.microBatches > 1)
+    flags += " --micro-batch " + std::to_string(degrees.microBatch);
+  if (degrees.interleave > 1)
+    flags += " --interleave " + std::to_string(degrees.interleave);
+  return flags;
 }
 
 std::string describe(const Report::Segment &segment) {
@@ -215,7 +286,7 @@ std::vector<Alternative> alternativesOf(const Report &report) {
   // On one device, the baselines are all the plan itself.
   if (report.devices.size() > 1)
     for (const Baseline &baseline : report.baselines)
-      rows.push_back({baseline, baseline.name});
+      rows.push_back({baseline, baseline.name, remarkOn(baseline)});
   llvm::transform(report.variants, std::back_inserter(rows), asVariant);
   for (Alternative &row : rows) {
     // Where the verdict has the label, it stands for every row.
@@ -223,6 +294,20 @@ std::vector<Alternative> alternativesOf(const Report &report) {
       row.caution = "extrapolated";
   }
   return rows;
+}
+
+std::vector<Note> factsOf(const Report &report) {
+  std::vector<Note> facts;
+  if (const std::optional<Report::Degrees> &degrees = report.degrees;
+      degrees && (usedCount(report) > 1 || degrees->microBatches > 1 || !recomputationOf(*degrees).empty()))
+    facts.push_back({"Degrees", describeDegrees(*degrees)});
+  std::vector<std::string> traffic;
+  for (const auto &[link, bytes] : report.linkBytes)
+    traffic.push_back(formatBytes(bytes) + " over " + link);
+  if (!traffic.empty())
+    facts.push_back(
+        {"Traffic", "In each step, all devices together send " + llvm::join(traffic, " and ") + "."});
+  return facts;
 }
 
 std::vector<Note> notesOf(const Report &report) {

@@ -13,6 +13,12 @@ std::string verdictOf(const Report &report);
 /// What was compiled, in phrases such as "batch 256".
 std::vector<std::string> settingsOf(const Report &report);
 
+/// Such as "1,200 tokens/s" and "41% of peak FLOP/s".
+std::vector<std::string> ratesOf(const Report &report);
+
+/// The flags that give these degrees, such as "--strategy data=8 --shard full --micro-batch 1".
+std::string flagsOf(const Report::Degrees &degrees);
+
 /// Its placement, with its grid or its sharded parameters, such as "model-parallel, 2x4 grid".
 std::string describe(const Report::Segment &segment);
 
@@ -29,6 +35,8 @@ std::vector<Alternative> alternativesOf(const Report &report);
 struct Note {
   std::string heading, text;
 };
+/// The degrees, and the traffic on each kind of link.
+std::vector<Note> factsOf(const Report &report);
 /// The reasons for the plan, and what limits trust in it.
 std::vector<Note> notesOf(const Report &report);
 

@@ -1,4 +1,5 @@
 // Writes the data that the scripts in page/ draw. That data is no format of its own: the two change together.
+#include "ir/plan/Loops.h"
 #include "ir/support/Text.h"
 #include "tools/report/Explanation.h"
 #include "tools/report/Findings.h"
@@ -21,6 +22,9 @@ namespace json = llvm::json;
 
 /// Memory is drawn in this many levels, so that devices that differ by a few bytes share a curve.
 constexpr int64_t memoryLevels = 4096;
+
+/// Beyond this many, only the first micro-batch's steps are drawn.
+constexpr size_t mostSpans = 100'000;
 
 int64_t nanoseconds(double seconds) { return std::llround(1e9 * seconds); }
 
@@ -59,6 +63,43 @@ Curve curveOf(const MemoryCurve &memory, const Report::Device &device) {
   return curve;
 }
 
+/// For each stage of a pipeline, when it works on each micro-batch: the section's kind, the micro-batch, the
+/// chunk, and its begin and length. The time between is the bubble.
+json::Array stageData(const plan::Program &program, const Timeline &timeline) {
+  json::Array stages;
+  // An earlier loop may count the labels.
+  auto loops = llvm::reverse(program.loops);
+  auto pipeline = llvm::find_if(loops, [](const plan::Loop &loop) { return loop.stageCount > 1; });
+  if (pipeline == loops.end())
+    return stages;
+  struct Visit {
+    const plan::Section *section;
+    int microBatch;
+    double begin, end;
+  };
+  std::map<int, std::pair<int, std::vector<Visit>>> byStage;
+  for (const SimulatedStep &span : timeline.steps) {
+    const plan::Section *section = sectionOf(program, span.step);
+    if (!section || span.step < pipeline->begin() || span.step >= pipeline->end() ||
+        section->kind == plan::Section::Send || span.queue != SimulatedStep::Compute)
+      continue;
+    auto &[device, visits] =
+        byStage.try_emplace(section->stage, span.device, std::vector<Visit>()).first->second;
+    if (device != span.device)
+      continue;
+    if (visits.empty() || visits.back().section != section || visits.back().microBatch != span.microBatch)
+      visits.push_back({section, span.microBatch, span.beginSeconds, 0});
+    visits.back().end = span.endSeconds;
+  }
+  for (const auto &[stage, own] : byStage)
+    stages.push_back(arrayOf(own.second, [](const Visit &visit) {
+      return json::Array{visit.section->kind == plan::Section::Backward, visit.microBatch,
+                         visit.section->chunk, nanoseconds(visit.begin),
+                         nanoseconds(visit.end - visit.begin)};
+    }));
+  return stages;
+}
+
 json::Object programData(const plan::Plan &plan, const plan::Program &program, const Report &report,
                          const Cluster &cluster) {
   Timeline timeline = simulateTimeline(plan, program, cluster);
@@ -71,16 +112,22 @@ json::Object programData(const plan::Plan &plan, const plan::Program &program, c
   });
 
   std::vector<std::vector<int64_t>> spans(plan.deviceCount());
+  bool showsFirstOnly = timeline.microBatchCount > 1 && timeline.steps.size() > mostSpans;
   for (const SimulatedStep &span : timeline.steps)
-    llvm::append_values(spans[span.device], span.step, nanoseconds(span.beginSeconds),
-                        nanoseconds(span.endSeconds - span.beginSeconds));
+    if (!showsFirstOnly || span.microBatch == 0)
+      llvm::append_values(spans[span.device], span.step, nanoseconds(span.beginSeconds),
+                          nanoseconds(span.endSeconds - span.beginSeconds));
   std::vector<MemoryCurve> memories = memoryCurves(plan, program, timeline);
   Pool<std::vector<int64_t>> tracks;
   Pool<Curve> curves;
+  std::map<int, std::pair<int64_t, int64_t>> rowsOfStandIns;
   json::Array devices = arrayOf(plan::usedDevices(plan), [&](int device) {
-    return json::Object{{"id", device},
-                        {"track", tracks.add(spans[device])},
-                        {"curve", curves.add(curveOf(memories[device], report.devices[device]))}};
+    int standIn = timeline.standIns[device];
+    auto [known, isNew] = rowsOfStandIns.try_emplace(standIn);
+    if (isNew)
+      known->second = {tracks.add(spans[standIn]),
+                       curves.add(curveOf(memories[standIn], report.devices[standIn]))};
+    return json::Object{{"id", device}, {"track", known->second.first}, {"curve", known->second.second}};
   });
   auto curveData = [](const Curve &curve) {
     return json::Object{{"weights", curve.weights},
@@ -90,7 +137,11 @@ json::Object programData(const plan::Plan &plan, const plan::Program &program, c
                         {"live", curve.live}};
   };
   return json::Object{{"name", printable(program.name)},
-                      {"ms", std::max(1e3 * timeline.seconds, 1e-6)},
+                      {"ms", std::max(1e3 * timeline.simulatedSeconds, 1e-6)},
+                      {"microBatches", plan::microBatchCount(program, plan.maxBatch)},
+                      {"microBatchesShown", timeline.microBatchCount},
+                      {"showsFirstOnly", showsFirstOnly},
+                      {"stages", stageData(program, timeline)},
                       {"names", arrayOf(names.values(), printable)},
                       {"steps", std::move(steps)},
                       {"devices", std::move(devices)},
@@ -132,19 +183,22 @@ json::Value pageData(const plan::Plan &plan, const Report &report, const std::st
   auto deviceData = [](const Report::Device &device) {
     return json::Object{{"peak", device.peakBytes}, {"capacity", device.capacityBytes}};
   };
+  std::vector<Note> notes = factsOf(report);
+  llvm::append_range(notes, notesOf(report));
   auto noteData = [](const Note &note) {
     return json::Object{{"heading", note.heading}, {"text", printable(note.text)}};
   };
   return json::Object{{"title", title},
                       {"verdict", verdictOf(report)},
-                      {"batch", report.batch},
+                      {"rates", arrayOf(ratesOf(report), llvm::identity())},
                       {"settings", arrayOf(settingsOf(report), printable)},
                       {"extrapolated", arrayOf(report.extrapolated, printable)},
                       {"devices", arrayOf(report.devices, deviceData)},
+                      {"memoryParts", llvm::join(memoryPartsOf(report.fullest().memory), ", ")},
                       {"segments", arrayOf(report.segments, segmentData)},
                       {"layers", arrayOf(report.layers, layerData)},
                       {"alternatives", arrayOf(alternativesOf(report), alternativeData)},
-                      {"notes", arrayOf(notesOf(report), noteData)},
+                      {"notes", arrayOf(notes, noteData)},
                       {"programs", arrayOf(plan.programs, [&](const plan::Program &program) {
                          return programData(plan, program, report, cluster);
                        })}};

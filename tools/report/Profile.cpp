@@ -50,7 +50,7 @@ Profile::Profile(const plan::Plan &plan, const plan::Program &program, int64_t b
   std::map<int, Row> byStep;
   for (auto [index, span] : llvm::enumerate(runs.front().steps)) {
     const plan::Step &step = program.steps[span.step];
-    plan::Binding binding{batch, span.device, plan.splits};
+    plan::Binding binding{std::min(batch, plan.rowsAtOnce(program)), span.device, plan.splits};
     Row &row = byStep[span.step];
     if (!row.step)
       row = {.name = nameOf(step).layer.str(), .step = span.step, .shape = shapeOf(step, binding)};
@@ -60,7 +60,7 @@ Profile::Profile(const plan::Plan &plan, const plan::Program &program, int64_t b
       row.bytes += static_cast<double>(transferredBytes(plan, program, step, batch).value_or(0));
       continue;
     }
-    Work work = StepWork(plan, program, step).on(span.device, batch);
+    Work work = StepWork(plan, program, step).on(span.device, binding.batch);
     const auto *conv = std::get_if<plan::Convolution>(&step.work);
     row.kind = nameOf(work.kind);
     row.flops += conv ? directFlopsOf(*conv, binding) : work.flops;

@@ -14,7 +14,10 @@ struct StepName {
 };
 StepName nameOf(const plan::Step &step);
 
-/// The size of the tensors that a step moves between devices; none if it moves nothing.
+/// The section that a step lies in; null if it runs once.
+const plan::Section *sectionOf(const plan::Program &program, int step);
+
+/// The size of the tensors that one launch of a step moves between devices; none if it moves nothing.
 std::optional<int64_t> transferredBytes(const plan::Plan &plan, const plan::Program &program,
                                         const plan::Step &step, int64_t batch);
 
@@ -30,7 +33,8 @@ struct MemoryCurve {
   std::vector<Point> live;
 };
 
-/// By device. A buffer counts from the start of the first step that touches it to the end of the last.
+/// By device, and empty for one that another stands for. A buffer counts from the start of the first step
+/// that touches it to the end of the last, and one of a loop does so for each micro-batch.
 std::vector<MemoryCurve> memoryCurves(const plan::Plan &plan, const plan::Program &program,
                                       const Timeline &timeline);
 

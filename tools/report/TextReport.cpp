@@ -37,18 +37,38 @@ void printTimes(const Report &report, llvm::raw_ostream &out) {
     llvm::SmallVector<llvm::StringRef> remarks = {row.fits ? "" : "does not fit in memory", row.caution,
                                                   row.remark};
     llvm::erase(remarks, "");
-    table.add({row.label, formatMilliseconds(row.stepMs),
-               llvm::formatv("{0:F2}x", report.stepMs > 0 ? row.stepMs / report.stepMs : 1),
-               row.peakBytes > 0 ? formatBytes(row.peakBytes) : "", llvm::join(remarks, "; ")});
+    table.add(
+        {row.label, formatMilliseconds(row.stepMs),
+         row.fits ? llvm::formatv("{0:F2}x", report.stepMs > 0 ? row.stepMs / report.stepMs : 1).str() : "",
+         row.peakBytes > 0 ? formatBytes(row.peakBytes) : "", llvm::join(remarks, "; ")});
   }
   out << "\nTime (predicted)\n";
   table.print(out);
-  if (!report.find(Report::tf32) && !report.find(Report::bf16))
+  if (report.precision == "fp32" && !report.find(Report::tf32) && !report.find(Report::bf16))
     out << "  tf32 and bf16 are not known to be faster on these devices.\n";
 }
 
+void printStages(const Report &report, llvm::raw_ostream &out) {
+  Table table({">stage", "devices", ">computing", ">bubble", "modules"});
+  for (auto [index, stage] : llvm::enumerate(report.stages)) {
+    std::vector<std::string> lines =
+        wrapList(allPrintable(abbreviateModules(stage.modules)), moduleColumnWidth);
+    table.add({std::to_string(index), formatDevices(stage.devices), formatMilliseconds(stage.computeMs),
+               llvm::formatv("{0:P0}", stage.bubbleMs / report.stepMs), lines.front()});
+    for (const std::string &line : llvm::drop_begin(lines))
+      table.add({"", "", "", "", "  " + line});
+  }
+  out << "\nStages (predicted)\n";
+  table.print(out);
+}
+
 void printMemory(const Report &report, llvm::raw_ostream &out) {
-  Table table({"devices", ">peak", ">capacity", ">full"});
+  // The report of an older plan has only the peak.
+  bool hasParts = report.fullest().memory.total() > 0;
+  std::vector<llvm::StringRef> headings = {"devices", ">peak", ">capacity", ">full"};
+  if (hasParts)
+    headings.insert(headings.end(), {">weights", ">optimizer", ">gradients", ">activations", ">scratch"});
+  Table table(headings);
   std::vector<std::pair<std::vector<std::string>, std::vector<int>>> rows;
   for (const Report::Device &device : report.devices) {
     std::vector<std::string> cells = {"", "unused", formatBytes(device.capacityBytes)};
@@ -56,20 +76,27 @@ void printMemory(const Report &report, llvm::raw_ostream &out) {
       cells[1] = formatBytes(device.peakBytes);
       cells.push_back(llvm::formatv("{0:P0}", static_cast<double>(device.peakBytes) /
                                                   static_cast<double>(device.capacityBytes)));
+      const auto &[weights, optimizer, gradients, activations, scratch] = device.memory;
+      if (hasParts)
+        llvm::transform(std::array{weights, optimizer, gradients, activations, scratch},
+                        std::back_inserter(cells), formatBytes);
     }
     auto row = llvm::find_if(rows, [&](const auto &known) { return known.first == cells; });
     (row == rows.end() ? rows.emplace_back(cells, std::vector<int>()) : *row).second.push_back(device.id);
   }
   for (auto &[cells, devices] : rows) {
+    constexpr size_t widestList = 24;
     cells.front() = formatDevices(devices);
+    if (cells.front().size() > widestList)
+      cells.front() = llvm::formatv("{0} and {1:N} more", devices.front(), devices.size() - 1);
     table.add(cells);
   }
   out << "\nMemory of each device (predicted)\n";
   table.print(out);
 }
 
-void printNotes(const Report &report, llvm::raw_ostream &out) {
-  for (const Note &note : notesOf(report)) {
+void printNotes(llvm::ArrayRef<Note> notes, llvm::raw_ostream &out) {
+  for (const Note &note : notes) {
     out << "\n" << note.heading << "\n ";
     std::string text = printable(note.text);
     size_t column = 1;
@@ -104,11 +131,16 @@ void printPrograms(const Report &report, llvm::raw_ostream &out) {
 std::string explainAsText(const Report &report) {
   std::string text;
   llvm::raw_string_ostream out(text);
-  out << verdictOf(report) << "\nCluster " << printable(llvm::join(settingsOf(report), ", ")) << ".\n";
-  printSegments(report, out);
+  out << verdictOf(report) << "\nCluster " << printable(llvm::join(settingsOf(report), ", ")) << ".\nThat is "
+      << llvm::join(ratesOf(report), ", and ") << ".\n";
+  printNotes(factsOf(report), out);
+  if (report.stages.empty())
+    printSegments(report, out);
+  else
+    printStages(report, out);
   printTimes(report, out);
   printMemory(report, out);
-  printNotes(report, out);
+  printNotes(notesOf(report), out);
   printList("Collectives in each step", listCollectives(report.collectives), out);
   printPrograms(report, out);
   if (!report.untrained.empty())

@@ -1,6 +1,7 @@
 #include "tools/report/Why.h"
 
 #include "codegen/driver/Predict.h"
+#include "ir/plan/Loops.h"
 #include "ir/support/Glob.h"
 #include "tools/report/Explanation.h"
 #include "tools/report/StepFacts.h"
@@ -53,14 +54,18 @@ std::vector<Why::Work> findWork(const plan::Plan &plan, const Report &report,
   llvm::StringSet<> owners(llvm::from_range, modules);
   llvm::MapVector<llvm::StringRef, std::map<int, Why::Work>> byKindAndDevice;
   for (const SimulatedStep &span : timeline.steps) {
+    // The first micro-batch stands for all, of which the timeline may lack some.
+    if (span.microBatch > 0)
+      continue;
+    int64_t count = sectionOf(program, span.step) ? plan::microBatchCount(program, plan.maxBatch) : 1;
     const plan::Step &step = program.steps[span.step];
     if (!owners.contains(nameOf(step).layer))
       continue;
     std::optional<int64_t> bytes = transferredBytes(plan, program, step, plan.maxBatch);
     llvm::StringRef kind = bytes ? nameOf(std::get<plan::Collective>(step.work).kind) : "compute";
     Why::Work &work = byKindAndDevice[kind][span.device];
-    work = {kind.str(), work.launches + 1, work.bytes + bytes.value_or(0),
-            work.ms + 1e3 * (span.endSeconds - span.beginSeconds)};
+    work = {kind.str(), work.launches + count, work.bytes + count * bytes.value_or(0),
+            work.ms + 1e3 * static_cast<double>(count) * (span.endSeconds - span.beginSeconds)};
   }
   std::vector<Why::Work> found;
   for (const auto &[kind, byDevice] : byKindAndDevice) {

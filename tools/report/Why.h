@@ -12,7 +12,7 @@ struct Why {
   struct Work {
     /// "compute", or a collective.
     std::string kind;
-    int launches = 0;
+    int64_t launches = 0;
     /// For a collective.
     int64_t bytes = 0;
     /// None if the plan does not describe its machine.

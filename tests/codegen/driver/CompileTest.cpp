@@ -78,7 +78,7 @@ TEST(Search, TradesTimeForMemoryUnderACap) {
       messageOf(compile(model, options)),
       testing::ContainsRegex("resnet18.pbtxt: .* the smallest plan found needs .* of memory on device"));
   options.strategy = {Strategy::Ddp};
-  EXPECT_THAT(messageOf(compile(model, options)), HasSubstr("or --strategy auto"));
+  EXPECT_THAT(messageOf(compile(model, options)), HasSubstr("of optimizer state"));
 }
 
 /// Whether each side's buffers follow one another, on every device that has them.

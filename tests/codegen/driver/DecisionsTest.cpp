@@ -4,8 +4,7 @@
 #include "frontend/Import.h"
 #include "ir/cluster/ClusterFile.h"
 #include "ir/graph/Text.h"
-#include "tests/support/Errors.h"
-#include "tests/support/Transformer.h"
+#include "tests/codegen/driver/Models.h"
 
 #include <gmock/gmock.h>
 #include <llvm/Support/Format.h>
@@ -18,39 +17,6 @@ using testing::HasSubstr;
 Module example(const std::string &name) {
   return must(importModels({.models = {ALLOT_SOURCE_DIR "/examples/" + name + ".pbtxt"}}));
 }
-
-/// Reading a weight fails the test.
-Module languageModel(const Transformer &shape) {
-  Module module;
-  for (llvm::StringRef name : {trainProgram, inferProgram}) {
-    Graph graph{.name = name.str()};
-    Builder b(graph);
-    Value tokens = b.input("tokens", {ElementType::I64, {Extent::batch(), shape.length}});
-    Value logits = shape.build(b, tokens, [&](const std::string &weight, const Shape &extents) {
-      TensorType type{ElementType::F32, extents};
-      auto refuse = [weight](llvm::MutableArrayRef<uint8_t>) { ADD_FAILURE() << "planning read " << weight; };
-      if (!module.findVariable(weight))
-        module.addVariable({.name = weight, .type = type, .initial = Blob::lazy(type.sizeBytes(1), refuse)});
-      return b.read(*module.findVariable(weight));
-    });
-    graph.outputs = {{"logits", logits}};
-    must(b.takeError());
-    module.graphs.push_back(std::move(graph));
-  }
-  return module;
-}
-
-CompileOptions training(Cluster cluster, int64_t batch) {
-  return {.cluster = std::move(cluster),
-          .batch = batch,
-          .loss = LossOptions(),
-          .optimizer = {.kind = OptimizerOptions::AdamW}};
-}
-CompileOptions training(llvm::StringRef cluster, int64_t batch) {
-  return training(must(parseCluster(cluster)), batch);
-}
-
-Report reportOf(const plan::Plan &plan) { return must(parseReport(plan.report, "plan")); }
 
 const plan::Distributed &homeOf(const plan::Plan &plan, llvm::StringRef name) {
   auto found = llvm::find_if(plan.variables,
@@ -70,7 +36,7 @@ std::string splitOf(const plan::Distributed &home) {
 // The two machines of docs/placement.md.
 TEST(Decisions, PutAClassifierOnOneGpuOrShardIt) {
   auto holdersOn = [](llvm::StringRef cluster) {
-    CompileOptions options = training(cluster, 256);
+    CompileOptions options = trainingOn(cluster, 256);
     options.optimizer = {};
     plan::Plan plan = must(compile(example("alexnet"), options));
     const plan::Distributed &home = homeOf(plan, "classifier.1.weight");
@@ -84,20 +50,20 @@ TEST(Decisions, PutAClassifierOnOneGpuOrShardIt) {
 constexpr Transformer wide{.vocabulary = 32000, .length = 512, .width = 4096, .heads = 32, .layers = 2};
 
 TEST(Decisions, SplitATransformerByHeadsHiddenWidthAndVocabulary) {
-  plan::Plan plan = must(compile(languageModel(wide), training("8xa100-80gb:nvswitch", 1)));
+  plan::Plan plan = must(compile(languageModel(wide), trainingOn("8xa100-80gb:nvswitch", 1)));
   EXPECT_EQ(splitOf(homeOf(plan, "blocks.1.qkv.weight")), "4096,3,|32|,128");
   EXPECT_EQ(splitOf(homeOf(plan, "blocks.1.out.weight")), "|32|,128,4096");
   EXPECT_EQ(splitOf(homeOf(plan, "blocks.1.up.weight")), "4096,|16384|");
   EXPECT_EQ(splitOf(homeOf(plan, "blocks.1.down.weight")), "|16384|,4096");
   EXPECT_EQ(splitOf(homeOf(plan, "embedding.weight")), "|32000|,4096");
   EXPECT_EQ(splitOf(homeOf(plan, "optimizer.exp_avg.embedding.weight")), "|32000|,4096");
-  EXPECT_TRUE(reportOf(plan).searchExact);
+  EXPECT_TRUE(reportIn(plan).searchExact);
 }
 
 TEST(Decisions, KeepTheModelWithinAHostAndTheBatchAcrossHosts) {
   Transformer shape = wide;
   shape.length = 4096;
-  plan::Plan plan = must(compile(languageModel(shape), training("2x4xa100-80gb:nvswitch:ib200", 2)));
+  plan::Plan plan = must(compile(languageModel(shape), trainingOn("2x4xa100-80gb:nvswitch:ib200", 2)));
   const plan::Distributed &home = homeOf(plan, "blocks.1.up.weight");
   EXPECT_EQ(home.group.str(), "{0,1,2,3;4,5,6,7}");
   EXPECT_EQ(splitOf(home), "4096,|16384|");
@@ -114,41 +80,46 @@ Cluster mixedCluster(const char *slowMemory, const char *fastMemory) {
 }
 
 TEST(Decisions, GiveAFasterDeviceMoreRows) {
-  plan::Plan plan = must(compile(example("resnet18"), training(mixedCluster("40GiB", "40GiB"), 256)));
+  plan::Plan plan = must(compile(example("resnet18"), trainingOn(mixedCluster("40GiB", "40GiB"), 256)));
   const DeviceGroup &group = plan.programs[0].inputs[0].copies[0].group;
   EXPECT_NEAR(group.shard(256, 1).size, 192, 2);
-  Report report = reportOf(plan);
+  Report report = reportIn(plan);
   EXPECT_LT(1.7 * report.stepMs, report.find("ddp")->stepMs);
 }
 
 TEST(Decisions, GiveASmallerDeviceFewerRowsIfTheyDoNotFit) {
-  Report report =
-      reportOf(must(compile(example("resnet18"), training(mixedCluster("40GiB", "4.5GiB"), 256))));
+  CompileOptions options = trainingOn(mixedCluster("40GiB", "3.5GiB"), 256);
+  options.recomputation = Recomputation::None;
+  Report report = reportIn(must(compile(example("resnet18"), options)));
   EXPECT_TRUE(report.fits());
   EXPECT_GT(report.devices[0].peakBytes, report.devices[1].capacityBytes);
   EXPECT_LT(report.stepMs, report.find("single")->stepMs);
 }
 
-TEST(Decisions, ShardOptimizerStateOnlyAsFarAsACapNeeds) {
+TEST(Decisions, ShardUnderACapAndSayWhatThatMayCost) {
   Module model = languageModel({.vocabulary = 512, .length = 64, .width = 1024, .heads = 16, .layers = 4});
-  CompileOptions options = training("4xv100:pcie3", 256);
+  CompileOptions options = trainingOn("4xv100:pcie3", 256);
+  options.recomputation = Recomputation::None;
+  options.microBatch = options.batch;
   Report free = must(predict(model, options));
   options.memoryCapBytes = free.devices[0].peakBytes * 92 / 100;
-  Report capped = reportOf(must(compile(model, options)));
+  Report capped = reportIn(must(compile(model, options)));
   EXPECT_TRUE(capped.fits());
   EXPECT_GT(capped.devices[0].peakBytes, *options.memoryCapBytes * 8 / 10);
-  EXPECT_LT(capped.searchGap, 0.05);
+  EXPECT_GT(capped.segments.front().shardedBytes, 0);
+  EXPECT_LE(capped.searchGap, 1 - free.stepMs / capped.stepMs);
   EXPECT_EQ(capped.searchExact, capped.searchGap == 0);
 }
 
 TEST(Decisions, NameTheBatchThatFitsWhenNothingDoes) {
   Module model = example("digits");
-  CompileOptions options = training("2xt4:pcie3", 50000);
+  CompileOptions options = trainingOn("2xt4:pcie3", 50000);
   options.memoryCapBytes = 100 << 20;
+  options.recomputation = Recomputation::None;
   int64_t largest = must(largestBatch(model, options));
   std::string message = messageOf(compile(model, options));
-  ASSERT_THAT(message,
-              testing::ContainsRegex("smallest plan found needs .* use --batch [0-9]+, which fits, or more"));
+  ASSERT_THAT(message, testing::ContainsRegex(
+                           "smallest plan found needs .* use --batch [0-9]+, which fits, or use more"));
   options.batch = std::stoll(message.substr(message.rfind("--batch ") + 8));
   EXPECT_LE(std::abs(options.batch - largest), largest / 50);
   EXPECT_EQ(messageOf(compile(model, options)), "");
@@ -157,19 +128,19 @@ TEST(Decisions, NameTheBatchThatFitsWhenNothingDoes) {
 
   options.memoryCapBytes = 1 << 10;
   EXPECT_EQ(must(largestBatch(model, options)), 0);
-  EXPECT_THAT(messageOf(compile(model, options)), HasSubstr("not even a batch of 1 fits"));
+  EXPECT_THAT(messageOf(compile(model, options)), HasSubstr("not even one row at a time fits"));
 }
 
 TEST(Inference, SharesOneBatchForLatencyAndRunsReplicasForThroughput) {
   Module model = example("vgg16");
   CompileOptions options{.cluster = must(parseCluster("4xa100-80gb:nvswitch")), .batch = 1};
-  Report latency = reportOf(must(compile(model, options)));
+  Report latency = reportIn(must(compile(model, options)));
   EXPECT_EQ(latency.replicas, 1);
   EXPECT_LT(latency.stepMs, latency.find("single")->stepMs);
 
   options.goal = InferenceGoal::Throughput;
   plan::Plan plan = must(compile(model, options));
-  Report throughput = reportOf(plan);
+  Report throughput = reportIn(plan);
   EXPECT_EQ(throughput.replicas, 4);
   EXPECT_EQ(plan.maxBatch, 4);
   EXPECT_THAT(throughput.collectives, testing::Each(testing::Pair(testing::_, 0)));
@@ -180,6 +151,15 @@ TEST(Inference, SharesOneBatchForLatencyAndRunsReplicasForThroughput) {
   EXPECT_EQ(must(predict(model, options)).replicas, 2);
   options.loss = LossOptions();
   EXPECT_THAT(messageOf(compile(model, options)), HasSubstr("--objective throughput: it is for inference"));
+}
+
+TEST(Inference, LeavesRoomToKeepItsRoundedWeights) {
+  Module model = languageModel({.vocabulary = 512, .length = 2048, .width = 2048, .heads = 16, .layers = 1});
+  CompileOptions options{.cluster = must(parseCluster("4xh100-sxm:nvswitch")),
+                         .precision = plan::Precision::Bf16};
+  options.pins = {must(parsePin("head=model-parallel"))};
+  options.memoryCapBytes = must(predict(model, options)).fullest().peakBytes * 9 / 10;
+  EXPECT_GT(must(compile(model, options)).programs[0].setupStepCount, 0);
 }
 
 TEST(Inference, HasNoReplicasWhereRowsAffectEachOther) {

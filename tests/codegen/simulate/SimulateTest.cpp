@@ -43,7 +43,7 @@ public:
 
   SimulatedStep at(int step) const {
     Timeline timeline = simulateTimeline(plan, program, cluster);
-    EXPECT_EQ(timeline.seconds, simulate(plan, program, cluster));
+    EXPECT_EQ(timeline.seconds, simulate(plan, program, cluster).seconds);
     return *llvm::find_if(timeline.steps, [&](const SimulatedStep &each) { return each.step == step; });
   }
   double secondsOf(int step) const { return at(step).endSeconds - at(step).beginSeconds; }
@@ -95,8 +95,13 @@ TEST(Simulation, CpuDevicesTransferOnTheirOwnThreadsOnceAllAreReady) {
 TEST(Simulation, GroupsQueueForALinkThatTheyShare) {
   for (auto [spec, slowdown] : {std::pair{"2x2xt4:pcie3:eth10", 2}, {"2x2xt4:pcie3:2xeth10", 1}}) {
     Steps steps(spec);
-    steps.allReduce(1, 2, {0, 2}).allReduce(1, 2, {1, 3});
+    steps.allReduce(1, 2, {0, 2}).allReduce(1, 3, {1, 3});
     EXPECT_NEAR(steps.at(1).endSeconds / steps.at(0).endSeconds, slowdown, 0.05) << spec;
+    // The lines of one collective start together, and share the link.
+    Steps wave(spec);
+    wave.allReduce(1, 2, {0, 2}).allReduce(1, 2, {1, 3});
+    EXPECT_EQ(wave.at(0).endSeconds, wave.at(1).endSeconds);
+    EXPECT_NEAR(wave.at(1).endSeconds / steps.at(1).endSeconds, 1, 0.05) << spec;
   }
 }
 
@@ -115,7 +120,7 @@ TEST(Simulation, EstimatesOtherArithmetic) {
   Steps steps("2xa100-80gb:nvlink");
   steps.matmul(0, 1);
   auto seconds = [&](plan::Precision arithmetic) {
-    return simulate(steps.plan, steps.program, steps.cluster, arithmetic);
+    return simulate(steps.plan, steps.program, steps.cluster, arithmetic).seconds;
   };
   EXPECT_GT(seconds(plan::Precision::Fp32), 5 * seconds(plan::Precision::Tf32));
   EXPECT_GT(seconds(plan::Precision::Tf32), 1.8 * seconds(plan::Precision::Bf16));

@@ -27,14 +27,14 @@ class Report(ExplainTest):
         self.assertRegex(
             text, r"\APredicted: \S+ .?s .*for a training step on 2 of 2 devices, .* the best baseline\.\n"
         )
-        self.assertIn("Cluster cpu:2, batch 8, fp32, global BatchNorm, strategy auto.", text)
+        self.assertIn("Cluster cpu:2, batch 8, fp32, strategy auto.", text)
         self.assertRegex(text, r"\n  body.* data-parallel.* +0-1 +100 B\n")
         self.assertRegex(text, r"head.* device +1 +72 B\n")
         self.assertRegex(
             text, r"Time \(predicted\)\n.*\n  this plan .*\n  single .*\n  ddp .*\n  dataparallel "
         )
         self.assertRegex(text, r"Collectives in each step\n.*1 all_reduce")
-        self.assertRegex(text, r"Memory of each device \(predicted\)\n.*\n  0.*iB +\d+%\n")
+        self.assertRegex(text, r"Memory of each device \(predicted\)\n.*\n  0.*iB +\d+% .*B\n")
         self.assertRegex(text, r"Programs .*\n  train \S+ .?s, .*infer \S+ .?s")
         self.assertRegex(text, r"Untrained parameters .*\n  head.bias\n")
 
@@ -45,10 +45,10 @@ class Report(ExplainTest):
         for report in reports:
             self.assertGreaterEqual(report["search"].pop("seconds"), 0)
         self.assertEqual(*reports)
-        self.assertEqual(list(reports[0]["baselines"]), ["single", "ddp", "dataparallel"])
+        self.assertEqual(list(reports[0]["baselines"]), ["single", "ddp", "dataparallel", "fsdp"])
         done = self.succeed("allot explain m.plan --batch 2")
         self.assertEqual(done.stdout, self.succeed(f"allot explain {flags}").stdout)
-        self.assertIn("tf32, per-device BatchNorm", done.stdout)
+        self.assertIn("batch 8, tf32, strategy", done.stdout)
         self.assertIn("1.00 GiB", done.stdout)
         self.assertIn("predictions are for the plan's own batch of 8", done.stderr)
 
@@ -57,6 +57,25 @@ class Report(ExplainTest):
         self.assertIn("for an inference step on 1 of 1 device.\n", text)
         self.assertIn("Collectives in each step\n  none\n", text)
         self.assertNotIn("ddp", text)
+
+    def test_gives_the_degrees_and_the_stages_of_a_pipeline(self):
+        flags = f"{SOURCE} --strategy pipeline=2 --micro-batch 2"
+        self.assertRegex(
+            self.prose(flags),
+            r"That is [\d,]+ rows/s, and \S+% of peak FLOP/s. Degrees Data 1, tensor 1, pipeline 2. "
+            r"Each replica takes 4 micro-batches of 2 rows. As flags: --strategy data=1,tensor=1,pipeline=2 "
+            r"--micro-batch 2 Traffic .* send 320 B over shared memory. Stages .* body 1 1 .* head Time",
+        )
+        report = self.explain(flags)
+        self.assertEqual([stage["devices"] for stage in report["stages"]], [[0], [1]])
+        self.assertEqual(report["degrees"]["micro_batches"], 4)
+
+    def test_gives_no_ratio_against_what_does_not_fit(self):
+        flags = f"{ROOT}/examples/alexnet.pbtxt --loss cross-entropy --optimizer adam --precision bf16"
+        text = self.prose(f"{flags} --cluster 2xh100-sxm:nvswitch --batch 2 --memory 700MiB")
+        self.assertRegex(text, r" ddp \S+ .s \S+ .iB does not fit")
+        for absent in ("Against ddp", "BatchNorm", "not known to be faster"):
+            self.assertNotIn(absent, text)
 
     def test_says_where_ddp_loses_its_time(self):
         report = self.explain(ALEXNET)

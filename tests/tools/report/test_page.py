@@ -89,6 +89,12 @@ class Data(PageTest):
             self.assertTrue(0.6 < fullest / reported["peak_bytes"] <= 1, (fullest, reported))
             self.assertLess(curve["live"][1], 0.1 * max(curve["live"][1::2]))
 
+    def test_a_pipeline_has_each_stages_passes_in_the_order_of_its_schedule(self):
+        flags = SOURCE.replace("2xv100:pcie3", "cpu:2") + " --strategy pipeline=2 --micro-batch 2"
+        stages = self.page(flags).data()["programs"][0]["stages"]
+        orders = [" ".join("FB"[visit[0]] + str(visit[1]) for visit in visits) for visits in stages]
+        self.assertEqual(orders, ["F0 F1 B0 F2 B1 F3 B2 B3", "F0 B0 F1 B1 F2 B2 F3 B3"])
+
     def test_a_plan_gives_the_page_of_its_model(self):
         self.succeed(f"allot compile {SOURCE} {PINS} -o m.plan")
         printed = self.succeed("allot explain m.plan --html -").stdout

@@ -13,7 +13,7 @@ class Bench(CommandTest):
     def test_measures_the_plan_and_its_baselines(self):
         result = json.loads(self.succeed(f"allot bench {SOURCE} {PINS} --steps 9 --json --compare").stdout)
         self.assertEqual((result["program"], result["batch"], result["steps"]), ("train", 8, 9))
-        self.assertEqual(set(result["baselines"]), {"single", "ddp", "dataparallel"})
+        self.assertEqual(set(result["baselines"]), {"single", "ddp", "dataparallel", "fsdp"})
         for timing in (result, *result["baselines"].values()):
             self.assertTrue(0 < timing["min_ms"] <= timing["step_ms"] <= timing["max_ms"], timing)
         predicted = json.loads(self.succeed(f"allot explain {SOURCE} {PINS} --json").stdout)

@@ -9,15 +9,13 @@ function drawHeading() {
 
   const [chosen, ...others] = report.alternatives;
   const add = (value, label) => byId("figures").append(element("div", "figure", element("b", "", value), element("small", "", label)));
-  add(formatTime(chosen.ms), `a step, predicted: ${Math.round((1e3 * report.batch) / chosen.ms).toLocaleString("en")} rows/s`);
-  const labels = new Map([["single", "one device"], ["ddp", "DDP"], ["dataparallel", "DataParallel"]]);
+  add(formatTime(chosen.ms), `a step, predicted: ${report.rates.join(", ")}`);
+  const labels = new Map([["single", "one device"], ["ddp", "DDP"], ["dataparallel", "DataParallel"], ["fsdp", "FSDP"]]);
   if (others.some(other => other.name === "ddp-per-device")) labels.set("ddp", "DDP with global BatchNorm");
   for (const other of report.devices.length > 1 ? others : [])
-    if (labels.has(other.name))
-      add((other.ms / chosen.ms).toFixed(2) + "×",
-          `the speed of ${labels.get(other.name)}${other.fits ? "" : ", which does not fit"}`);
+    if (labels.has(other.name) && other.fits) add((other.ms / chosen.ms).toFixed(2) + "×", `the speed of ${labels.get(other.name)}`);
   const fullest = report.devices.reduce((a, b) => (b.peak / b.capacity > a.peak / a.capacity ? b : a));
-  add(formatBytes(fullest.peak), `of ${formatBytes(fullest.capacity)} on the fullest device`);
+  add(formatBytes(fullest.peak), `of ${formatBytes(fullest.capacity)} on the fullest device${report.memoryParts && ": " + report.memoryParts}`);
 }
 
 function drawSegments() {
@@ -37,7 +35,7 @@ function drawSegments() {
 
 function drawComparison() {
   const table = byId("comparison"), chosen = report.alternatives[0];
-  const slowest = largest(report.alternatives, row => row.ms);
+  const slowest = largest(report.alternatives, row => (row.fits ? row.ms : 0));
   table.append(...["", "", "step", "relative", "memory"].map(heading => element("small", "number", heading)));
   report.alternatives.forEach((row, index) => {
     if (row.isVariant && !report.alternatives[index - 1].isVariant)
@@ -48,9 +46,9 @@ function drawComparison() {
                         styled(element("i", "waiting"), { flex: 1 }));
     const cells = [
       element("span", weight, row.label, element("small", "", row.caution && ` ${row.caution}`)),
-      styled(bar, { width: (100 * row.ms) / slowest + "%" }),
+      styled(bar, { width: (100 * row.ms) / slowest + "%", visibility: row.fits ? "" : "hidden", maxWidth: "100%" }),
       element("span", "number" + weight, formatTime(row.ms)),
-      element("span", "number" + weight, (row.ms / chosen.ms).toFixed(2) + "×"),
+      element("span", "number" + weight, row.fits ? (row.ms / chosen.ms).toFixed(2) + "×" : ""),
       element("span", "number" + weight + (row.fits ? "" : " unfit"),
               (row.peakBytes ? formatBytes(row.peakBytes) : "") + (row.fits ? "" : " does not fit")),
     ];

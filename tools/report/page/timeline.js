@@ -1,6 +1,6 @@
 // Each device's queues and memory, over one axis of time that zooms. Without times, the axis is the launch order.
 
-const laneLabelWidth = 92, axisHeight = 20, queueHeight = 15, laneGap = 7, mostSeparateLanes = 8;
+const laneLabelWidth = 92, axisHeight = 20, queueHeight = 15, laneGap = 7, stageHeight = 20, mostSeparateLanes = 8;
 
 /** Devices with the same key share a row, as {devices, first}. */
 function groupDevices(devices, keyOf) {
@@ -26,13 +26,21 @@ class StepView {
     byId("unzoom").onclick = () => this.zoom(0, this.program.ms);
     this.listen(byId("timeline"), (time, y) => this.spanTip(time, y));
     this.listen(byId("memory"), (time, y) => this.memoryTip(time, y));
+    if (report.programs.some(program => program.stages.length)) {
+      this.stageCanvas = byId("pipeline").appendChild(element("canvas"));
+      this.listen(this.stageCanvas, (time, y) => this.stageTip(time, y));
+    }
     this.choose(report.programs[0]);
   }
 
   choose(program) {
     Object.assign(this, { program, begin: 0, end: program.ms });
     this.buttons.forEach((button, index) => button.setAttribute("aria-pressed", report.programs[index] === program));
-    const { devices, steps, tracks } = program;
+    const { devices, steps, tracks, microBatches, microBatchesShown } = program;
+    byId("pipeline").hidden = !program.stages.length;
+    byId("shortened").textContent =
+      (microBatchesShown < microBatches ? `Drawn with ${microBatchesShown} of the ${microBatches} micro-batches; the others repeat the middle. ` : "") +
+      (program.showsFirstOnly ? "Single steps are drawn for the first micro-batch only." : "");
     this.lanes = groupDevices(devices, device => (devices.length > mostSeparateLanes ? device.track : device.id));
     this.memories = groupDevices(devices, device => device.curve);
     this.memoryHeight = this.memories.length > 3 ? 54 : 78;
@@ -102,6 +110,17 @@ class StepView {
     return lines;
   }
 
+  /** A visit is [isBackward, micro-batch, chunk, begin, length], with times in ns. */
+  stageTip(time, y) {
+    const stage = Math.floor(y / stageHeight), visits = this.program.stages[stage];
+    if (!visits) return null;
+    const visit = visits.find(([, , , begin, length]) => begin <= time * 1e6 && time * 1e6 <= begin + length);
+    if (!visit) return [`Stage ${stage}`, "has no micro-batch to work on"];
+    const [isBackward, microBatch, chunk, , length] = visit;
+    return [`Stage ${stage}`, `${isBackward ? "backward" : "forward"} of micro-batch ${microBatch}, run of layers ${chunk}`,
+            formatTime(length / 1e6)];
+  }
+
   memoryTip(time, y) {
     const row = this.memories[Math.floor(y / this.memoryHeight)];
     if (!row) return null;
@@ -127,7 +146,7 @@ class StepView {
     pen.textBaseline = "middle";
     pen.fillStyle = colour("--muted");
     rows.forEach((row, index) =>
-      pen.fillText(formatDevices(row.devices), 0, (index + 0.5) * rowHeight - laneGap / 2, laneLabelWidth - 6));
+      pen.fillText(row.label ?? formatDevices(row.devices), 0, (index + 0.5) * rowHeight - laneGap / 2, laneLabelWidth - 6));
 
     pen.beginPath();
     pen.rect(laneLabelWidth, 0, this.cachedWidth, bottom + axisHeight);
@@ -177,6 +196,22 @@ class StepView {
     });
   }
 
+  drawStages() {
+    const rows = this.program.stages.map((visits, stage) => ({ visits, label: `stage ${stage}` }));
+    this.paint(this.stageCanvas, rows, stageHeight, (pen, colour, { visits }, top) => {
+      pen.fillStyle = colour("--well");
+      pen.fillRect(laneLabelWidth, top, this.cachedWidth, queueHeight);
+      pen.font = pen.font.replace(/^\d+px/, "10px");
+      for (const [isBackward, microBatch, , begin, length] of visits) {
+        const left = this.xOf(begin / 1e6), width = this.xOf((begin + length) / 1e6) - left;
+        pen.fillStyle = colour(isBackward ? "--device" : "--data-parallel");
+        pen.fillRect(left, top, width > 3 ? width - 0.75 : width, queueHeight);
+        pen.fillStyle = "#fff";
+        if (pen.measureText(microBatch).width < width - 5) pen.fillText(microBatch, left + 2, top + queueHeight / 2 + 1);
+      }
+    });
+  }
+
   drawMemory() {
     const most = largest(this.program.curves, curve => curve.peak), left = laneLabelWidth, headroom = 4;
     this.paint(byId("memory"), this.memories, this.memoryHeight, (pen, colour, row, top) => {
@@ -212,6 +247,7 @@ class StepView {
   draw() {
     byId("unzoom").hidden = this.begin === 0 && this.end === this.program.ms;
     if (this.width <= 0) return;
+    if (this.program.stages.length) this.drawStages();
     this.drawTimeline();
     this.drawMemory();
   }
