@@ -2,6 +2,7 @@
 
 #include "codegen/lower/Ordering.h"
 #include "ir/graph/Builder.h"
+#include "ir/graph/Ops.h"
 
 #include <llvm/ADT/SmallVectorExtras.h>
 
@@ -182,6 +183,15 @@ private:
     });
   }
 
+  /// An update that ran before another kernel reads the old value could not be in place, and would need a
+  /// copy.
+  bool precedesReaderOfAssigned(const Candidate &candidate, int index) const {
+    const Node &node = candidate.node();
+    return node.is(ops::assign) && llvm::any_of(variableReaders.lookup(node.symbol()), [&](int reader) {
+             return kernels[reader].position > kernels[index].position;
+           });
+  }
+
   bool tryToJoin(const Candidate &candidate, int index) {
     FusedKernel &kernel = kernels[index];
     const Node &first = *kernel.members[0].node;
@@ -192,6 +202,8 @@ private:
     std::optional<bool> isOverAll = spansAll(candidate, index);
     bool canStay = canRunAtKernel(candidate, index);
     if (!isOverAll || !readsInStep(candidate, index, *isOverAll) || (!canStay && states[index].isRead))
+      return false;
+    if (canStay && precedesReaderOfAssigned(candidate, index))
       return false;
     if (!canStay)
       kernel.position = candidate.node().id;
@@ -251,6 +263,8 @@ private:
     states[index].instructionCount += candidate.instructionCount;
     for (const Candidate::Load &load : candidate.loads) {
       noteRead(load.base, index);
+      if (load.base->is(ops::read))
+        variableReaders[load.base->symbol()].push_back(index);
       if (isLarge(load, candidate))
         lastReader[load.base->id] = index;
     }
@@ -264,6 +278,8 @@ private:
   std::vector<FusedKernel> kernels;
   std::vector<State> states;
   llvm::StringMap<int> lastTiny;
+  /// By variable, the kernels that load it.
+  llvm::StringMap<llvm::SmallVector<int>> variableReaders;
   // By node.
   std::vector<int> kernelOf;
   std::vector<size_t> memberOf;

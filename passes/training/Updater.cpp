@@ -61,6 +61,9 @@ void Updater::update(const Variable &parameter, Value gradient, const ParameterG
   Context context(*this, parameter, group, condition);
   b.deriveFrom(*gradient);
   Value weight = b.read(parameter), rate = context.learningRate();
+  // This changes no result. It keeps the new state from being computed, and stored, while the norm is taken.
+  if (condition)
+    gradient = b.mask(condition, gradient);
   if (group.optimizer.maximize)
     gradient = b.apply(ScalarOp::Neg, gradient);
   if (double fixed = weightDecayOf(group.optimizer); fixed != 0) {

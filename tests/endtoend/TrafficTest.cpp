@@ -126,6 +126,28 @@ TEST(CrossEntropy, StoresOnlyTheLogitsAndTheirGradient) {
               ElementsAre(ElementType::BF16, ElementType::BF16));
 }
 
+TEST(Updates, AreInPlaceWhereAStepMayBeSkippedAndAfterBatchNorm) {
+  Module module = modelFromLayers(R"(
+    input { name: "x" shape: [512] }
+    layer { name: "linear" linear { out: 512 bias: false } }
+    layer { name: "norm" batch_norm {} }
+    output { name: "y" })");
+  for (bool skips : {false, true}) {
+    CompileOptions options = trainingOptions(1, "single", 2, "mse");
+    options.objectives = {
+        {.loss = *options.loss,
+         .groups = {{.name = "all",
+                     .parameters = {"linear.weight", "norm.weight", "norm.bias"},
+                     .optimizer = {.kind = skips ? OptimizerOptions::Adam : OptimizerOptions::Sgd}}},
+         .skipsNonFinite = skips}};
+    plan::Plan plan = compilePlan(module, options);
+    // The weight's gradient, and no new weight or moment.
+    EXPECT_THAT(largeTemporariesOf(plan, int64_t{512} * 512), SizeIs(1));
+    for (const plan::Kernel &kernel : stepsOf<plan::Kernel>(plan))
+      EXPECT_GT(kernel.instructions.size(), 1U) << "a kernel only copies";
+  }
+}
+
 /// Two normalised branches, as where a ResNet changes its width.
 const char *const branches = R"(
   parameter @left: f32[3,3]
