@@ -3,6 +3,8 @@
 // By default each kernel of a sample is compiled for one architecture, in turn. With ALLOT_NVRTC_SWEEP set,
 // every kernel is compiled for every architecture.
 #include "codegen/driver/Compile.h"
+#include "codegen/kernel/AccessAnalysis.h"
+#include "codegen/kernel/KernelSimplify.h"
 #include "codegen/kernel/KernelVariants.h"
 #include "frontend/Import.h"
 #include "tests/codegen/cuda/Cases.h"
@@ -147,7 +149,7 @@ TEST(Nvrtc, CompilesTheExampleModels) {
   expectCompiles(kernels);
 }
 
-TEST(Nvrtc, CompilesAResNetAndATransformerInBf16) {
+std::vector<plan::SymbolicKernel> bf16ModelKernels() {
   std::vector<plan::SymbolicKernel> kernels;
   CompileOptions options{.batch = 256,
                          .loss = LossOptions{LossOptions::CrossEntropy},
@@ -165,7 +167,29 @@ TEST(Nvrtc, CompilesAResNetAndATransformerInBf16) {
     addKernelsOf({.models = {config}, .dims = {{"seq", 1024}}, .needsWeights = false}, options, batch,
                  kernels);
   std::filesystem::remove_all(config);
-  expectCompiles(kernels);
+  return kernels;
+}
+
+TEST(Nvrtc, CompilesAResNetAndATransformerInBf16) { expectCompiles(bf16ModelKernels()); }
+
+TEST(Bf16Models, DoNoFloat64WorkForEachElementAndReadLogitsAsVectors) {
+  int lossKernels = 0;
+  for (const plan::SymbolicKernel &original : bf16ModelKernels()) {
+    plan::SymbolicKernel kernel = plan::simplifyKernel(original);
+    plan::AccessAnalysis analysis(kernel);
+    std::string source = must(cuda::emitKernel(kernel, manyMultiprocessors)).source;
+    for (auto [id, instruction] : llvm::enumerate(kernel.instructions))
+      if (instruction.type == ElementType::F64) {
+        auto loops = llvm::to_vector_of<int>(analysis.loopsOf(static_cast<int>(id)).set_bits());
+        EXPECT_LT(analysis.pointCount(loops), 1 << 16) << source;
+      }
+    bool isOfLoss = llvm::is_contained(kernel.loops, 50257) && source.find("expf(") != std::string::npos;
+    if (isOfLoss) {
+      ++lossKernels;
+      EXPECT_NE(source.find("*(const int4 *)"), std::string::npos) << source;
+    }
+  }
+  EXPECT_GE(lossKernels, 2);
 }
 
 } // namespace
