@@ -128,6 +128,9 @@ private:
             taps[count++] = {sources + ((firstSourceLine + y) * width.sourceCount + x) * channelCount,
                              weights + (yTap * width.tapCount + xTap) * tapStride};
       }
+      // The input's gradient meets its sources in reverse.
+      if (count > 1 && taps[0].source > taps[count - 1].source)
+        std::reverse(taps, taps + count);
       TapLine tapLine{taps,
                       count,
                       width.sourceStep * channelCount,

@@ -59,6 +59,7 @@ struct Tap {
 
 /// A line of channels-last pixels that all have the same taps of a depthwise filter.
 struct TapLine {
+  /// In the order of their sources in memory.
   const Tap *taps;
   int64_t tapCount, sourceStep;
   float *pixels;
