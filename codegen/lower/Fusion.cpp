@@ -232,13 +232,16 @@ private:
     return joined == options.end() ? -1 : *joined;
   }
 
-  /// The same for tiny elementwise candidates that could share a kernel.
+  /// The same for tiny candidates that could share a kernel: elementwise ones, or totals such as the squared
+  /// norms of gradients.
   static std::optional<std::string> tinyKeyOf(const Candidate &candidate) {
     Extent size = elementCount(candidate.alone.space);
     OpKind kind = candidate.node().op->kind;
-    if (!size.isStatic() || size.scale > maxTinySpace || (kind != OpKind::Map && kind != OpKind::Access))
+    bool isTotal = candidate.reduces() && candidate.node().type.rank() == 0;
+    if (!size.isStatic() || size.scale > maxTinySpace ||
+        (kind != OpKind::Map && kind != OpKind::Access && !isTotal))
       return std::nullopt;
-    return shapeText(candidate.alone.space) + candidate.node().group.str();
+    return shapeText(candidate.alone.space) + candidate.node().group.str() + (isTotal ? " total" : "");
   }
 
   /// Whether a load is worth sharing: one of a broadcast operand is not.
