@@ -27,13 +27,13 @@ class Demo(CommandTest):
         self.assertRegex(done.stdout, rf"Validation accuracy: .*% \({correct} of 359\)")
 
     @needs_double
-    def test_starts_to_learn_on_four_gpus_of_the_double(self):
-        flags = ["--steps", "23", "--cluster", "cuda"]
-        command = [EXAMPLES / "digits.sh", BUILD / "bin/allot", self.folder, *flags]
-        done = subprocess.run(command, env=on_double(4), capture_output=True, text=True, timeout=600)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        self.assertRegex(done.stdout, r"Cluster cuda,(.*\n)+.*features.* data-parallel +0-3 ")
-        self.assertGreater(int(re.search(r"\((\d+) of 359\)", done.stdout)[1]), 359 / 2)
+    def test_starts_to_learn_on_whatever_gpus_there_are(self):
+        command = [EXAMPLES / "digits.sh", BUILD / "bin/allot", self.folder, "--steps", "23"]
+        for gpus, placement in ((1, ""), (4, r"(.*\n)+.*features.* data-parallel +0-3 ")):
+            done = subprocess.run(command, env=on_double(gpus), capture_output=True, text=True, timeout=600)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            self.assertRegex(done.stdout, "Cluster cuda," + placement)
+            self.assertGreater(int(re.search(r"\((\d+) of 359\)", done.stdout)[1]), 359 / 2)
 
     def test_no_held_out_image_is_trained_on(self):
         train, held_out = (
