@@ -7,8 +7,8 @@ import statistics
 import time
 
 import torch
+from cnns import CLASSES, alexnet
 from torch import distributed, nn
-from torch_step import CLASSES, alexnet
 from workloads import LEARNING_RATE, MOMENTUM
 
 RANKS = 2

@@ -6,13 +6,71 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
+from cnns import CLASSES, alexnet, relu, resnet50
+from gpt_ir import GptShape
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_step import CLASSES, Block, Gpt, alexnet, classifier, conv_norm, relu, resnet50, vgg
-from workloads import GptShape
 
 GPT = GptShape(vocabulary=8192, length=128, width=256, heads=4, layers=4)
 DISTILBERT = GptShape(vocabulary=30522, length=128, width=768, heads=12, layers=6)
+
+
+def classifier(features: list[nn.Module], side: int, head: list[nn.Module]) -> nn.Module:
+    return nn.Sequential(*features, nn.AdaptiveAvgPool2d(side), nn.Flatten(), *head)
+
+
+def vgg(counts: tuple[int, ...] = (2, 2, 3, 3, 3)) -> nn.Module:
+    """With that many convolutions in each stage. The default is VGG-16."""
+    features, channels = [], 3
+    for width, count in zip((64, 128, 256, 512, 512), counts, strict=True):
+        for _ in range(count):
+            features += [nn.Conv2d(channels, width, 3, padding=1), relu()]
+            channels = width
+        features.append(nn.MaxPool2d(2))
+    head = [nn.Linear(512 * 7 * 7, 4096), relu(), nn.Dropout(), nn.Linear(4096, 4096), relu(), nn.Dropout()]
+    return classifier(features, 7, [*head, nn.Linear(4096, CLASSES)])
+
+
+def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
+
+
+class Block(nn.Module):
+    def __init__(self, shape: GptShape) -> None:
+        super().__init__()
+        self.heads, width = shape.heads, shape.width
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def attend(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Causal unless it has a mask."""
+        parts = (
+            part(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for part in (self.query, self.key, self.value)
+        )
+        mixed = functional.scaled_dot_product_attention(*parts, mask, is_causal=mask is None)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attend(self.norm1(x))
+        return x + self.down(functional.gelu(self.up(self.norm2(x))))
+
+
+class Gpt(nn.Module):
+    """Gives a row of logits for each token."""
+
+    def __init__(self, shape: GptShape) -> None:
+        super().__init__()
+        self.token = nn.Embedding(shape.vocabulary, shape.width)
+        self.position = nn.Parameter(0.02 * torch.randn(shape.length, shape.width))
+        self.blocks = nn.Sequential(*(Block(shape) for _ in range(shape.layers)))
+        self.norm, self.head = nn.LayerNorm(shape.width), nn.Linear(shape.width, shape.vocabulary)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.head(self.norm(self.blocks(self.token(tokens) + self.position))).flatten(0, 1)
 
 
 class BasicBlock(nn.Module):

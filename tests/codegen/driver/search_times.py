@@ -11,10 +11,9 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-sys.path.insert(0, str(ROOT / "tools/benchmarks/bundle"))
+sys.path.insert(0, str(ROOT / "tools/benchmarks"))
 
-from gpt_ir import Gpt  # noqa: E402
-from workloads import GptShape  # noqa: E402
+from gpt_ir import Gpt, GptShape  # noqa: E402
 
 ALLOT = sys.argv[1] if len(sys.argv) > 1 else ROOT / "build/bin/allot"
 HOST, HOSTS = "8xrtx4090:pcie4-nop2p", "8x8xa100-80gb:nvswitch:ib200"

@@ -11,23 +11,30 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 NAME = "allot-gpu-bundle"
+# With a checkout beside it, the archive then travels in 64 MiB.
 LIMIT_MIB = 50
 
 
-def fill(folder: Path, build: Path) -> None:
-    subprocess.run(["cmake", "--install", build, "--prefix", folder], check=True, stdout=subprocess.DEVNULL)
-    (folder / "bin/allot-opt").unlink()
-    for unused in (*folder.glob("lib/liballot-runtime.*"), *folder.glob("lib/liballot-compiler.*")):
-        unused.unlink()
+def fill_package(package: Path, build: Path) -> None:
+    """The Python package, which holds the programs and the libraries as a wheel does."""
+    shutil.copytree(ROOT / "python/allot", package, ignore=shutil.ignore_patterns("__pycache__"))
+    native = Path(shutil.copy(build / "python/allot/_native.abi3.so", package))
+    subprocess.run(["cmake", "--install", build, "--prefix", package], check=True, stdout=subprocess.DEVNULL)
+    (package / "bin/allot-opt").unlink()
     for name in ("include", "lib/cmake", "lib/pkgconfig"):
-        shutil.rmtree(folder / name)
-    binaries = [path for path in folder.glob("[bl]i[nb]/**/*") if path.is_file() and not path.is_symlink()]
-    subprocess.run(["x86_64-conda-linux-gnu-strip", "--strip-unneeded", *binaries], check=True)
-    for name in ("check.py", "workloads.py", "gpt_ir.py", "torch_step.py"):
-        shutil.copy(HERE / name, folder)
+        shutil.rmtree(package / name)
+    binaries = [path for path in package.glob("[bl]i[nb]/**/*") if path.is_file() and not path.is_symlink()]
+    subprocess.run(["x86_64-conda-linux-gnu-strip", "--strip-unneeded", native, *binaries], check=True)
+
+
+def fill(folder: Path, build: Path) -> None:
+    fill_package(folder / "allot", build)
+    for path in HERE.glob("*.py"):
+        if path.name != "pack.py":
+            shutil.copy(path, folder)
     shutil.copy(ROOT / "docs/gpu-bundle.md", folder / "README.md")
     (folder / "models").mkdir()
-    for name in ("digits", "alexnet", "vgg16", "resnet50"):
+    for name in ("alexnet", "resnet50"):
         shutil.copy(ROOT / f"examples/{name}.pbtxt", folder / "models")
 
 

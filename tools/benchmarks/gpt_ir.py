@@ -1,13 +1,21 @@
-"""Writes the GPT of torch_step.py as textual IR, with the same parameter names, and seeded weights."""
+"""Writes the GPT of peer_models.py as textual IR, with the same parameter names, and seeded weights."""
 
 import json
 import math
 import random
 import struct
 from array import array
+from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import GptShape
+
+@dataclass(frozen=True)
+class GptShape:
+    vocabulary: int
+    length: int
+    width: int
+    heads: int
+    layers: int
 
 
 class Gpt:

@@ -17,10 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt_ir import Gpt
-from workloads import GptShape
+from gpt_ir import Gpt, GptShape
 
-EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 STRATEGIES = ["auto", "single", "ddp", "dataparallel", "random:1", "random:2", "random:3"]
 GPT = GptShape(vocabulary=8192, length=128, width=384, heads=6, layers=4)
 # Each model's batch and training flags.
