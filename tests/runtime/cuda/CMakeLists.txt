@@ -39,6 +39,7 @@ run_on_double(cuda_precision_and_inference training_tests "Bf16.*:Inference.*-*.
 run_on_double(cuda_micro_batches training_tests "AnyPipeline.*:MicroBatches.Divide*:MicroBatches.Keep*"
               ALLOT_RANDOM_GRAPHS=5)
 run_on_double(cuda_own_loop_and_sort training_tests "OwnLoop.*:Sort.*")
+run_on_double(cuda_lengths training_tests "*Lengths.*" ALLOT_RANDOM_GRAPHS=3)
 run_on_double(cuda_any_placement_on_two_gpus endtoend_tests "AnyPlacement.*" ALLOT_TEST_GPUS=2)
 
 allot_python_tests(test_cuda_commands.py)
