@@ -4,6 +4,7 @@
 #include "runtime/training/Progress.h"
 #include "tools/commandline/Commands.h"
 #include "tools/commandline/Machine.h"
+#include "tools/selftest/Bf16Checks.h"
 #include "tools/selftest/Trial.h"
 
 #include <llvm/ADT/SetVector.h>
@@ -31,6 +32,7 @@ struct Check {
   /// Its devices, by the backend's numbers.
   std::vector<int> ordinals;
   Strategy strategy;
+  bool isBf16 = false;
 };
 
 struct Group {
@@ -45,6 +47,16 @@ Group opGroup(llvm::ArrayRef<int> ordinals, bool quick) {
     if (!quick || llvm::is_contained(quickOps, op.name))
       group.checks.push_back(
           {op.name.str(), [&op] { return op.example(); }, {ordinals[group.checks.size() % ordinals.size()]}});
+  return group;
+}
+
+Group bf16Group(int ordinal, bool quick) {
+  Group group{"attention and epilogues in bf16"};
+  for (const OpCase &op : quick ? bf16Table().take_back() : bf16Table())
+    group.checks.push_back({.name = op.name.str(),
+                            .example = [&op] { return op.example(); },
+                            .ordinals = {ordinal},
+                            .isBf16 = true});
   return group;
 }
 
@@ -71,6 +83,8 @@ llvm::Error runCheck(const Check &check, llvm::StringRef spec) {
   ALLOT_ASSIGN(Example example, check.example());
   ALLOT_ASSIGN(Cluster reference, findCluster("cpu:1"));
   ALLOT_ASSIGN(Cluster cluster, findCluster(spec));
+  if (check.isBf16)
+    return checkInBf16(example, cluster);
   ALLOT_ASSIGN(Outcome expected, runTrial(example, {.cluster = reference}));
   ALLOT_ASSIGN(Outcome actual, runTrial(example, {.cluster = cluster, .strategy = check.strategy}));
   return compareOutcomes(actual, expected);
@@ -107,6 +121,8 @@ llvm::Error checkMachine(const SelftestFlags &flags) {
   llvm::ArrayRef<int> ordinals = distinct.getArrayRef();
 
   std::vector<Group> groups = {opGroup(ordinals, flags.quick)};
+  if (cluster.backend == "cuda" && cluster.devices.front().bf16Flops > 0)
+    groups.push_back(bf16Group(ordinals.front(), flags.quick));
   if (ordinals.size() > 1)
     groups.push_back(placementGroup(
         llvm::formatv("placements on {0} devices, over {1}", ordinals.size(), describeLinks(cluster)),

@@ -1,6 +1,7 @@
 // Which route attention takes, in which tiles and in how much memory. The CPU's cases also run on the double.
 #include "tests/runtime/cuda/FusedCases.h"
 #include "tests/runtime/cuda/OnTheDouble.h"
+#include "tools/selftest/Bf16Checks.h"
 
 namespace allot::test {
 namespace {
@@ -104,6 +105,13 @@ TEST_F(GpuAttention, StaysWithinThePlansScratch) {
     EXPECT_EQ(messageOf(session->prepare("call", 1)), "");
     EXPECT_EQ(allocations(), 1) << "only the arena is left to allocate";
   }
+}
+
+TEST_F(GpuAttention, TakesCudnnInEachOfTheSelftestsModels) {
+  for (const selftest::OpCase &model : selftest::bf16Table())
+    EXPECT_EQ(messageOf(selftest::checkInBf16(must(model.example()), must(parseCluster("1xh100-sxm")))), "")
+        << model.name.str();
+  EXPECT_THAT(log(), testing::AllOf(HasSubstr("with bias with dropout: cuDNN"), Not(HasSubstr("in blocks"))));
 }
 
 TEST(AttentionTiles, NeedScratchInProportionToTheLength) {

@@ -95,7 +95,7 @@ class OnTheDouble(CommandTest):
     def test_selftest_passes_and_names_what_fails(self):
         lines = self.succeed("allot selftest --quick", env=on_double(3)).stdout.splitlines()
         self.assertRegex(lines[0], "^Checking 3 x Allot CUDA double")
-        self.assertEqual([line.split()[0] for line in lines[1:]], ["ok"] * 3)
+        self.assertEqual([line.split()[0] for line in lines[1:]], ["ok"] * 4)
 
         done = self.attempt("allot selftest --quick", env=on_double(3, ALLOT_DOUBLE_FAULTS="init-fails=2"))
         self.assertEqual(done.returncode, 1, done.stderr)
