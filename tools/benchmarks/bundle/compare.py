@@ -34,6 +34,17 @@ class Outcome:
     losses: list[float]
     changes: dict[str, Tensor]
 
+    def where(self, masks: dict[str, Tensor]) -> "Outcome":
+        """Without the elements that a tensor's mask, if it has one, leaves out."""
+        return Outcome(
+            self.losses, {name: change * masks.get(name, 1) for name, change in self.changes.items()}
+        )
+
+
+def has_clear_sign(gradient: Tensor) -> Tensor:
+    """Adam takes a whole step by a gradient's sign, and rounding decides the sign of one that is nearly 0."""
+    return (gradient == 0) | (gradient.abs() >= 0.05 * gradient.square().mean().sqrt())
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -143,6 +154,7 @@ def main() -> int:
             nn.init.constant_(weight, 0.1)
 
     passed = True
+    masks: dict[str, Tensor] = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         weights = [
@@ -160,7 +172,15 @@ def main() -> int:
                 ours = experiment.with_allot(precision, folder, flags.cluster)
                 subject = f"{STEPS} of the timed steps" if takes_steps else "gradients"
                 title = f"{workload.name} at {workload.size}, {precision}, {subject}"
-                passed &= judge(title, ours, theirs, reference, LEAST_TOLERANCE[precision])
+                passed &= judge(
+                    title,
+                    ours.where(masks),
+                    theirs.where(masks),
+                    reference.where(masks),
+                    LEAST_TOLERANCE[precision],
+                )
+            if workload.config:
+                masks = {name: has_clear_sign(change) for name, change in reference.changes.items()}
     return 0 if passed else 1
 
 
