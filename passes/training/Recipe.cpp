@@ -231,10 +231,10 @@ private:
 
 llvm::Error readRecipe(llvm::StringRef text, llvm::StringRef file, CompileOptions &options) {
   if (nestsTooDeeply(text))
-    return userError(file, "this nests far deeper than a recipe", "see docs/recipes.md");
+    return userError(file, "this nests far deeper than a recipe", "see docs/training.md");
   llvm::Expected<llvm::json::Value> root = llvm::json::parse(text);
   if (!root)
-    return userError(file, "this is not JSON: " + llvm::toString(root.takeError()), "see docs/recipes.md");
+    return userError(file, "this is not JSON: " + llvm::toString(root.takeError()), "see docs/training.md");
   if (std::optional<std::string> key = findRepeatedKey(text))
     return userError(file, "an object has the key '" + *key + "' twice", "keep one, or join their lists");
   RecipeReader reader;

@@ -4,7 +4,7 @@
 
 namespace allot {
 
-/// Reads the JSON of a recipe (docs/recipes.md) into the objectives, accumulation, loss and optimizer of
+/// Reads the JSON of a recipe (docs/training.md) into the objectives, accumulation, loss and optimizer of
 /// `options`. `file` is for messages.
 llvm::Error readRecipe(llvm::StringRef text, llvm::StringRef file, CompileOptions &options);
 

@@ -1,4 +1,4 @@
-# The CUDA double: libraries with CUDA's sonames in one folder of the build tree. See docs/cuda-double.md.
+# The CUDA double: libraries with CUDA's sonames in one folder of the build tree. See docs/cuda.md.
 if(NOT TARGET allot_host_kernels AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/device/CMakeLists.txt)
   add_subdirectory(device)
 endif()

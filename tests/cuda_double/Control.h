@@ -1,6 +1,6 @@
 #pragma once
 
-/// What a test can ask of the CUDA double, from the library `allot_cuda_double`. See docs/cuda-double.md.
+/// What a test can ask of the CUDA double, from the library `allot_cuda_double`. See docs/cuda.md.
 
 #ifdef __cplusplus
 extern "C" {

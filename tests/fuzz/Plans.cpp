@@ -7,7 +7,7 @@
 
 namespace allot::fuzz {
 
-/// The header's checksums are put right first, or no change would get past them. See docs/plan-format.md.
+/// The header's checksums are put right first, or no change would get past them. See docs/ir.md.
 bool plan(llvm::StringRef bytes) {
   constexpr size_t fileBytesAt = 16, descriptionBytesAt = 24, descriptionChecksumAt = 32, checksumAt = 40,
                    headerBytes = 48;

@@ -7,7 +7,7 @@
 #include <array>
 #include <concepts>
 
-// What the files of this folder define ops with. docs/adding-an-op.md walks through one.
+// What the files of this folder define ops with. docs/development.md walks through one.
 namespace allot::ops {
 
 using Index = llvm::ArrayRef<KernelValue>;

@@ -126,7 +126,7 @@ Faults::Faults(const char *list) {
                                                                   {"foreign-pointer", {0, 1}},
                                                                   {"reorder-collectives", {1, 2}}};
   auto refuseEntry = [](const std::string &entry) {
-    refuse("the list of faults", entry, "the forms in docs/cuda-double.md");
+    refuse("the list of faults", entry, "the forms in docs/cuda.md");
   };
   for (const std::string &entry : split(list ? list : "", ',')) {
     size_t equals = entry.find('=');

@@ -65,6 +65,19 @@ assert allot.__file__.startswith(sys.prefix) and {str(BUILD)!r} not in open("/pr
         loads = "allot.load(allot.compile('examples/digits.pbtxt'));"
         self.assertGreater(self.train_demo(after=loads + others), 90)
 
+    @unittest.skipUnless(PYTHON, "ALLOT_TEST_PYTHON is not set, as ./dev test sets it")
+    def test_torch_compile_finds_the_backend_by_its_name(self):
+        script = """
+import sys, torch
+model = torch.nn.Linear(4, 2)
+model.compile(backend="allot")
+model(torch.ones(3, 4)).sum().backward()
+allot = sys.modules["allot"]
+assert allot.__file__.startswith(sys.prefix) and "Predicted" in allot.explain()
+print(model.bias.grad.tolist())
+"""
+        self.assertEqual(self.succeed(self.python, "-c", script), "[3.0, 3.0]\n")
+
     @unittest.skipUnless(SYSTEM_CXX_LIBRARY.exists(), "the system has no libstdc++ where Debian keeps it")
     def test_it_shares_a_process_with_the_systems_cxx_library(self):
         # As it does after `import torch`, where PyTorch came from PyPI. A conda Python has loaded none yet.

@@ -32,7 +32,7 @@ def fill(folder: Path, build: Path) -> None:
     for path in HERE.glob("*.py"):
         if path.name != "pack.py":
             shutil.copy(path, folder)
-    shutil.copy(ROOT / "docs/gpu-bundle.md", folder / "README.md")
+    shutil.copy(ROOT / "docs/cuda.md", folder / "README.md")
     (folder / "models").mkdir()
     for name in ("alexnet", "resnet50"):
         shutil.copy(ROOT / f"examples/{name}.pbtxt", folder / "models")
