@@ -138,7 +138,8 @@ public:
 
   /// `counts` has the number of units on each stage.
   MeshEstimate price(llvm::ArrayRef<int> counts) const {
-    MeshEstimate estimate{settings, microBatchCount, dealChunks(counts, settings.interleave)};
+    MeshEstimate estimate{settings, microBatchCount,
+                          dealChunks(owner.chain.units, counts, settings.interleave)};
     estimate.recomputation.resize(owner.chain.units.size());
     double slowest = 0, all = 0, once = 0;
     for (int stage = 0; stage < stageCount; ++stage) {
@@ -158,7 +159,7 @@ public:
 private:
   /// A unit on a stage, with the number of micro-batches whose activations it keeps at once.
   struct Member {
-    int unit = 0;
+    int unit = 0, run = 0;
     double slotCount = 1;
     size_t mode = 0;
   };
@@ -194,7 +195,7 @@ private:
     for (int chunk = stage; chunk < std::ssize(estimate.chunkEnds); chunk += stageCount)
       for (int unit = chunk == 0 ? 0 : estimate.chunkEnds[chunk - 1]; unit < estimate.chunkEnds[chunk];
            ++unit)
-        members.push_back({unit, slotsOf(chunk)});
+        members.push_back({unit, chunk / stageCount, slotsOf(chunk)});
     // Each chunk keeps what it receives for every micro-batch in flight, and has buffers for its sends.
     double inTransitBytes = 0;
     for (int chunk = stage; stageCount > 1 && chunk < std::ssize(estimate.chunkEnds); chunk += stageCount)
@@ -212,7 +213,18 @@ private:
     for (const Member &member : members)
       estimate.recomputation[member.unit] = owner.modes[member.mode];
     addTimes(priced, stage, members, stageCount > 1 ? sendSeconds(stage, estimate) : 0);
+    priced.roundSeconds += unevenSeconds(stage, members);
     return priced;
+  }
+
+  /// Stages take their runs of layers in step, so each run lasts as long as the longest.
+  double unevenSeconds(int stage, llvm::ArrayRef<Member> members) const {
+    std::vector<double> byRun(settings.interleave);
+    for (const Member &member : members) {
+      const UnitTime &time = timeOf(stage, member.unit, member.mode);
+      byRun[member.run] += time.compute + time.exchange;
+    }
+    return settings.interleave * std::ranges::max(byRun) - std::reduce(byRun.begin(), byRun.end());
   }
 
   double workingBytes(llvm::ArrayRef<Member> members) const {

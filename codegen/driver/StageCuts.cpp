@@ -52,15 +52,21 @@ std::vector<int> balanceStages(int unitCount, int stageCount, int leastCount,
   return counts;
 }
 
-std::vector<int> dealChunks(llvm::ArrayRef<int> counts, int interleave) {
+std::vector<int> dealChunks(llvm::ArrayRef<Unit> units, std::vector<int> counts, int interleave) {
+  // Gives how many of `ordered` come before a block, and takes them from `count` as far as it can spare them.
+  auto setAside = [&](auto ordered, int &count) {
+    auto firstBlock = llvm::find_if(ordered, [](const Unit &unit) { return !unit.block.empty(); });
+    int outside = firstBlock == ordered.end() ? 0 : static_cast<int>(firstBlock - ordered.begin());
+    outside = std::clamp(count - interleave, 0, outside);
+    count -= outside;
+    return outside;
+  };
+  int end = setAside(units, counts.front()), trailing = setAside(llvm::reverse(units), counts.back());
   std::vector<int> ends;
-  int end = 0;
   for (int round = 0; round < interleave; ++round)
-    for (auto [stage, count] : llvm::enumerate(counts)) {
-      // What is left over goes to the ends of the model, where its embedding and its head are.
-      int turn = 2 * stage < counts.size() ? round : interleave - 1 - round;
-      ends.push_back(end += count / interleave + (turn < count % interleave));
-    }
+    for (int count : counts)
+      ends.push_back(end += count / interleave + (round < count % interleave));
+  ends.back() += trailing;
   return ends;
 }
 

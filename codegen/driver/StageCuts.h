@@ -12,7 +12,9 @@ std::vector<int> balanceStages(int unitCount, int stageCount, int leastCount,
 
 /// Divides each stage's units into `interleave` runs, and gives the unit after each run, in the model's
 /// order.
-std::vector<int> dealChunks(llvm::ArrayRef<int> counts, int interleave);
+/// All stages take their runs in step, so these should be equal: what comes before the first block and after
+/// the last joins the first and the last run, and takes no block's place.
+std::vector<int> dealChunks(llvm::ArrayRef<Unit> units, std::vector<int> counts, int interleave);
 
 /// Local search from `counts`, whose estimate is `start`: the fullest or slowest stage gives a unit to
 /// another.

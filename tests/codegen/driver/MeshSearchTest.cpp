@@ -2,6 +2,7 @@
 #include "codegen/driver/MeshSearch.h"
 
 #include "codegen/driver/Predict.h"
+#include "codegen/driver/StageCuts.h"
 #include "codegen/simulate/Simulate.h"
 #include "passes/placement/Narrow.h"
 #include "tests/codegen/driver/Models.h"
@@ -69,6 +70,13 @@ TEST(MeshSearch, GivesAFasterStageMoreBlocks) {
   ASSERT_EQ(report.stages.size(), 2U);
   EXPECT_THAT(report.stages[0].devices, testing::ElementsAre(1));
   EXPECT_GE(report.stages[0].modules.size(), 2 * report.stages[1].modules.size());
+}
+
+TEST(MeshSearch, InterleavesEqualRunsOfBlocks) {
+  std::vector<Unit> units(9, Unit{.block = "block"});
+  for (int outside : {0, 1, 8})
+    units[outside].block.clear();
+  EXPECT_THAT(dealChunks(units, {5, 4}, 3), testing::ElementsAre(3, 4, 5, 6, 7, 9));
 }
 
 TEST(MeshSearch, RecomputesOnlyAsManyBlocksAsMemoryNeeds) {

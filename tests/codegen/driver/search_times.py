@@ -1,4 +1,4 @@
-"""Prints how long planning takes, for each example on 8 GPUs and for a 48-layer transformer on 64.
+"""Prints how long planning takes, for each example on 8 GPUs and for Llama 3 on up to 1,024.
 
 usage: python3 tests/codegen/driver/search_times.py [ALLOT]
 """
@@ -11,12 +11,13 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-sys.path.insert(0, str(ROOT / "tools/benchmarks"))
-
-from gpt_ir import Gpt, GptShape  # noqa: E402
-
 ALLOT = sys.argv[1] if len(sys.argv) > 1 else ROOT / "build/bin/allot"
-HOST, HOSTS = "8xrtx4090:pcie4-nop2p", "8x8xa100-80gb:nvswitch:ib200"
+HOST = "8xrtx4090:pcie4-nop2p"
+LLAMAS = [
+    ("Llama 3 8B", (32, 4096, 32, 14336), "8xh100-sxm:nvswitch", 16),
+    ("Llama 3 70B", (80, 8192, 64, 28672), "8x8xh100-sxm:nvswitch:8xib400", 128),
+    ("Llama 3 405B", (126, 16384, 128, 53248), "128x8xh100-sxm:nvswitch:8xib400", 1024),
+]
 
 
 def print_row(name, model, cluster, batch, *flags):
@@ -24,7 +25,7 @@ def print_row(name, model, cluster, batch, *flags):
     command = [ALLOT, "explain", model, "--json", "--cluster", cluster, "--batch", str(batch), *flags]
     search = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["search"]
     whole = time.perf_counter() - start
-    verdict = "yes" if search["exact"] else f"no, with a gap of {search['gap']:.3%}"
+    verdict = "yes" if search["exact"] else "no"
     print(
         f"| {name} | `{cluster}` | {batch} | {search['seconds']:.2f} s | {whole:.1f} s | {verdict} |",
         flush=True,
@@ -37,15 +38,19 @@ def main():
         print_row(
             model.stem, model, HOST, 256, "--loss", "mse" if "generator" in model.stem else "cross-entropy"
         )
-    transformers = [
-        ("48 layers, 1.6 billion weights", GptShape(50304, 1024, 1600, 25, 48), 256),
-        ("48 layers, 30 billion weights", GptShape(50304, 2048, 7168, 56, 48), 16),
-    ]
+    flags = ["--loss", "next-token", "--optimizer", "adamw", "--precision", "bf16", "--dim", "seq=8192"]
+    keys = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size")
+    config = {
+        "model_type": "llama",
+        "vocab_size": 128256,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 8192,
+    }
     with tempfile.TemporaryDirectory() as folder:
-        for name, shape, batch in transformers:
-            model = Path(folder) / "gpt.ir"
-            Gpt(shape).write_ir(model)
-            print_row(name, model, HOSTS, batch, "--loss", "cross-entropy", "--optimizer", "adamw")
+        for name, sizes, cluster, batch in LLAMAS:
+            model = Path(folder) / "config.json"
+            model.write_text(json.dumps(config | dict(zip(keys, sizes, strict=True))))
+            print_row(name, model, cluster, batch, *flags)
 
 
 if __name__ == "__main__":

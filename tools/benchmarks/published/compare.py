@@ -1,4 +1,4 @@
-"""Compares predicted step times with those that other people measured on GPUs. docs/cost-model.md credits them."""
+"""Compares predicted step times with published ones, whose sources docs/cost-model.md credits."""
 
 import argparse
 import csv
@@ -20,7 +20,9 @@ def cnn_flags(row: Row, _scratch: Path) -> list[str]:
     return [
         str(own if own.exists() else ROOT / "examples" / own.name),
         *f"--cluster {gpus}x{row['gpu']}:{row['link']} --batch {gpus * int(row['batch_per_gpu'])}".split(),
-        *f"--strategy ddp --precision {row['precision']} --loss cross-entropy --batch-norm per-device".split(),
+        *f"--strategy ddp --precision {row['precision']} --loss cross-entropy".split(),
+        "--batch-norm",
+        "per-device",
     ]
 
 
@@ -74,9 +76,8 @@ def compare(allot: str, table: str, words: list[str]) -> None:
     for source, own in errors.items():
         print(f"{source}: {min(own):+.0%} to {max(own):+.0%}")
     if sizes := [abs(error) for own in errors.values() for error in own]:
-        print(
-            f"{len(sizes)} {table} steps: median error {statistics.median(sizes):.1%}, worst {max(sizes):.0%}\n"
-        )
+        median = statistics.median(sizes)
+        print(f"{len(sizes)} {table} steps: median error {median:.1%}, worst {max(sizes):.0%}\n")
 
 
 def main() -> None:
