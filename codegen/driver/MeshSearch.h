@@ -3,6 +3,8 @@
 #include "codegen/driver/Candidate.h"
 #include "codegen/driver/MeshEstimator.h"
 
+#include <cmath>
+
 namespace allot {
 
 /// Searches the degrees, the sharding, the micro-batch, the interleaving, the cuts between stages and each

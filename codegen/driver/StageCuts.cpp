@@ -1,5 +1,6 @@
 #include "codegen/driver/StageCuts.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace allot {

@@ -3,6 +3,7 @@
 #include "tests/codegen/driver/Models.h"
 
 #include <gmock/gmock.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Process.h>
 
 #include <random>
