@@ -380,8 +380,9 @@ TEST(Pipelines, InterleaveChunksAndReduceGradientsOnce) {
 
   const plan::Loop &loop = program.loops.back();
   for (int position = loop.begin(); position < loop.end(); ++position)
-    if (const auto *collective = std::get_if<plan::Collective>(&program.steps[position].work))
+    if (const auto *collective = std::get_if<plan::Collective>(&program.steps[position].work)) {
       EXPECT_EQ(collective->kind, plan::CollectiveKind::Copy) << program.steps[position].label;
+    }
 }
 
 } // namespace

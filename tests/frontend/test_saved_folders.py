@@ -41,4 +41,5 @@ class SavedFolders(OnnxTest):
         self.save_arrays("saved/weights.safetensors", {"other": WEIGHT})
         self.refuse("allot inspect saved", "saved/weights.safetensors: the weights do not match the model")
         (self.folder / "saved/weights.safetensors").unlink()
-        self.refuse("allot inspect saved", "saved: the folder holds no weights.safetensors")
+        self.refuse("allot compile saved -o p.allot", "saved: the folder holds no weights.safetensors")
+        self.succeed("allot explain saved")
