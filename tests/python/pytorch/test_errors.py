@@ -100,7 +100,7 @@ class Calls(Test):
         pair.check()
 
     def test_a_plan_that_does_not_fit_leaves_the_old_one(self):
-        pair = Pair(mlp(), memory="2MiB")
+        pair = Pair(mlp(), memory="2MiB", recompute="none", micro_batch=200_000)
         pair.step(*rows())
         self.refusal(pair.trainer.step, *rows(200_000))
         pair.step(*rows())
