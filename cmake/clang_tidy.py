@@ -1,7 +1,8 @@
 """Runs clang-tidy on the given C++ files, and remembers the clean ones in the user's cache.
 
-A result is keyed on the file, the project headers that it includes, its flags, the configuration and the
-installed packages. No key holds the checkout's path, so clones share their results.
+Files are checked in the batches that the unity build compiles. A result is keyed on the batch's files, the project
+headers that they include, their flags, the configuration and the installed packages. No key holds the checkout's
+path, so clones share their results.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = Path(sys.prefix).resolve()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "allot" / "clang-tidy"
+CONFIGURATION = ROOT / ".clang-tidy"
+# A directive between two files makes the check for repeated includes start afresh.
+SEPARATOR = "#undef ALLOT_NEXT_FILE\n"
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 FINDING = re.compile(r"^(?=\S.*: (?:error|warning): )", re.MULTILINE)
 
@@ -28,8 +33,9 @@ FINDING = re.compile(r"^(?=\S.*: (?:error|warning): )", re.MULTILINE)
 class Unit:
     """A translation unit, and every file of the checkout that it reads, generated ones included."""
 
-    source: Path
-    command: tuple[str, ...]
+    sources: tuple[Path, ...]
+    compiler: str
+    flags: tuple[str, ...]
     files: frozenset[Path]
 
 
@@ -48,12 +54,13 @@ def load_unit(source: Path, command: str) -> Unit:
         for path in paths
         if path.is_relative_to(ROOT) and not path.is_relative_to(ENVIRONMENT) and path.is_dir()
     )
-    files, pending = set(), [source]
+    sources = included_by(source, folders) if source.parent.name == "Unity" else [source]
+    files, pending = set(), list(sources)
     while pending:
         if (file := pending.pop()) not in files:
             files.add(file)
             pending += included_by(file, folders)
-    return Unit(source, tuple(words), frozenset(files))
+    return Unit(tuple(sources), words[0], tuple(words[1 : words.index("-o")]), frozenset(files))
 
 
 def generate_headers(build: Path) -> None:
@@ -64,12 +71,19 @@ def generate_headers(build: Path) -> None:
     subprocess.run(["ninja", "-C", build, "--quiet", *targets], check=True)
 
 
+def is_ours(file: Path, build: Path) -> bool:
+    return (
+        file.is_relative_to(ROOT) and not file.is_relative_to(build) and not file.is_relative_to(ENVIRONMENT)
+    )
+
+
 def choose_units(files: list[Path], build: Path) -> list[Unit]:
     """The units of the source files, and for each header that those miss, a small unit that includes it."""
     database = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): entry["command"] for entry in database}
-    units = [load_unit(*entry) for entry in commands.items() if not entry[0].is_relative_to(build)]
-    chosen = [unit for unit in units if unit.source in files]
+    units = [load_unit(*entry) for entry in commands.items()]
+    units = [unit for unit in units if all(is_ours(source, build) for source in unit.sources)]
+    chosen = [unit for unit in units if not set(unit.sources).isdisjoint(files)]
     for file in files:
         if any(file in unit.files for unit in chosen):
             continue
@@ -96,28 +110,44 @@ def digest(file: Path) -> str:
 
 def cache_entry(unit: Unit) -> Path:
     packages = sorted(path.name for path in (ENVIRONMENT / "conda-meta").iterdir())
-    folders = {folder for file in unit.files for folder in file.parents if folder.is_relative_to(ROOT)}
-    configurations = filter(Path.exists, (folder / ".clang-tidy" for folder in folders))
-    contents = [f"{file} {digest(file)}" for file in sorted({*unit.files, *configurations})]
-    key = "\n".join([*packages, *unit.command, *contents, digest(Path(__file__))])
+    contents = [
+        f"{file} {digest(file)}" for file in sorted({*unit.files, CONFIGURATION, Path(__file__).resolve()})
+    ]
+    key = "\n".join([*packages, unit.compiler, *unit.flags, *contents])
     portable = key.replace(str(ENVIRONMENT), "$ENVIRONMENT").replace(str(ROOT), "$ROOT")
     return CACHE / hashlib.sha256(portable.encode()).hexdigest()
 
 
 def check(unit: Unit, build: Path) -> list[str]:
-    """Returns the findings."""
+    """Returns the findings. The sources are joined, not included, since some checks read only the main file."""
     entry = cache_entry(unit)
-    command = [
-        "clang-tidy",
-        "--quiet",
-        f"-p={build}",
-        f"--exclude-header-filter=^{re.escape(str(build))}/",
-        *(f"--extra-arg={flag}" for flag in compiler_flags(unit.command[0])),
-        str(unit.source),
+    texts = [source.read_text() + SEPARATOR for source in unit.sources]
+    places = [
+        f"{source}:{line + 1}"
+        for source, text in zip(unit.sources, texts, strict=True)
+        for line in range(text.count("\n"))
     ]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    with tempfile.NamedTemporaryFile("w", suffix=unit.sources[0].suffix) as joined:
+        joined.write("".join(texts))
+        joined.flush()
+        command = [
+            "clang-tidy",
+            "--quiet",
+            f"--config-file={CONFIGURATION}",
+            f"--exclude-header-filter=^{re.escape(str(build))}/",
+            joined.name,
+            "--",
+            *unit.flags,
+            *compiler_flags(unit.compiler),
+        ]
+        done = subprocess.run(
+            command, cwd=build, capture_output=True, text=True, errors="replace", check=False
+        )
     if done.returncode != 0:
-        return [text for text in FINDING.split(done.stdout) if text] or [f"{unit.source}: {done.stderr}"]
+        report = re.sub(
+            rf"{re.escape(joined.name)}:(\d+)", lambda found: places[int(found[1]) - 1], done.stdout
+        )
+        return [text for text in FINDING.split(report) if text] or [f"{unit.sources[0]}: {done.stderr}"]
     entry.touch()
     return []
 

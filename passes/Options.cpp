@@ -121,4 +121,8 @@ llvm::StringRef nameOf(Recomputation recomputation) {
   return recomputationNames[static_cast<size_t>(recomputation)];
 }
 
+Objective objectiveForModel(LossOptions loss, OptimizerOptions optimizer) {
+  return {.loss = std::move(loss), .groups = {{.optimizer = optimizer}}, .coversModel = true};
+}
+
 } // namespace allot

@@ -39,12 +39,14 @@ struct Objective {
   std::vector<ParameterGroup> groups;
   /// Whether a step whose loss or gradient is not finite leaves the parameters and their state as they were.
   bool skipsNonFinite = false;
+  /// Whether this is the only objective, and applies to every graph that trains, whatever its name. Its
+  /// groups then list no parameters. Each takes those that its name matches as a glob, the later group
+  /// winning, and the first group takes the rest.
+  bool coversModel = false;
 };
 
-struct RateGlob {
-  std::string glob;
-  double learningRate = 0;
-};
+/// Trains every parameter with one optimizer, as `--loss` and `--optimizer` do.
+Objective objectiveForModel(LossOptions loss, OptimizerOptions optimizer = {});
 
 struct Strategy {
   enum Kind : uint8_t { Auto, Single, Ddp, DataParallel, Fsdp, Random, Degrees };
@@ -75,14 +77,7 @@ struct CompileOptions {
   Cluster cluster;
   /// The largest global batch that the plan will run, and the one that it is placed for.
   int64_t batch = 1;
-  /// Absent for inference only.
-  std::optional<LossOptions> loss;
-  OptimizerOptions optimizer;
-  /// Where two match, the later wins.
-  std::vector<RateGlob> rateGlobs;
-  std::optional<double> clipNorm;
-  /// From a recipe, in place of the four members above. `loss` and `optimizer` then repeat the first
-  /// objective's, for those who ask only whether and how much the plan trains.
+  /// None for inference only.
   std::vector<Objective> objectives;
   /// The batches in each update. Above 1, each training program has an `accumulate` beside it.
   int64_t accumulation = 1;
@@ -105,6 +100,10 @@ struct CompileOptions {
   plan::Precision precision = plan::Precision::Fp32;
   bool perDeviceBatchNorm = false;
   InferenceGoal goal = InferenceGoal::Latency;
+
+  bool trains() const { return !objectives.empty(); }
+  /// Whether the objectives list their parameters by name.
+  bool hasRecipe() const { return trains() && !objectives.front().coversModel; }
 };
 
 // Each reads the value of the flag of its name. An error names the flag, and lists what it takes.

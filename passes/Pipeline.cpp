@@ -12,7 +12,7 @@ namespace {
 
 bool always(const Module &, const CompileOptions &) { return true; }
 bool bySearch(const Module &, const CompileOptions &) { return false; }
-bool hasLoss(const Module &, const CompileOptions &options) { return options.loss.has_value(); }
+bool hasLoss(const Module &, const CompileOptions &options) { return options.trains(); }
 bool merges(const Module &, const CompileOptions &options) { return options.mergeRegions; }
 bool shardsWeights(const Module &, const CompileOptions &options) {
   return options.sharding == Sharding::Full;

@@ -55,7 +55,7 @@ llvm::Error Candidate::lower(bool verifiesPasses) {
   describeSettings(report, module, options);
   describePlacement(report, module, options, space.mesh ? &*space.mesh : nullptr);
   ALLOT_TRY(runStage(module, PipelineStage::Finish, options, verifiesPasses));
-  if (options.loss)
+  if (options.trains())
     report.untrained = findUntrained(module);
   ALLOT_ASSIGN(plan, allot::lower(module, options));
   describePlan(report, plan, options);

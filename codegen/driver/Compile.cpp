@@ -15,9 +15,10 @@ static bool isWanted(const Graph &graph, const CompileOptions &options) {
   std::optional<ProgramName> name = ProgramName::parse(graph.name);
   if (!name || name->kind == ProgramName::Accumulate || name->kind == ProgramName::Backward)
     return false;
-  auto trainsIt = [&](const Objective &objective) { return objective.name == name->objective; };
-  return name->kind != ProgramName::Train ||
-         (options.loss && (options.objectives.empty() || llvm::any_of(options.objectives, trainsIt)));
+  auto trainsIt = [&](const Objective &objective) {
+    return objective.coversModel || objective.name == name->objective;
+  };
+  return name->kind != ProgramName::Train || llvm::any_of(options.objectives, trainsIt);
 }
 
 /// The first graph settles the variables' homes: one that trains, at its largest input size.
@@ -53,7 +54,8 @@ llvm::Expected<Module> prepareModule(const Module &module, const CompileOptions 
   Module prepared = module.clone();
   std::erase_if(prepared.graphs, [&](const Graph &graph) { return !isWanted(graph, options); });
   for (const Objective &objective : options.objectives)
-    if (std::string name = qualified(trainProgram, objective.name); !prepared.findGraph(name))
+    if (std::string name = qualified(trainProgram, objective.name);
+        !objective.coversModel && !prepared.findGraph(name))
       return userError(placeInModel(module, "the recipe's objective '" + objective.name + "'"),
                        "there is no graph '" + name + "'", "add that graph, or rename the objective");
   if (prepared.graphs.empty())
@@ -82,9 +84,10 @@ llvm::Expected<plan::Plan> compile(const Module &module, const CompileOptions &o
     if (const Graph *graph = prepared.findGraph(program.name))
       if (Value node = findRowInteraction(*graph))
         program.rowsInteractAt = node->origin->str();
-  if (options.loss) {
-    plan.labelSmoothing = options.loss->labelSmoothing;
-    plan.classWeights = options.loss->classWeights;
+  if (options.trains()) {
+    const Objective &first = options.objectives.front();
+    plan.labelSmoothing = first.loss.labelSmoothing;
+    plan.classWeights = first.loss.classWeights;
   }
   return plan;
 }

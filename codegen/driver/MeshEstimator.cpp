@@ -22,13 +22,6 @@ constexpr double shareKeptFree = 0.02;
 /// The backward pass takes two thirds of a micro-batch's compute.
 constexpr double backwardShare = 2.0 / 3;
 
-/// What a unit takes on one stage, at one size of micro-batch.
-struct UnitTime {
-  double compute = 0, exchange = 0, update = 0;
-  /// Among the data-parallel devices.
-  double gather = 0, scatter = 0, allReduce = 0;
-};
-
 GroupLink linkOfLines(const Cluster &cluster, const DeviceGroup &group, GridAxis over, int length) {
   if (length == 1)
     return {cluster, group.devices.front()};
@@ -48,12 +41,19 @@ GroupLink linkBetween(const Cluster &cluster, const DeviceGroup &from, const Dev
 }
 
 bool needsAllGradientsAtOnce(const CompileOptions &options) {
-  return options.clipNorm || llvm::any_of(options.objectives, [](const Objective &objective) {
-           return objective.clipNorm || objective.skipsNonFinite;
-         });
+  return llvm::any_of(options.objectives, [](const Objective &objective) {
+    return objective.clipNorm || objective.skipsNonFinite;
+  });
 }
 
 } // namespace
+
+/// What a unit takes on one stage, at one size of micro-batch.
+struct UnitTime {
+  double compute = 0, exchange = 0, update = 0;
+  /// Among the data-parallel devices.
+  double gather = 0, scatter = 0, allReduce = 0;
+};
 
 /// The devices of one stage, as the estimate sees them.
 class MeshEstimator::Stage {

@@ -123,7 +123,7 @@ std::vector<MeshSettings> MeshSearch::settingsToTry(const Request &request) cons
       shardings = {*options.sharding};
     else if (degrees.kind == Strategy::Degrees && degrees.data > 1)
       shardings = {Sharding::None, Sharding::Optimizer, Sharding::Full};
-    if (!options.loss && shardings.size() > 1)
+    if (!options.trains() && shardings.size() > 1)
       llvm::erase(shardings, Sharding::Optimizer);
 
     int64_t replicaRows = llvm::divideCeil(options.batch, degrees.data);

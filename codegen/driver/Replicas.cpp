@@ -20,7 +20,7 @@ bool hasIndependentRows(const Graph &graph) {
 llvm::Expected<int> chooseReplicas(const Module &module, const CompileOptions &options) {
   if (options.goal != InferenceGoal::Throughput)
     return 1;
-  if (options.loss)
+  if (options.trains())
     return userError("--objective throughput", "it is for inference, and this plan trains",
                      "leave out --objective, or --loss");
   int deviceCount = options.cluster.size();

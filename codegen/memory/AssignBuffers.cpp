@@ -25,15 +25,15 @@ struct Lifetime {
 };
 
 /// Buffers that lie end to end.
-using Block = llvm::SmallVector<int, 1>;
+using BufferChain = llvm::SmallVector<int, 1>;
 
-std::vector<Block> findBlocks(llvm::ArrayRef<plan::Program> programs, Space space, size_t bufferCount) {
-  std::vector<Block> blocks;
+std::vector<BufferChain> findChains(llvm::ArrayRef<plan::Program> programs, Space space, size_t bufferCount) {
+  std::vector<BufferChain> chains;
   std::vector<bool> isTaken(bufferCount);
-  auto take = [&](Block &block, BufferId buffer) {
+  auto take = [&](BufferChain &chain, BufferId buffer) {
     if (buffer.space == space && !isTaken[buffer.index]) {
       isTaken[buffer.index] = true;
-      block.push_back(buffer.index);
+      chain.push_back(buffer.index);
     }
   };
   for (const plan::Program &program : programs)
@@ -42,20 +42,20 @@ std::vector<Block> findBlocks(llvm::ArrayRef<plan::Program> programs, Space spac
       if (!collective || collective->conversions.size() < 2)
         continue;
       for (auto side : {&plan::Conversion::from, &plan::Conversion::to}) {
-        Block &block = blocks.emplace_back();
+        BufferChain &chain = chains.emplace_back();
         for (const plan::Conversion &conversion : collective->conversions)
-          take(block, (conversion.*side).buffer);
+          take(chain, (conversion.*side).buffer);
       }
     }
   for (size_t index = 0; index < bufferCount; ++index)
-    take(blocks.emplace_back(), {space, static_cast<int>(index)});
-  llvm::erase_if(blocks, [](const Block &block) { return block.empty(); });
-  return blocks;
+    take(chains.emplace_back(), {space, static_cast<int>(index)});
+  llvm::erase_if(chains, [](const BufferChain &chain) { return chain.empty(); });
+  return chains;
 }
 
-/// Sets the offsets of the block's buffers, and gives its end.
-int64_t layOut(plan::MemoryPlan &memory, const Block &block, int device, int64_t offset) {
-  for (int index : block) {
+/// Sets the offsets of the chain's buffers, and gives its end.
+int64_t layOut(plan::MemoryPlan &memory, const BufferChain &chain, int device, int64_t offset) {
+  for (int index : chain) {
     plan::Buffer &buffer = memory.buffers[index];
     plan::Allocation &allocation = buffer.onDevice[device];
     allocation.offsetBytes = allocation.sizeBytes == 0 ? 0 : offset;
@@ -164,19 +164,19 @@ std::vector<int64_t> packByLifetime(llvm::ArrayRef<int64_t> sizes, llvm::ArrayRe
   llvm::stable_sort(order, [&](size_t a, size_t b) { return sizes[a] > sizes[b]; });
   std::vector<int64_t> offsets(sizes.size());
   std::vector<Placed> byOffset;
-  for (size_t block : order) {
-    if (sizes[block] == 0)
+  for (size_t chain : order) {
+    if (sizes[chain] == 0)
       break;
-    int64_t &offset = offsets[block];
+    int64_t &offset = offsets[chain];
     for (const Placed &other : byOffset) {
-      if (other.offset >= offset + sizes[block])
+      if (other.offset >= offset + sizes[chain])
         break;
-      if (other.lifetime.meets(lifetimes[block]))
+      if (other.lifetime.meets(lifetimes[chain]))
         offset = std::max(offset, other.end);
     }
     byOffset.insert(
         llvm::partition_point(byOffset, [&](const Placed &other) { return other.offset <= offset; }),
-        {offset, offset + sizes[block], lifetimes[block]});
+        {offset, offset + sizes[chain], lifetimes[chain]});
   }
   return offsets;
 }
@@ -188,24 +188,24 @@ void assignArena(llvm::MutableArrayRef<plan::Program> programs, int deviceCount,
     if (lifetime.last < 0)
       buffer.onDevice.assign(deviceCount, {});
 
-  std::vector<Block> blocks = findBlocks(programs, Space::Arena, arena.buffers.size());
-  std::vector<Lifetime> blockLifetimes(blocks.size());
-  for (auto [block, whole] : llvm::zip(blocks, blockLifetimes))
-    for (int index : block)
+  std::vector<BufferChain> chains = findChains(programs, Space::Arena, arena.buffers.size());
+  std::vector<Lifetime> blockLifetimes(chains.size());
+  for (auto [chain, whole] : llvm::zip(chains, blockLifetimes))
+    for (int index : chain)
       whole = {std::min(whole.first, lifetimes[index].first), std::max(whole.last, lifetimes[index].last)};
 
   // Devices that hold the same sizes, as most do, share one packing.
   std::map<std::vector<int64_t>, std::vector<int64_t>> packings;
   arena.sizeBytes.assign(deviceCount, 0);
   for (int device = 0; device < deviceCount; ++device) {
-    std::vector<int64_t> sizes(blocks.size());
-    for (auto [block, size] : llvm::zip(blocks, sizes))
-      size = layOut(arena, block, device, 0);
+    std::vector<int64_t> sizes(chains.size());
+    for (auto [chain, size] : llvm::zip(chains, sizes))
+      size = layOut(arena, chain, device, 0);
     auto [packing, isNew] = packings.try_emplace(sizes);
     if (isNew)
       packing->second = packByLifetime(sizes, blockLifetimes);
-    for (auto [block, offset] : llvm::zip(blocks, packing->second))
-      arena.sizeBytes[device] = std::max(arena.sizeBytes[device], layOut(arena, block, device, offset));
+    for (auto [chain, offset] : llvm::zip(chains, packing->second))
+      arena.sizeBytes[device] = std::max(arena.sizeBytes[device], layOut(arena, chain, device, offset));
   }
   for (plan::Program &later : programs.drop_front())
     later.arena = arena;
@@ -226,11 +226,11 @@ void assignArenas(plan::Plan &plan, int transfersKept) {
 }
 
 void assignStore(plan::Plan &plan) {
-  std::vector<Block> blocks = findBlocks(plan.programs, Space::Store, plan.store.buffers.size());
+  std::vector<BufferChain> chains = findChains(plan.programs, Space::Store, plan.store.buffers.size());
   plan.store.sizeBytes.assign(plan.deviceCount(), 0);
   for (auto [device, end] : llvm::enumerate(plan.store.sizeBytes))
-    for (const Block &block : blocks)
-      end = layOut(plan.store, block, static_cast<int>(device), end);
+    for (const BufferChain &chain : chains)
+      end = layOut(plan.store, chain, static_cast<int>(device), end);
 }
 
 } // namespace allot

@@ -234,7 +234,7 @@ bool takesBatchStatistics(const Graph &graph) {
 void describeSettings(Report &report, const Module &module, const CompileOptions &options) {
   const Graph &graph = module.graphs.front();
   report.program = graph.name;
-  report.loss = options.loss ? nameOf(*options.loss) : "";
+  report.loss = options.trains() ? nameOf(options.objectives.front().loss) : "";
   report.cluster = options.cluster.spec;
   report.precision = plan::nameOf(options.precision);
   report.batchNorm = options.perDeviceBatchNorm ? "per-device" : "global";

@@ -11,7 +11,7 @@
 namespace allot::frontend {
 namespace {
 
-constexpr int maxLayers = 2048, maxHeadSize = 1 << 14;
+constexpr int maxDecoderLayers = 2048, maxHeadSize = 1 << 14;
 
 /// A `model_type` with Llama's structure, and the defaults in which those differ.
 struct LlamaFamily {
@@ -66,7 +66,7 @@ DecoderConfig readGpt2(Settings &settings) {
     settings.refuse("n_head", "a number that divides 'n_embd'");
   config.positions = settings.count("max_position_embeddings", settings.count("n_positions", 1024));
   config.windows.resize(
-      settings.count("num_hidden_layers", settings.count("n_layer", 12, maxLayers), maxLayers));
+      settings.count("num_hidden_layers", settings.count("n_layer", 12, maxDecoderLayers), maxDecoderLayers));
   config.activation = readActivation(settings, "activation_function", "gelu_new");
   config.normEpsilon = settings.number("layer_norm_epsilon", 1e-5, true);
   config.scalesByHeadSize = settings.flag("scale_attn_weights", true);
@@ -78,7 +78,7 @@ DecoderConfig readGpt2(Settings &settings) {
 }
 
 std::vector<int64_t> readWindows(Settings &settings, LlamaFamily::Kind kind) {
-  std::vector<int64_t> windows(settings.count("num_hidden_layers", 32, maxLayers));
+  std::vector<int64_t> windows(settings.count("num_hidden_layers", 32, maxDecoderLayers));
   bool isMistral = kind == LlamaFamily::Mistral;
   if (kind == LlamaFamily::Llama || settings.isNull("sliding_window") ||
       !(isMistral || settings.flag("use_sliding_window", false)))

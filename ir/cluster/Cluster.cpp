@@ -3,6 +3,7 @@
 #include "ir/cluster/Gpus.h"
 #include "ir/cluster/Links.h"
 #include "ir/support/HostLimits.h"
+#include "ir/support/Units.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
@@ -10,8 +11,6 @@
 
 namespace allot {
 namespace {
-
-constexpr double giga = 1e9, micro = 1e-6;
 
 bool isNumber(llvm::StringRef text) { return !text.empty() && llvm::all_of(text, llvm::isDigit); }
 

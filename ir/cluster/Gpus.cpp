@@ -1,5 +1,7 @@
 #include "ir/cluster/Gpus.h"
 
+#include "ir/support/Units.h"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Regex.h>
 
@@ -7,8 +9,6 @@
 
 namespace allot {
 namespace {
-
-constexpr double giga = 1e9, tera = 1e12;
 
 /// From Ampere on, a GeForce card's tensor cores do TF32 at the rate of fp32, and bf16 with fp32 sums at
 /// twice that.
@@ -18,15 +18,14 @@ constexpr GpuSheet geForce(llvm::StringRef name, double fp32Tflops, int64_t memo
           memoryGbps, pcieGeneration, false,      driverName};
 }
 
-using enum NvLinkWiring;
 constexpr auto presets = std::to_array<GpuSheet>({
     {"k80", 4.37, 0, 0, 11441, 240, 3, true, "K80"},
     {"titanx", 6.6, 0, 0, 12288, 336.5, 3, true, "GTX TITAN X"},
     {"gtx1080ti", 11.34, 0, 0, 11264, 484, 3, true, "GTX 1080 Ti"},
     {"titanxp", 12.15, 0, 0, 12288, 547.7, 3, true, "TITAN Xp"},
-    {"p100", 10.6, 0, 0, 16384, 732, 3, true, "P100-SXM2-16GB", 4, 160, CubeMesh},
-    {"v100", 15.7, 0, 0, 16384, 900, 3, true, "V100-SXM2-16GB", 6, 300, CubeMesh},
-    {"v100-32gb", 15.7, 0, 0, 32768, 900, 3, true, "V100-SXM[23]-32GB", 6, 300, CubeMesh},
+    {"p100", 10.6, 0, 0, 16384, 732, 3, true, "P100-SXM2-16GB", 4, 160, NvLinkWiring::CubeMesh},
+    {"v100", 15.7, 0, 0, 16384, 900, 3, true, "V100-SXM2-16GB", 6, 300, NvLinkWiring::CubeMesh},
+    {"v100-32gb", 15.7, 0, 0, 32768, 900, 3, true, "V100-SXM[23]-32GB", 6, 300, NvLinkWiring::CubeMesh},
     {"t4", 8.1, 0, 0, 15360, 320, 3, true, "T4"},
     {"rtx2080ti", 13.45, 0, 0, 11264, 616, 3, false, "RTX 2080 Ti", 2, 100},
     {"titanrtx", 16.31, 0, 0, 24576, 672, 3, false, "TITAN RTX", 2, 100},
@@ -62,17 +61,21 @@ constexpr auto presets = std::to_array<GpuSheet>({
     {"a10", 31.2, 62.5, 125, 23028, 600, 4, true, "A10"},
     {"a10g", 35, 35, 70, 23028, 600, 4, false, "A10G"},
     {"a40", 37.4, 74.8, 149.6, 46068, 696, 4, true, "A40", 4, 112.5},
-    {"a100-40gb", 19.5, 156, 312, 40960, 1555, 4, true, "A100-(SXM4|PCIE)-40GB", 12, 600, AllToAll},
-    {"a100-80gb", 19.5, 156, 312, 81920, 2039, 4, true, "A100(-SXM4-80GB| 80GB PCIe)", 12, 600, AllToAll},
-    {"a800", 19.5, 156, 312, 81920, 2039, 4, true, "A800(-SXM4-80GB| 80GB PCIe)", 8, 400, AllToAll},
+    {"a100-40gb", 19.5, 156, 312, 40960, 1555, 4, true, "A100-(SXM4|PCIE)-40GB", 12, 600,
+     NvLinkWiring::AllToAll},
+    {"a100-80gb", 19.5, 156, 312, 81920, 2039, 4, true, "A100(-SXM4-80GB| 80GB PCIe)", 12, 600,
+     NvLinkWiring::AllToAll},
+    {"a800", 19.5, 156, 312, 81920, 2039, 4, true, "A800(-SXM4-80GB| 80GB PCIe)", 8, 400,
+     NvLinkWiring::AllToAll},
     {"l4", 30.3, 60, 121, 23034, 300, 4, true, "L4"},
     {"l40", 90.5, 90.5, 181, 46068, 864, 4, true, "L40"},
     {"l40s", 91.6, 183, 362, 46068, 864, 4, true, "L40S"},
     {"h100-pcie", 51.2, 378, 756, 81559, 2039, 5, true, "H100 PCIe", 12, 600},
-    {"h100-sxm", 67, 494.5, 989, 81559, 3350, 5, true, "H100 80GB HBM3", 18, 900, AllToAll, true},
-    {"h800", 67, 494.5, 989, 81559, 3350, 5, true, "H800", 8, 400, AllToAll, true},
-    {"h200", 67, 494.5, 989, 143771, 4800, 5, true, "H200", 18, 900, AllToAll, true},
-    {"b200", 80, 1125, 2250, 183359, 8000, 5, true, "B200", 18, 1800, AllToAll, true},
+    {"h100-sxm", 67, 494.5, 989, 81559, 3350, 5, true, "H100 80GB HBM3", 18, 900, NvLinkWiring::AllToAll,
+     true},
+    {"h800", 67, 494.5, 989, 81559, 3350, 5, true, "H800", 8, 400, NvLinkWiring::AllToAll, true},
+    {"h200", 67, 494.5, 989, 143771, 4800, 5, true, "H200", 18, 900, NvLinkWiring::AllToAll, true},
+    {"b200", 80, 1125, 2250, 183359, 8000, 5, true, "B200", 18, 1800, NvLinkWiring::AllToAll, true},
 });
 
 /// Other names for presets, as `plainName` gives them. One that leaves the memory open gets the least.

@@ -1,12 +1,13 @@
 // docs/cost-model.md gives the source of each rate.
 #include "ir/cluster/Links.h"
 
+#include "ir/support/Units.h"
+
 #include <cmath>
 
 namespace allot {
 namespace {
 
-constexpr double giga = 1e9, micro = 1e-6;
 constexpr double gpuHopSeconds = 2.5 * micro;
 constexpr double nvlinkShareOfPeak = 0.85;
 /// For 16 lanes of PCIe 3. Each later generation doubles them.

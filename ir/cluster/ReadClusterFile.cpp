@@ -13,7 +13,6 @@ namespace allot {
 namespace {
 
 using llvm::json::Value;
-constexpr double tera = 1e12, giga = 1e9, micro = 1e-6, pico = 1e-12;
 
 std::string placeOf(const Fields &parent, llvm::StringRef list, size_t index) {
   return llvm::formatv("{0}: {1}[{2}]", parent.place(), list, index);

@@ -4,6 +4,7 @@
 #include "ir/cluster/Groups.h"
 #include "ir/cluster/Links.h"
 #include "ir/cluster/Work.h"
+#include "ir/support/Units.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Format.h>
@@ -14,8 +15,6 @@
 
 namespace allot {
 namespace {
-
-constexpr double tera = 1e12, giga = 1e9, micro = 1e-6, pico = 1e-12;
 
 std::string numberOf(double value) { return llvm::formatv("{0}", llvm::format("%.13g", value)); }
 std::string stringOf(llvm::StringRef text) {

@@ -25,3 +25,9 @@ const OpDef *find(llvm::StringRef name);
 std::optional<Scalar> splatValue(Value value);
 
 } // namespace allot::ops
+
+namespace allot {
+
+inline bool isElementwise(Value value, ScalarOp op) { return value->is(ops::elementwise(op)); }
+
+} // namespace allot

@@ -13,8 +13,6 @@ using enum Aligned::Axis::Role;
 /// Either side of a sum may be the scores, so the search branches. Real chains are far shorter than this.
 constexpr int mostScoreOps = 64;
 
-bool is(Value value, ScalarOp op) { return value->is(ops::elementwise(op)); }
-
 bool isSoftmaxOverKeys(const Aligned &weights) {
   const Node &node = *weights.value;
   return node.is(ops::softmax) && !node.attributes.has("log") &&
@@ -109,11 +107,11 @@ std::optional<Aligned> ChainFinder::skipViews(Aligned link, int useCount) const 
 
 /// The tensor of which `hasKeys` says, for each row, that its greatest element is not -∞; or null.
 Value ChainFinder::scoresUnderEmptyRowTest(Value hasKeys, int64_t axis) const {
-  if (!is(hasKeys, Not) || !hasKeys->inputs[0]->is(ops::broadcast))
+  if (!isElementwise(hasKeys, Not) || !hasKeys->inputs[0]->is(ops::broadcast))
     return nullptr;
   Value spread = hasKeys->inputs[0], isEmpty = spread->inputs[0];
   if (spread->attributes.ints("axes") != llvm::ArrayRef<int64_t>(axesOf(spread->type.rank(), axis)) ||
-      !is(isEmpty, Equal) || !positions.isUniformly(isEmpty->inputs[1], -INFINITY))
+      !isElementwise(isEmpty, Equal) || !positions.isUniformly(isEmpty->inputs[1], -INFINITY))
     return nullptr;
   Value largest = isEmpty->inputs[0];
   if (!largest->is(ops::reduce) || largest->attributes.text("kind") != "max" ||
@@ -136,16 +134,16 @@ std::optional<Aligned> ChainFinder::followWeights(const Aligned &given, Chain &c
     chain.softmax = weights->value;
     return skipViews(weights->with(chain.softmax->inputs[0]));
   }
-  if (!is(weights->value, Select))
+  if (!isElementwise(weights->value, Select))
     return std::nullopt;
   chain.zeroesEmptyRows = true;
   Value condition = weights->value->inputs[0], chosen = weights->value->inputs[1],
         other = weights->value->inputs[2];
 
   // The exporters' form: select(isnan(softmax), 0, softmax).
-  if (isSoftmaxOverKeys(weights->with(other)) && positions.isUniformly(chosen, 0) && is(condition, Not) &&
-      is(condition->inputs[0], Equal) && llvm::count(condition->inputs[0]->inputs, other) == 2 &&
-      useCounts[other->id] == 3) {
+  if (isSoftmaxOverKeys(weights->with(other)) && positions.isUniformly(chosen, 0) &&
+      isElementwise(condition, Not) && isElementwise(condition->inputs[0], Equal) &&
+      llvm::count(condition->inputs[0]->inputs, other) == 2 && useCounts[other->id] == 3) {
     chain.softmax = other;
     return skipViews(weights->with(other->inputs[0]));
   }
@@ -156,7 +154,7 @@ std::optional<Aligned> ChainFinder::followWeights(const Aligned &given, Chain &c
   chain.softmax = chosen;
   Value guarded = chosen->inputs[0],
         scores = scoresUnderEmptyRowTest(condition, chosen->attributes.integer("axis"));
-  if (!is(guarded, Select) || guarded->inputs[0] != condition || guarded->inputs[1] != scores)
+  if (!isElementwise(guarded, Select) || guarded->inputs[0] != condition || guarded->inputs[1] != scores)
     return std::nullopt;
   return skipViews(weights->with(scores), 2);
 }
@@ -178,11 +176,11 @@ std::optional<Aligned> ChainFinder::followScores(const Aligned &scores, Chain &c
   for (int side : {0, 1}) {
     Chain::Step step{.laterScale = laterScale};
     Value earlier = nullptr;
-    if (is(&node, Add)) {
+    if (isElementwise(&node, Add)) {
       earlier = node.inputs[side];
       step.operand = scores.with(node.inputs[1 - side]);
     } else if (std::optional<Scalar> fill =
-                   is(&node, Select) ? positions.uniformOf(node.inputs[2 - side]) : std::nullopt) {
+                   isElementwise(&node, Select) ? positions.uniformOf(node.inputs[2 - side]) : std::nullopt) {
       earlier = node.inputs[1 + side];
       step = {scores.with(node.inputs[0]), laterScale, fill->real, side == 0};
     }
@@ -197,11 +195,11 @@ std::optional<Aligned> ChainFinder::followScores(const Aligned &scores, Chain &c
 /// The operand of a multiplication or a division by a positive number, which joins `scale`; or else `scaled`.
 Value ChainFinder::removeScale(Value scaled, double &scale) const {
   for (int side : {1, 0}) {
-    if (!is(scaled, Mul) && !(is(scaled, Div) && side == 1))
+    if (!isElementwise(scaled, Mul) && !(isElementwise(scaled, Div) && side == 1))
       break;
     std::optional<Scalar> factor = positions.uniformOf(scaled->inputs[side]);
     if (factor && factor->real > 0 && std::isfinite(factor->real)) {
-      scale = is(scaled, Div) ? scale / factor->real : scale * factor->real;
+      scale = isElementwise(scaled, Div) ? scale / factor->real : scale * factor->real;
       return scaled->inputs[1 - side];
     }
   }

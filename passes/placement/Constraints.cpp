@@ -90,7 +90,7 @@ bool Constraints::isSharded(const Variable &variable) const {
   Sharding sharding = options.sharding.value_or(Sharding::None);
   return variable.role == VariableRole::Parameter &&
          (sharding == Sharding::Full ||
-          (sharding == Sharding::Optimizer && options.loss && !variable.frozen)) &&
+          (sharding == Sharding::Optimizer && options.trains() && !variable.frozen)) &&
          (variable.type.rank() >= 2 || variable.type.sizeBytes(1) >= smallestVectorBytes);
 }
 

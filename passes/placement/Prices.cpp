@@ -22,9 +22,9 @@ llvm::StringMap<int> findStateCounts(const Module &module, const CompileOptions 
     for (const ParameterGroup &group : objective.groups)
       for (const std::string &parameter : group.parameters)
         add(parameter, group.optimizer);
-  if (options.objectives.empty())
+  if (options.trains() && !options.hasRecipe())
     for (const Variable &variable : module.variables())
-      add(variable.name, options.optimizer);
+      add(variable.name, options.objectives.front().groups.front().optimizer);
   return counts;
 }
 

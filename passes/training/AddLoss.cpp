@@ -226,7 +226,7 @@ llvm::Error stopForeignGradients(const Module &module, Graph &graph, const Objec
 } // namespace
 
 llvm::Error addLoss(Module &module, const CompileOptions &options) {
-  if (!options.loss)
+  if (!options.trains())
     return userError("add-loss", "no loss is named", "add --loss");
   ALLOT_ASSIGN(std::vector<Graph *> graphs, findTrainGraphs(module));
   ALLOT_ASSIGN(std::vector<Graph> evaluations, evaluationsOf(module, options));

@@ -10,14 +10,14 @@
 namespace allot {
 namespace {
 
-struct Gradients {
+struct ParameterGradients {
   /// Copies, because adding state moves the module's variables.
   std::vector<Variable> parameters;
   std::vector<Value> values;
 };
 
-Gradients takeGradients(const Module &module, Graph &graph) {
-  Gradients gradients;
+ParameterGradients takeGradients(const Module &module, Graph &graph) {
+  ParameterGradients gradients;
   std::vector<GraphOutput> kept;
   for (const GraphOutput &output : graph.outputs) {
     llvm::StringRef name = output.name;
@@ -34,7 +34,7 @@ Gradients takeGradients(const Module &module, Graph &graph) {
 }
 
 /// Adds the stored sums to the gradients. They then hold the result, or zeros if it is about to be applied.
-void addStoredSums(Builder &b, Updater &updater, Gradients &gradients, bool clears) {
+void addStoredSums(Builder &b, Updater &updater, ParameterGradients &gradients, bool clears) {
   for (auto [parameter, gradient] : llvm::zip_equal(gradients.parameters, gradients.values)) {
     b.deriveFrom(*gradient);
     Variable stored = updater.stateOf(parameter, "gradient");
@@ -52,7 +52,7 @@ llvm::Expected<Graph> makeAccumulating(Module &module, Graph &train, const Objec
   graph.name = ProgramName{ProgramName::Accumulate, objective.name,
                            llvm::StringRef(graph.name).split('#').second.str()}
                    .str();
-  Gradients gradients = takeGradients(module, graph);
+  ParameterGradients gradients = takeGradients(module, graph);
   Builder b(graph);
   Updater updater(module, b, objective.name);
   addStoredSums(b, updater, gradients, /*clears=*/false);
@@ -75,7 +75,7 @@ Value areFinite(Builder &b, Value loss, Value norm) {
 }
 
 llvm::Error addUpdates(Module &module, Graph &graph, const Objective &objective, bool accumulates) {
-  Gradients gradients = takeGradients(module, graph);
+  ParameterGradients gradients = takeGradients(module, graph);
   Builder b(graph);
   Updater updater(module, b, objective.name);
   if (accumulates)

@@ -36,8 +36,8 @@ llvm::Expected<std::vector<GivenGlob>> globsOf(const CompileOptions &options) {
   };
   for (const std::string &pattern : options.freezeGlobs)
     ALLOT_TRY(add("--freeze", pattern));
-  for (const RateGlob &rate : options.rateGlobs)
-    ALLOT_TRY(add("--lr-for", rate.glob));
+  for (const ParameterGroup &group : llvm::drop_begin(options.objectives.front().groups))
+    ALLOT_TRY(add("--lr-for", group.name));
   return globs;
 }
 
@@ -62,7 +62,7 @@ llvm::Error checkGlobsAreCertain(const Module &module, const CompileOptions &opt
 } // namespace
 
 llvm::Error checkExportedWeights(const Module &module, const CompileOptions &options) {
-  if (!options.loss)
+  if (!options.trains())
     return llvm::Error::success();
   std::vector<std::string> folded;
   for (const Variable &variable : module.variables())
@@ -76,7 +76,7 @@ llvm::Error checkExportedWeights(const Module &module, const CompileOptions &opt
         "save the module with allot.save_model, or export it for training as docs/onnx.md shows; or "
         "--freeze those weights; or add --train-folded to train the file as the model that it is");
   // A recipe names each parameter that it trains.
-  return options.objectives.empty() ? checkGlobsAreCertain(module, options) : llvm::Error::success();
+  return options.hasRecipe() ? llvm::Error::success() : checkGlobsAreCertain(module, options);
 }
 
 } // namespace allot

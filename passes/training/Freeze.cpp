@@ -41,7 +41,7 @@ llvm::Error freeze(Module &module, const CompileOptions &options) {
       return userError(placeInModel(module, "--freeze " + pattern), "no parameter matches",
                        "match the model's own names, which start with: " + topLevelNames(names));
   }
-  if (!options.objectives.empty())
+  if (options.hasRecipe())
     ALLOT_TRY(freezeOutsideRecipe(module, options.objectives));
   return checkExportedWeights(module, options);
 }

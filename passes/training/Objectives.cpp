@@ -9,37 +9,34 @@
 
 namespace allot {
 
-static llvm::Expected<std::vector<ParameterGroup>> groupsFromFlags(const Module &module,
-                                                                   const CompileOptions &options) {
+/// Lists the parameters of groups whose names are globs.
+static llvm::Error assignParameters(const Module &module, std::vector<ParameterGroup> &groups) {
   std::vector<llvm::StringRef> names;
   for (const Variable &variable : module.variables())
     if (variable.role == VariableRole::Parameter)
       names.emplace_back(variable.name);
-  std::vector<ParameterGroup> groups = {{.optimizer = options.optimizer}};
   std::vector<size_t> groupOf(names.size());
-  for (const RateGlob &rate : options.rateGlobs) {
-    ALLOT_ASSIGN(NameGlob glob, NameGlob::create(rate.glob, "--lr-for"));
+  for (size_t index = 1; index < groups.size(); ++index) {
+    ALLOT_ASSIGN(NameGlob glob, NameGlob::create(groups[index].name, "--lr-for"));
     auto matches = [&](llvm::StringRef name) { return glob.matchesParameter(name); };
     for (auto [name, group] : llvm::zip_equal(names, groupOf))
-      group = module.findVariable(name)->answersTo(matches) ? groups.size() : group;
-    if (!llvm::is_contained(groupOf, groups.size()))
-      return userError(placeInModel(module, "--lr-for " + rate.glob), "no parameter matches",
+      group = module.findVariable(name)->answersTo(matches) ? index : group;
+    if (!llvm::is_contained(groupOf, index))
+      return userError(placeInModel(module, "--lr-for " + groups[index].name), "no parameter matches",
                        "match the model's own names, which start with: " + topLevelNames(names));
-    groups.push_back({.name = rate.glob, .optimizer = options.optimizer});
-    groups.back().optimizer.learningRate = rate.learningRate;
   }
   for (auto [name, group] : llvm::zip_equal(names, groupOf))
     groups[group].parameters.push_back(name.str());
-  return groups;
+  return llvm::Error::success();
 }
 
 llvm::Expected<Objective> objectiveOf(const Module &module, const Graph &graph,
                                       const CompileOptions &options) {
   llvm::StringRef name = objectiveNameOf(graph.name);
-  if (options.objectives.empty()) {
-    Objective objective{
-        .name = name.str(), .loss = options.loss.value_or(LossOptions()), .clipNorm = options.clipNorm};
-    ALLOT_ASSIGN(objective.groups, groupsFromFlags(module, options));
+  if (options.trains() && !options.hasRecipe()) {
+    Objective objective = options.objectives.front();
+    objective.name = name;
+    ALLOT_TRY(assignParameters(module, objective.groups));
     return objective;
   }
   for (const Objective &objective : options.objectives)

@@ -6,8 +6,7 @@
 // What a recipe says, or the flags that stand for one.
 namespace allot {
 
-/// What trains `graph`. Without a recipe, every parameter is in the group of its `--lr-for`, or an unnamed
-/// one.
+/// What trains `graph`, with the parameters of each group listed.
 llvm::Expected<Objective> objectiveOf(const Module &module, const Graph &graph,
                                       const CompileOptions &options);
 

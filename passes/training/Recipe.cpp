@@ -241,8 +241,6 @@ llvm::Error readRecipe(llvm::StringRef text, llvm::StringRef file, CompileOption
   reader.read(*root, file, options);
   if (!reader.fault.empty())
     return llvm::createStringError(reader.fault);
-  options.loss = options.objectives.front().loss;
-  options.optimizer = options.objectives.front().groups.front().optimizer;
   return llvm::Error::success();
 }
 

@@ -7,8 +7,6 @@
 namespace allot {
 namespace {
 
-bool is(Value value, ScalarOp op) { return value->is(ops::elementwise(op)); }
-
 /// Whether `value` spreads one number for each channel.
 bool isPerChannel(Value value) {
   return value->is(ops::broadcast) && value->attributes.ints("axes") == llvm::ArrayRef<int64_t>(1);
@@ -16,17 +14,18 @@ bool isPerChannel(Value value) {
 
 /// Whether `value` is one tensor less each channel's mean over the data.
 bool isCentred(Value value, const std::vector<bool> &isWeight) {
-  return is(value, ScalarOp::Sub) && isPerChannel(value->inputs[1]) &&
+  return isElementwise(value, ScalarOp::Sub) && isPerChannel(value->inputs[1]) &&
          !isWeight[value->inputs[1]->inputs[0]->id];
 }
 
 /// A ReLU's gradient is masked by its result. BatchNorm's backward kernels read its input anyway, so after it
 /// the mask is cheaper to compute than to load.
 void recomputeMask(Node &node, const std::vector<bool> &isWeight) {
-  if (!is(&node, ScalarOp::Less) || !node.inputs[1]->is(ops::relu))
+  if (!isElementwise(&node, ScalarOp::Less) || !node.inputs[1]->is(ops::relu))
     return;
   Value before = node.inputs[1]->inputs[0], source = before;
-  while ((is(source, ScalarOp::Add) || is(source, ScalarOp::Mul)) && isPerChannel(source->inputs[1]))
+  while ((isElementwise(source, ScalarOp::Add) || isElementwise(source, ScalarOp::Mul)) &&
+         isPerChannel(source->inputs[1]))
     source = source->inputs[0];
   if (std::optional<Scalar> bound = ops::splatValue(node.inputs[0]);
       bound && bound->toReal() == 0 && isCentred(source, isWeight))
@@ -40,10 +39,10 @@ struct Product {
 
   /// `depth` bounds how far the product is taken apart.
   void multiplyBy(Value value, int depth) {
-    if (depth > 0 && is(value, ScalarOp::Neg)) {
+    if (depth > 0 && isElementwise(value, ScalarOp::Neg)) {
       isNegative = !isNegative;
       multiplyBy(value->inputs[0], depth - 1);
-    } else if (depth > 0 && is(value, ScalarOp::Mul) && isPerChannel(value->inputs[1])) {
+    } else if (depth > 0 && isElementwise(value, ScalarOp::Mul) && isPerChannel(value->inputs[1])) {
       channelFactors.push_back(value->inputs[1]->inputs[0]);
       multiplyBy(value->inputs[0], depth - 1);
     } else {
@@ -61,7 +60,7 @@ Value factorSum(Builder &b, const Node &node, Value terms) {
       node.attributes.ints("axes") != llvm::ArrayRef(axesOf(terms->type.rank(), 1)))
     return nullptr;
   Product product;
-  bool isOfTwo = is(terms, ScalarOp::Mul) && !isPerChannel(terms->inputs[1]);
+  bool isOfTwo = isElementwise(terms, ScalarOp::Mul) && !isPerChannel(terms->inputs[1]);
   for (Value factor : isOfTwo ? llvm::ArrayRef(terms->inputs) : llvm::ArrayRef(terms))
     product.multiplyBy(factor, depth);
   if (product.channelFactors.empty())

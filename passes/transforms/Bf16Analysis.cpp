@@ -37,7 +37,7 @@ bool onlyMoves(const Node &node) {
 }
 
 Bf16Analysis::Bf16Analysis(const Module &module, const Graph &graph, const CompileOptions &options)
-    : keepsCopies(options.loss.has_value()), facts(graph.nodes.size()) {
+    : keepsCopies(options.trains()), facts(graph.nodes.size()) {
   if (options.precision != plan::Precision::Bf16)
     return;
   std::vector<bool> isWeight = findWeightNodes(graph);

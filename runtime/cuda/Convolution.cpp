@@ -80,10 +80,10 @@ private:
 };
 
 /// Picks the engine for one problem, and leaves its code loaded.
-class Selection {
+class EngineSelection {
 public:
-  Selection(const RepaddedConvolution &repadded, const PrepareContext &context, cudnnHandle_t handle,
-            Trials &trials)
+  EngineSelection(const RepaddedConvolution &repadded, const PrepareContext &context, cudnnHandle_t handle,
+                  Trials &trials)
       : repadded(repadded), call(repadded.call()), context(context), handle(handle), trials(trials) {}
 
   Status select(EngineChoices::Claim claim, ChosenEngine &chosen) {
@@ -235,7 +235,8 @@ Status Convolutions::add(const plan::Convolution &original, const PrepareContext
   std::string problem = describeProblem(repadded, context);
   ChosenEngine &chosen = engines[problem];
   if (!chosen.graph) {
-    ALLOT_CHECK(Selection(repadded, context, cudnn.handle(), trials).select({choices, problem}, chosen));
+    ALLOT_CHECK(
+        EngineSelection(repadded, context, cudnn.handle(), trials).select({choices, problem}, chosen));
     constexpr const char *directions[] = {"forward", "backward-data", "backward-filter"};
     logChoice(llvm::formatv("convolution {0} {1} by {2}: cuDNN engine {3}, ranked {4}{5}",
                             directions[call.direction], plan::shapeStr(call.input.extents),

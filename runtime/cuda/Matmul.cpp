@@ -61,10 +61,10 @@ Status addLaunch(LtProduct call, const Algorithm &algorithm, const PrepareContex
 }
 
 /// Picks how to run the matrices of a step from `first` on, and leaves the code loaded.
-class Selection {
+class AlgorithmSelection {
 public:
-  Selection(const plan::Matmul &call, int64_t first, cublasLtHandle_t handle, Trials &trials,
-            const PrepareContext &context)
+  AlgorithmSelection(const plan::Matmul &call, int64_t first, cublasLtHandle_t handle, Trials &trials,
+                     const PrepareContext &context)
       : call(call), first(first), handle(handle), trials(trials), context(context) {}
 
   Status add(EngineChoices &choices) {
@@ -234,7 +234,7 @@ Status Matmuls::add(const plan::Matmul &call, const PrepareContext &context) {
   ALLOT_CHECK(open());
   plan::Matmul whole = stacked(call);
   for (int64_t first = 0; first < whole.result.extents[0].value(); first += Product::mostMatrices)
-    ALLOT_CHECK(Selection(whole, first, handle.get(), trials, context).add(choices));
+    ALLOT_CHECK(AlgorithmSelection(whole, first, handle.get(), trials, context).add(choices));
   return {};
 }
 

@@ -8,17 +8,17 @@
 namespace allot::cuda {
 namespace {
 
-using Numbers = llvm::SmallVector<int64_t, 4>;
+using PerAxis = llvm::SmallVector<int64_t, 4>;
 
 /// The extents of a channels-last tensor in the order of its memory.
-Numbers memoryOrderOf(const plan::View &view) {
-  Numbers extents(plan::valuesOf(view.extents));
+PerAxis memoryOrderOf(const plan::View &view) {
+  PerAxis extents(plan::valuesOf(view.extents));
   std::rotate(extents.begin() + 1, extents.begin() + 2, extents.end());
   return extents;
 }
 
-Numbers denseStrides(const Numbers &extents) {
-  Numbers strides(extents.size(), 1);
+PerAxis denseStrides(const PerAxis &extents) {
+  PerAxis strides(extents.size(), 1);
   for (size_t axis = extents.size() - 1; axis > 0; --axis)
     strides[axis - 1] = strides[axis] * extents[axis];
   return strides;
@@ -56,7 +56,7 @@ int64_t RepaddedConvolution::copyBytes() const {
 }
 
 plan::LocalTransfer RepaddedConvolution::transfer() const {
-  Numbers extents = memoryOrderOf(input);
+  PerAxis extents = memoryOrderOf(input);
   plan::Location from{
       .buffer = input.buffer, .offset = input.offset.value(), .strides = denseStrides(extents)};
   plan::Location to{.strides = denseStrides(memoryOrderOf(repadded.input))};

@@ -11,7 +11,7 @@ namespace {
 
 plan::Plan accumulatingPlan(int deviceCount, llvm::StringRef strategy) {
   CompileOptions options = trainingOptions(deviceCount, strategy, 2, "mse");
-  options.optimizer.kind = OptimizerOptions::Adam;
+  optimizerOf(options).kind = OptimizerOptions::Adam;
   options.accumulation = 2;
   return compilePlan(
       modelFromLayers(R"(input { name: "x" shape: [2] } layer { name: "fc" linear { out: 1 } })"), options);

@@ -15,8 +15,7 @@ using enum ElementType;
 using enum ScalarOp;
 
 constexpr int64_t batchSize = 2, length = 5;
-const Dim batch = Extent::batch();
-const Shape scoreShape{batch, 4, length, length}, headShape{batch, 4, length, 3};
+const Shape scoreShape{selftest::batchDim, 4, length, length}, headShape{selftest::batchDim, 4, length, 3};
 
 /// Writes attention as programs do, over [batch, heads, length, width].
 struct Program {
@@ -34,7 +33,7 @@ struct Program {
   Value column() { return b.iota({length}, 0); }
   Value causal() { return b.apply(LessEqual, {column(), row()}); }
   Value flags(const Shape &shape) { return b.cast(m.input(shape, {0, 2}, I64), Bool); }
-  Value padding() { return flags({batch, 1, 1, length}); }
+  Value padding() { return flags({selftest::batchDim, 1, 1, length}); }
   Value both(Value x, Value y) { return b.apply(And, {x, y}); }
   Value number(double value) { return b.splat(Scalar::fromReal(F32, value)); }
   Value hide(Value scores, Value keeps, double fill = -INFINITY) {
@@ -54,7 +53,8 @@ struct Program {
     return b.mask(hasKeys, b.softmax(b.mask(hasKeys, scores), 3));
   }
   Value sameDocument(Value documents) {
-    return b.equal(b.reshape(documents, {batch, 1, length, 1}), b.reshape(documents, {batch, 1, 1, length}));
+    return b.equal(b.reshape(documents, {selftest::batchDim, 1, length, 1}),
+                   b.reshape(documents, {selftest::batchDim, 1, 1, length}));
   }
   /// Counts the places where `positions` do not rise by 1, as Hugging Face's models do.
   Value documentsOf(Value positions) {
@@ -67,7 +67,8 @@ struct Program {
   }
   /// Two heads, each given to two of the queries': neighbours if `axis` is 2.
   Value repeatedHeads(int64_t axis) {
-    return b.reshape(b.broadcastOver(m.input({batch, 2, length, 3}), {batch, 2, 2, length, 3}, axis),
+    return b.reshape(b.broadcastOver(m.input({selftest::batchDim, 2, length, 3}),
+                                     {selftest::batchDim, 2, 2, length, 3}, axis),
                      headShape);
   }
 
@@ -177,7 +178,7 @@ const Case cases[] = {
      }},
     {"padding_expanded_first", "4 groups bias[B,1,1,5]",
      [](Program &p, Builder &b) {
-       Value wide = b.broadcastTo(p.m.input({batch, 1, 1, length}, {0, 2}, I64), scoreShape);
+       Value wide = b.broadcastTo(p.m.input({selftest::batchDim, 1, 1, length}, {0, 2}, I64), scoreShape);
        return p.attend(b.add(p.scores(), b.scale(b.sub(p.number(1), b.cast(wide, F32)), -1e4)));
      }},
     {"padding_on_both_axes", "4 groups mask[B,1,1,5] labels[B,1,5,1] fills",
@@ -200,16 +201,17 @@ const Case cases[] = {
      [](Program &p, Builder &) { return p.attend(p.hide(p.scores(), p.causal(), 0)); }},
     {"packed_documents", "4 groups to 0 labels[B,1,5,1]",
      [](Program &p, Builder &) {
-       return p.masked(
-           p.both(p.causal(), p.sameDocument(p.documentsOf(p.m.input({batch, length}, {0, 2}, I64)))));
+       return p.masked(p.both(
+           p.causal(), p.sameDocument(p.documentsOf(p.m.input({selftest::batchDim, length}, {0, 2}, I64)))));
      }},
     {"one_document", "4 groups to 0",
      [](Program &p, Builder &b) {
-       return p.masked(p.both(p.causal(), p.sameDocument(p.documentsOf(b.iota({batch, length}, 1)))));
+       return p.masked(
+           p.both(p.causal(), p.sameDocument(p.documentsOf(b.iota({selftest::batchDim, length}, 1)))));
      }},
     {"other_documents", "4 groups mask[B,1,5,5]",
      [](Program &p, Builder &b) {
-       return p.masked(b.apply(Not, p.sameDocument(p.m.input({batch, length}, {0, 3}, I64))));
+       return p.masked(b.apply(Not, p.sameDocument(p.m.input({selftest::batchDim, length}, {0, 3}, I64))));
      }},
     {"grouped_heads", "2 groups",
      [](Program &p, Builder &b) {

@@ -5,7 +5,7 @@
 namespace allot::test {
 namespace {
 
-const char *const network = R"(
+const char *const foldableNetwork = R"(
   input { name: "image" shape: [3, 6, 6] }
   layer { name: "conv1" conv { out: 16 kernel: 3 padding: 1 } }
   layer { name: "norm1" batch_norm {} }
@@ -20,7 +20,7 @@ const char *const network = R"(
 
 CompileOptions inferenceOptions(int deviceCount, llvm::StringRef strategy) {
   CompileOptions options = trainingOptions(deviceCount, strategy, 5, "mse");
-  options.loss.reset();
+  options.objectives.clear();
   return options;
 }
 
@@ -42,7 +42,7 @@ void expectTheUnfoldedResults(const Module &module, plan::Plan plan) {
 }
 
 TEST(Inference, LeavesNoWorkForBatchNorm) {
-  plan::Plan plan = compilePlan(modelFromLayers(network), inferenceOptions(1, "single"));
+  plan::Plan plan = compilePlan(modelFromLayers(foldableNetwork), inferenceOptions(1, "single"));
   const plan::Program &program = plan.programs.front();
   EXPECT_GT(program.setupStepCount, 0);
   std::vector<std::string> labels;
@@ -55,7 +55,7 @@ TEST(Inference, LeavesNoWorkForBatchNorm) {
 }
 
 TEST(Inference, FollowsWeightsThatAreWrittenUnderAnyPlacement) {
-  Module module = modelFromLayers(network);
+  Module module = modelFromLayers(foldableNetwork);
   for (auto [devices, strategy] :
        {std::pair(1, "single"), {3, "ddp"}, {2, "dataparallel"}, {4, "random:1"}, {2, "random:2"}}) {
     SCOPED_TRACE(strategy);
@@ -64,7 +64,7 @@ TEST(Inference, FollowsWeightsThatAreWrittenUnderAnyPlacement) {
 }
 
 TEST(Inference, KeepsNothingWhereMemoryIsShort) {
-  Module module = modelFromLayers(network);
+  Module module = modelFromLayers(foldableNetwork);
   CompileOptions options = inferenceOptions(1, "single");
   options.memoryCapBytes = peakBytes(compilePlan(module, options)).front() - 1;
   plan::Plan plan = compilePlan(module, options);

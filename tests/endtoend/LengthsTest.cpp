@@ -144,7 +144,7 @@ Example fixedAt(const Example &example, const plan::RunSizes &sizes) {
   return fixed;
 }
 
-std::unique_ptr<Session> open(const Module &module, const CompileOptions &options) {
+std::unique_ptr<Session> compileAndOpen(const Module &module, const CompileOptions &options) {
   return must(Session::open(std::make_shared<plan::Plan>(must(compile(module, options))),
                             {.backend = backendUnderTest()}));
 }
@@ -177,7 +177,7 @@ TEST_P(AnyLengths, GiveTheResultOfAPlanOfThatSize) {
   int seed = GetParam();
   Example example = must(RandomNetwork(seed).make(seed));
   CompileOptions alone = Trial{clusterOf(1)}.options();
-  alone.optimizer.momentum = 0;
+  optimizerOf(alone).momentum = 0;
   CompileOptions placed = alone;
   placed.cluster = clusterOf(std::array{2, 3, 4, 1, 2}[seed % 5], /*describesGpus=*/seed % 3 == 1);
   placed.strategy = {seed % 4 == 3 ? Strategy::Auto : Strategy::Random, static_cast<uint64_t>(seed)};
@@ -187,13 +187,13 @@ TEST_P(AnyLengths, GiveTheResultOfAPlanOfThatSize) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   print(example.module, stream);
-  std::unique_ptr<Session> session = open(must(parseModule(text, "printed.ir")), placed);
+  std::unique_ptr<Session> session = compileAndOpen(must(parseModule(text, "printed.ir")), placed);
   plan::RunSizes extreme = seed % 2 == 0 ? sizesOf(2, 4, 4) : sizesOf(7, 13, 12);
   for (const plan::RunSizes &sizes : {sizesOf(5, 5 + seed % 8, 6 + 2 * (seed % 3)), extreme}) {
     Example fixed = fixedAt(example, sizes);
     TensorMap data = fixed.makeData(sizes.batch, seed);
     EXPECT_EQ(messageOf(compareOutcomes(outcomeOf(*session, example.module, data),
-                                        outcomeOf(*open(fixed.module, alone), fixed.module, data))),
+                                        outcomeOf(*compileAndOpen(fixed.module, alone), fixed.module, data))),
               "")
         << "at a batch of " << sizes.str() << "\n"
         << text;
@@ -209,7 +209,7 @@ HostTensor counting(llvm::SmallVector<int64_t, 4> shape) {
 }
 
 std::unique_ptr<Session> openText(llvm::StringRef text) {
-  return open(must(parseModule(text, "model.ir")), {.cluster = clusterOf(2), .batch = 3});
+  return compileAndOpen(must(parseModule(text, "model.ir")), {.cluster = clusterOf(2), .batch = 3});
 }
 
 TEST(Lengths, ComeFromWhicheverInputsGiveThem) {

@@ -23,9 +23,7 @@ using namespace selftest;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-const Dim batch = Extent::batch();
-
-struct Layout {
+struct Cut {
   Staging staging;
   /// The devices of a stage.
   int width = 1;
@@ -43,10 +41,10 @@ struct Layout {
 };
 
 /// Batches that the micro-batch divides or not, and that are smaller than it or than the pipeline is deep.
-void expectTheOneDeviceResult(const Example &example, llvm::ArrayRef<Layout> layouts) {
+void expectTheOneDeviceResult(const Example &example, llvm::ArrayRef<Cut> layouts) {
   Trial trial{.cluster = clusterOf(1), .backend = backendUnderTest(), .batches = {7, 1, 6}};
   Outcome expected = must(runTrial(example, trial));
-  for (const Layout &layout : layouts) {
+  for (const Cut &layout : layouts) {
     plan::Plan plan = must(layout.staging.compile(example.module, layout.apply(trial.options())));
     EXPECT_EQ(plan.findProgram(trainProgram)->microBatchRows, layout.rows);
     EXPECT_EQ(messageOf(compareOutcomes(must(runTrial(example, trial, std::move(plan))), expected)), "")
@@ -55,7 +53,7 @@ void expectTheOneDeviceResult(const Example &example, llvm::ArrayRef<Layout> lay
   }
 }
 
-const std::array<Layout, 2> oneStageAndThree = {Layout{.rows = 3}, Layout{.staging = {3}, .width = 2}};
+const std::array<Cut, 2> oneStageAndThree = {Cut{.rows = 3}, Cut{.staging = {3}, .width = 2}};
 
 /// The first of the random graphs from `seed` on whose rows do not interact.
 Example randomGraphOfRows(uint64_t seed) {
@@ -74,11 +72,11 @@ TEST_P(AnyPipeline, GivesTheOneDeviceResult) {
       {{1, 3}, {2, 2}, {3, 1}, {2, 4}, {1, 4}, {4, 1}, {3, 2}}};
   auto [stageCount, width] = shapes[seed % shapes.size()];
   expectTheOneDeviceResult(randomGraphOfRows(100 * seed),
-                           Layout{.staging = {stageCount, 1 + seed / 2 % 2, /*describesGpus=*/seed % 2 == 0},
-                                  .width = width,
-                                  .rows = 1 + seed % 3,
-                                  .strategy = {Strategy::Random, static_cast<uint64_t>(seed)},
-                                  .sharding = seed % 5 < 2 ? Sharding::Full : Sharding::None});
+                           Cut{.staging = {stageCount, 1 + seed / 2 % 2, /*describesGpus=*/seed % 2 == 0},
+                               .width = width,
+                               .rows = 1 + seed % 3,
+                               .strategy = {Strategy::Random, static_cast<uint64_t>(seed)},
+                               .sharding = seed % 5 < 2 ? Sharding::Full : Sharding::None});
 }
 
 INSTANTIATE_TEST_SUITE_P(, AnyPipeline, testing::Range(0, countFromEnvironment("ALLOT_RANDOM_GRAPHS", 14)));
@@ -90,7 +88,7 @@ Value layer(ExampleMaker &maker, Value x) {
 
 Example chainOfLayers(int count, int64_t width) {
   ExampleMaker maker(1);
-  Value x = maker.input({batch, width});
+  Value x = maker.input({selftest::batchDim, width});
   for (int i = 0; i < count; ++i)
     x = layer(maker, x);
   return must(maker.finish(x));
@@ -98,13 +96,13 @@ Example chainOfLayers(int count, int64_t width) {
 
 TEST(Pipelines, TrainATransformerOnGrids) {
   ExampleMaker maker(1);
-  Value tokens = maker.input({batch, 3}, {0, 11}, ElementType::I64);
+  Value tokens = maker.input({selftest::batchDim, 3}, {0, 11}, ElementType::I64);
   Example example =
       must(maker.finish(Transformer{.vocabulary = 11, .length = 3, .width = 6, .heads = 2, .layers = 2}.build(
           maker.builder(), tokens, [&](const std::string &, const allot::Shape &shape) {
             return maker.parameter(shape, {-0.4, 0.4});
           })));
-  expectTheOneDeviceResult(example, Layout{.staging = {2, 2}, .width = 4, .strategy = {Strategy::Random, 1}});
+  expectTheOneDeviceResult(example, Cut{.staging = {2, 2}, .width = 4, .strategy = {Strategy::Random, 1}});
 }
 
 TEST(Pipelines, SurviveAPlanFile) {
@@ -113,7 +111,7 @@ TEST(Pipelines, SurviveAPlanFile) {
   llvm::SmallString<128> path;
   must(llvm::errorCodeToError(llvm::sys::fs::createTemporaryFile("pipeline", "allot", path)));
   llvm::FileRemover remover(path);
-  Layout layout{.staging = {2, 2}, .rows = 1};
+  Cut layout{.staging = {2, 2}, .rows = 1};
   must(plan::writePlan(must(layout.staging.compile(example.module, layout.apply(trial.options()))), path));
   EXPECT_EQ(messageOf(compareOutcomes(must(runTrial(example, trial, must(plan::readPlan(path)))),
                                       must(runTrial(example, trial)))),
@@ -131,7 +129,7 @@ TEST(MicroBatches, TakeAttentionAndSorting) {
         llvm::none_of(example.inputs, [](const Example::Input &input) { return hasRows(input.type); }))
       continue;
     SCOPED_TRACE(op.name.str());
-    expectTheOneDeviceResult(example, Layout{.rows = 3});
+    expectTheOneDeviceResult(example, Cut{.rows = 3});
     ++count;
   }
   EXPECT_GT(count, 1);
@@ -140,7 +138,8 @@ TEST(MicroBatches, TakeAttentionAndSorting) {
 TEST(MicroBatches, FollowLengthsThatChange) {
   ExampleMaker maker(1);
   Builder &b = maker.builder();
-  Value x = b.dropout(maker.tensor({Extent::of(plan::namedLength("seq", {2, 6})), batch, 3}), 0.4, 0);
+  Value x =
+      b.dropout(maker.tensor({Extent::of(plan::namedLength("seq", {2, 6})), selftest::batchDim, 3}), 0.4, 0);
   Example example = must(maker.finish(b.softmax(x, 0)));
   auto outcomeOf = [](plan::Plan plan) {
     Trainer trainer(std::move(plan));
@@ -153,7 +152,7 @@ TEST(MicroBatches, FollowLengthsThatChange) {
     return outcome;
   };
   CompileOptions options = Trial{clusterOf(1)}.options();
-  Layout layout{.staging = {2}};
+  Cut layout{.staging = {2}};
   EXPECT_EQ(messageOf(compareOutcomes(
                 outcomeOf(must(layout.staging.compile(example.module, layout.apply(options)))),
                 outcomeOf(compilePlan(example.module, options)))),
@@ -164,7 +163,7 @@ TEST(MicroBatches, DrawRandomValuesByTheRowOfTheWholeBatch) {
   ExampleMaker maker(1);
   Builder &b = maker.builder();
   // The batch is in the middle of the input and the output, and then in the middle of one axis.
-  Value x = b.dropout(maker.tensor({3, batch, 4}), 0.4, 0);
+  Value x = b.dropout(maker.tensor({3, selftest::batchDim, 4}), 0.4, 0);
   Value rows = b.dropout(layer(maker, b.reshape(x, {Extent(6, 1), 2})), 0.4, 1);
   expectTheOneDeviceResult(must(maker.finish(b.reshape(rows, x->type.shape))), oneStageAndThree);
 }
@@ -173,7 +172,7 @@ TEST(MicroBatches, TakeALossThatIsNoSumOverRows) {
   ExampleMaker maker(1);
   Builder &b = maker.builder();
   // The data is scaled by statistics of the whole batch, which take two passes over it.
-  Value x = maker.input({batch, 4});
+  Value x = maker.input({selftest::batchDim, 4});
   x = b.sub(x, b.broadcastOver(b.scale(b.reduce(ReduceKind::Max, x, 0), 0.5), x->type.shape, 0));
   x = b.div(x, b.broadcastOver(b.apply(ScalarOp::Add, b.mean(b.mul(x, x), 0), 1), x->type.shape, 0));
   Value y = layer(maker, layer(maker, x));
@@ -184,9 +183,11 @@ TEST(MicroBatches, TakeALossThatIsNoSumOverRows) {
 TEST(MicroBatches, TakeASiameseNetwork) {
   ExampleMaker maker(1);
   Builder &b = maker.builder();
-  Value both =
-      b.dropout(layer(maker, b.concat({maker.input({batch, 4}), maker.input({batch, 4})}, 0)), 0.3, 0);
-  Value distance = b.sub(b.slice(both, 0, 0, batch.size), b.slice(both, 0, batch.size, batch.size));
+  Value both = b.dropout(
+      layer(maker, b.concat({maker.input({selftest::batchDim, 4}), maker.input({selftest::batchDim, 4})}, 0)),
+      0.3, 0);
+  Value distance = b.sub(b.slice(both, 0, 0, selftest::batchDim.size),
+                         b.slice(both, 0, selftest::batchDim.size, selftest::batchDim.size));
   Example example = must(maker.finish(distance));
   EXPECT_EQ(findRowInteraction(example.module.graphs[0]), nullptr);
   expectTheOneDeviceResult(example, oneStageAndThree);
@@ -202,9 +203,9 @@ Value pickFromRows(Builder &b, Value x, Value columns) {
 TEST(MicroBatches, NumberRowsInTheWholeBatchAndLookUpTheirOwnElements) {
   ExampleMaker maker(1);
   Builder &b = maker.builder();
-  Value x = layer(maker, maker.input({batch, 4}));
+  Value x = layer(maker, maker.input({selftest::batchDim, 4}));
   x = b.add(x, b.cast(b.iota(x->type.shape, 0), ElementType::F32));
-  Value columns = maker.input({batch, 2}, {-4, 4}, ElementType::I64);
+  Value columns = maker.input({selftest::batchDim, 2}, {-4, 4}, ElementType::I64);
   Value isNegative = b.apply(ScalarOp::Less, columns, 0);
   columns = b.select(isNegative, b.apply(ScalarOp::Add, columns, 4), columns);
   expectTheOneDeviceResult(must(maker.finish(pickFromRows(b, x, columns))), oneStageAndThree);
@@ -212,7 +213,7 @@ TEST(MicroBatches, NumberRowsInTheWholeBatchAndLookUpTheirOwnElements) {
 
 TEST(MicroBatches, ReturnAnInputAsAnOutput) {
   ExampleMaker maker(1);
-  expectTheOneDeviceResult(must(maker.finish(maker.input({batch, 2}))), Layout{.rows = 3});
+  expectTheOneDeviceResult(must(maker.finish(maker.input({selftest::batchDim, 2}))), Cut{.rows = 3});
 }
 
 Module classifier() {
@@ -238,8 +239,8 @@ TensorMap labelledRows(uint64_t seed) {
 
 TEST(MicroBatches, DivideByTheWholeBatchsCountsAndThenAccumulateAndClip) {
   CompileOptions options = trainingOptions(1, "single", 7, "cross-entropy");
-  options.loss->classWeights = {0.5, 2, 3};
-  options.clipNorm = 0.05;
+  lossOf(options).classWeights = {0.5, 2, 3};
+  options.objectives[0].clipNorm = 0.05;
   options.accumulation = 2;
   auto outcomeOf = [](plan::Plan plan) {
     Trainer trainer(std::move(plan));
@@ -251,7 +252,7 @@ TEST(MicroBatches, DivideByTheWholeBatchsCountsAndThenAccumulateAndClip) {
     return outcome;
   };
   Outcome expected = outcomeOf(compilePlan(classifier(), options));
-  for (const Layout &layout : oneStageAndThree)
+  for (const Cut &layout : oneStageAndThree)
     EXPECT_EQ(messageOf(compareOutcomes(
                   outcomeOf(must(layout.staging.compile(classifier(), layout.apply(options)))), expected)),
               "");
@@ -259,12 +260,12 @@ TEST(MicroBatches, DivideByTheWholeBatchsCountsAndThenAccumulateAndClip) {
 
 TEST(MicroBatches, KeepOutputsAndSkipAStepThatOneRowSpoils) {
   CompileOptions options = trainingOptions(1, "single", 7, "cross-entropy");
-  options.objectives = {{.loss = *options.loss,
+  options.objectives = {{.loss = lossOf(options),
                          .keepsOutputs = true,
-                         .groups = {{.parameters = {"a", "b"}, .optimizer = options.optimizer}},
+                         .groups = {{.parameters = {"a", "b"}, .optimizer = optimizerOf(options)}},
                          .skipsNonFinite = true}};
   Values scores = Trainer(compilePlan(classifier(), options)).infer(labelledRows(1), "output0");
-  for (const Layout &layout : oneStageAndThree) {
+  for (const Cut &layout : oneStageAndThree) {
     Trainer trainer(must(layout.staging.compile(classifier(), layout.apply(options))));
     Outcome before = trainer.outcomeOf({});
     TensorMap spoiled = labelledRows(1);
@@ -280,7 +281,7 @@ TEST(MicroBatches, KeepOutputsAndSkipAStepThatOneRowSpoils) {
 }
 
 TEST(MicroBatches, CheckTheLabelsOfEveryOne) {
-  for (const Layout &layout : oneStageAndThree) {
+  for (const Cut &layout : oneStageAndThree) {
     Trainer trainer(must(layout.staging.compile(
         classifier(), layout.apply(trainingOptions(1, "single", 7, "cross-entropy")))));
     TensorMap data = labelledRows(1);
@@ -292,10 +293,10 @@ TEST(MicroBatches, CheckTheLabelsOfEveryOne) {
 
 std::string refusalOf(llvm::function_ref<Value(Builder &, Value)> make, int64_t rows = 7) {
   ExampleMaker maker(1);
-  Value x = layer(maker, maker.input({batch, 4}));
+  Value x = layer(maker, maker.input({selftest::batchDim, 4}));
   maker.builder().setOrigin({.file = "m.onnx", .place = "node 'n'"});
   Example example = must(maker.finish(make(maker.builder(), x)));
-  return messageOf(Staging().compile(example.module, Layout().apply(Trial{.batches = {rows}}.options())));
+  return messageOf(Staging().compile(example.module, Cut().apply(Trial{.batches = {rows}}.options())));
 }
 
 TEST(MicroBatches, AreRefusedWhereRowsInteract) {
@@ -311,15 +312,16 @@ TEST(MicroBatches, AreRefusedWhereRowsInteract) {
   EXPECT_THAT(refusalOf([](Builder &b, Value x) { return b.slice(x, 0, 0, 1); }), HasSubstr(mixes));
   EXPECT_THAT(refusalOf([](Builder &b, Value x) { return b.reduce(ReduceKind::Max, x, 0); }),
               HasSubstr(mixes));
-  EXPECT_THAT(refusalOf([](Builder &b, Value x) { return pickFromRows(b, x, b.iota({batch, 5}, 1)); }),
-              HasSubstr(mixes));
+  EXPECT_THAT(
+      refusalOf([](Builder &b, Value x) { return pickFromRows(b, x, b.iota({selftest::batchDim, 5}, 1)); }),
+      HasSubstr(mixes));
   EXPECT_THAT(refusalOf([](Builder &b, Value x) {
                 Value flat = b.reshape(x, {Extent(4, 1)});
                 return b.mul(flat, b.cast(b.iota(flat->type.shape, 0), ElementType::F32));
               }),
               HasSubstr("this numbers the elements of several rows in one sequence"));
   EXPECT_THAT(refusalOf([](Builder &, Value x) { return x; }, 1 << 20),
-              HasSubstr("--batch 1048576: that is more than 65536 micro-batches"));
+              HasSubstr("--selftest::batchDim 1048576: that is more than 65536 micro-batches"));
 
   Module joined = modelFromIr(R"(
     graph @train(%x: f32[B,2]) {
@@ -330,7 +332,7 @@ TEST(MicroBatches, AreRefusedWhereRowsInteract) {
               HasSubstr("the output 'output0' does not keep each row in one piece"));
 }
 
-plan::Plan planOf(const Example &example, const Layout &layout, int64_t rows,
+plan::Plan planOf(const Example &example, const Cut &layout, int64_t rows,
                   std::optional<int64_t> capBytes = {}) {
   CompileOptions options = layout.apply(Trial{.batches = {rows}}.options());
   options.memoryCapBytes = capBytes;
@@ -360,7 +362,7 @@ std::vector<int> microBatchesInFlight(const plan::Plan &plan) {
 
 TEST(Pipelines, SendAheadOnlyIfMemoryAllows) {
   Example example = chainOfLayers(16, 16);
-  Layout layout{.staging = {4, 1, /*describesGpus=*/true}, .rows = 64};
+  Cut layout{.staging = {4, 1, /*describesGpus=*/true}, .rows = 64};
   plan::Plan roomy = planOf(example, layout, 1024);
   EXPECT_THAT(microBatchesInFlight(roomy), ElementsAre(7, 5, 3, 1));
   EXPECT_THAT(microBatchesInFlight(planOf(example, layout, 1024, *llvm::max_element(peakBytes(roomy)) - 1)),

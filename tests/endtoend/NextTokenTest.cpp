@@ -44,7 +44,7 @@ TEST(NextToken, ScoresEachPositionAgainstTheNextLabelUnderAnyPlacement) {
   for (auto [devices, strategy] : {std::pair(1, "single"), {2, "ddp"}, {3, "random:1"}, {4, "random:2"}}) {
     SCOPED_TRACE(strategy);
     CompileOptions options = trainingOptions(devices, strategy, rows, "next-token");
-    options.optimizer.learningRate = rate;
+    optimizerOf(options).learningRate = rate;
     Trainer trainer(compilePlan(modelFromIr(bigrams), options));
     must(trainer.session->writeVariable("table", table));
     TensorMap data = {{"input_ids", idsOf(tokens)}, {"labels", idsOf(labels)}};

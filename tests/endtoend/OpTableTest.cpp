@@ -10,7 +10,7 @@ namespace {
 
 using namespace selftest;
 
-constexpr int64_t batch = 3;
+constexpr int64_t opBatch = 3;
 
 Numbers numbersFor(const Example &example, const TensorMap &data) {
   Numbers numbers;
@@ -32,7 +32,7 @@ std::vector<double> finiteDifferences(const Graph &graph, Numbers numbers, const
   for (double &weight : numbers.at(parameter)) {
     auto lossAt = [&, centre = weight](double offset) {
       weight = centre + offset;
-      double loss = interpret(graph, numbers, batch).at("loss").front();
+      double loss = interpret(graph, numbers, opBatch).at("loss").front();
       weight = centre;
       return loss;
     };
@@ -45,12 +45,12 @@ class OpTable : public testing::TestWithParam<OpCase> {};
 
 TEST_P(OpTable, MeetsTheReferenceAndFiniteDifferences) {
   Example example = must(GetParam().example());
-  TensorMap data = example.makeData(batch, 5);
+  TensorMap data = example.makeData(opBatch, 5);
   Numbers given = numbersFor(example, data);
   const Graph &graph = example.module.graphs.front();
-  Outcome expected = interpret(graph, given, batch), actual;
+  Outcome expected = interpret(graph, given, opBatch), actual;
 
-  CompileOptions options = Trial{.cluster = clusterOf(1), .batches = {batch}}.options();
+  CompileOptions options = Trial{.cluster = clusterOf(1), .batches = {opBatch}}.options();
   auto plan = std::make_shared<plan::Plan>(must(compile(example.module, options)));
   std::unique_ptr<Session> session = must(Session::open(plan, {.backend = backendUnderTest()}));
   for (const auto &[name, tensor] : must(session->run(inferProgram, data)))

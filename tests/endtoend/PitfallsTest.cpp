@@ -41,7 +41,7 @@ std::string differenceFromOneDevice(const Module &model, const CompileOptions &o
 /// Its l1 loss against zeros is the mean of its input, while the learning rate is 0.
 Trainer meanOfRows(int64_t batch) {
   CompileOptions options = trainingOptions(2, "ddp", batch, "l1");
-  options.optimizer.learningRate = 0;
+  optimizerOf(options).learningRate = 0;
   return Trainer(compilePlan(modelFromIr(R"(
     parameter @w: f32[1,1] = f32[1]
     graph @train(%x: f32[B,1]) {
@@ -158,7 +158,7 @@ TEST(BatchNorm, KeepsTheVarianceWhenTheMeanDwarfsIt) {
 TEST(BatchNorm, HasPyTorchsRunningStatisticsWithShardsOfThreeAndOne) {
   Module model = batchNormAlone();
   CompileOptions options = trainingOptions(2, "ddp", 4, "mse");
-  options.optimizer.learningRate = 0;
+  optimizerOf(options).learningRate = 0;
   must(runPasses(model, {"add-loss", "simplify", "place"}, options));
   auto weigh = [](DeviceGroup &group) {
     group.weights.assign(group.size() == 2 ? llvm::SmallVector<int, 0>{3, 1} : group.weights);
@@ -203,7 +203,7 @@ Trainer dropoutOnOnes(llvm::StringRef type) {
   model.graphs.pop_back();
   model.findVariable("w")->initial = tensorOf({512}, Values(512, 1)).data;
   CompileOptions options = trainingOptions(2, "auto", 1, "output:loss");
-  options.optimizer.learningRate = 0;
+  optimizerOf(options).learningRate = 0;
   return Trainer(lowerPlaced(std::move(model), options));
 }
 
@@ -261,7 +261,7 @@ TEST(TiedWeights, GetOneSummedGradientAndOneOptimizerState) {
 
   for (llvm::StringRef home : {"table=data-parallel", "table=device:1", "table=model-parallel"}) {
     CompileOptions options = trainingOptions(2, "auto", 3, "cross-entropy");
-    options.optimizer = {.kind = OptimizerOptions::Adam, .learningRate = 0.01};
+    optimizerOf(options) = {.kind = OptimizerOptions::Adam, .learningRate = 0.01};
     options.pins = {must(parsePin(home)), must(parsePin("embed=device:0")), must(parsePin("head=device:1"))};
     EXPECT_EQ(differenceFromOneDevice(model, options, batches), "") << home.str();
 
@@ -330,7 +330,7 @@ TEST(UnusedParameters, StayAsTheyAreAndAreReported) {
       return %first, %second
     })");
   CompileOptions options = trainingOptions(2, "ddp", 4, "mse");
-  options.optimizer = {.kind = OptimizerOptions::AdamW, .learningRate = 0.1, .weightDecay = 0.1};
+  optimizerOf(options) = {.kind = OptimizerOptions::AdamW, .learningRate = 0.1, .weightDecay = 0.1};
   Trainer trainer(compilePlan(model, options));
   TensorMap data = {{"x", randomTensor({4, 2}, 1)}, {"target", randomTensor({4, 1}, 2)}};
   selftest::Outcome outcome = trainer.outcomeOf({data, data, data});

@@ -46,7 +46,7 @@ TEST(Bf16, SumsProductsAndLossesInF32) {
 
 TEST(Bf16, KeepsUpdatesTooSmallForBf16) {
   CompileOptions options = trainingOptions(2, "ddp", 2, "output:loss");
-  options.optimizer.learningRate = 0x1p-20;
+  optimizerOf(options).learningRate = 0x1p-20;
   Trainer trainer = sumOfProducts(3, options);
   for (int step = 0; step < 4; ++step)
     trainer.step({{"x", tensorOf({2, 3}, Values(6, 1))}});
@@ -113,7 +113,7 @@ TEST(Bf16, TheUpdateWritesTheRoundedWeightsAndWritesFromOutsideReachThem) {
   for (auto [devices, strategy] : {std::pair(1, "single"), {2, "dataparallel"}, {3, "random:2"}}) {
     SCOPED_TRACE(strategy);
     CompileOptions options = trainingOptions(devices, strategy, 1, "output:loss");
-    options.optimizer.learningRate = 0.25;
+    optimizerOf(options).learningRate = 0.25;
     Trainer trainer = sumOfProducts(4, options);
     TensorMap data = {{"x", tensorOf({1, 4}, Values(4, 1))}};
     EXPECT_EQ(trainer.step(data), 4);
@@ -180,7 +180,7 @@ Module withHalfWeights(const std::string &type) {
 TEST(HalfWeights, StayAtTwoBytesUnlessTheyAreTrained) {
   TensorMap data = {{"x", randomTensor({3, 4}, 1)}, {"target", randomTensor({3, 4}, 2)}};
   CompileOptions training = trainingOptions(1, "single", 3, "mse"), inference = training;
-  inference.loss.reset();
+  inference.objectives.clear();
   Trainer reference(compilePlan(withHalfWeights("f32"), training));
   Values expected = reference.infer(data, "y");
   selftest::Outcome trained = reference.outcomeOf(data);
@@ -238,7 +238,7 @@ TEST(Bf16, TrainsATransformerWhoseShardedWeightsAreGatheredInBf16) {
           })));
   std::vector<TensorMap> batches = {example.makeData(4, 1), example.makeData(1, 2)};
   CompileOptions options = trainingOptions(1, "single", 4, "output:loss");
-  options.optimizer.learningRate = 1e-3;
+  optimizerOf(options).learningRate = 1e-3;
   Trainer reference(compilePlan(example.module, options));
   selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
 

@@ -106,8 +106,9 @@ Example smallTransformer() {
   Value tokens = maker.input({Extent::batch(), 3}, {0, 11}, ElementType::I64);
   return must(
       maker.finish(Transformer{.vocabulary = 11, .length = 3, .width = 6, .heads = 2, .layers = 1}.build(
-          maker.builder(), tokens,
-          [&](const std::string &, const Shape &shape) { return maker.parameter(shape, {-0.4, 0.4}); })));
+          maker.builder(), tokens, [&](const std::string &, const allot::Shape &shape) {
+            return maker.parameter(shape, {-0.4, 0.4});
+          })));
 }
 
 TEST(Transformers, GiveTheOneDeviceResultOnTheGridThatTheSearchPicks) {

@@ -39,7 +39,7 @@ TensorMap gradients(double a, const Values &b) {
 
 CompileOptions plainDescent(int deviceCount = 1) {
   CompileOptions options = trainingOptions(deviceCount, "auto", 1, "output:loss");
-  options.optimizer.learningRate = 1;
+  optimizerOf(options).learningRate = 1;
   return options;
 }
 
@@ -67,7 +67,7 @@ TEST(Recipe, CanSkipAStepThatIsNotFinite) {
 TEST(Clipping, CountsReplicatedAndShardedElementsOnce) {
   for (llvm::StringRef home : {"a=data-parallel", "a=device:1"}) {
     CompileOptions options = plainDescent(2);
-    options.clipNorm = 1;
+    options.objectives[0].clipNorm = 1;
     options.pins = {must(parsePin(home)), must(parsePin("b=model-parallel"))};
     Trainer trainer(compilePlan(linearLoss(), options));
     EXPECT_EQ(trainer.session->plan().variables[1].home.state, plan::Distributed::Split);
@@ -104,8 +104,8 @@ TEST(Accumulation, AndClippingEqualOneDeviceUnderRandomPlacements) {
     auto outcomeOn = [&](int deviceCount) {
       CompileOptions options =
           trainingOptions(deviceCount, "random:" + std::to_string(seed), 5, "output:loss");
-      options.optimizer = {.learningRate = 0.05, .momentum = 0.9, .nesterov = true};
-      options.clipNorm = 0.5;
+      optimizerOf(options) = {.learningRate = 0.05, .momentum = 0.9, .nesterov = true};
+      options.objectives[0].clipNorm = 0.5;
       options.accumulation = 2;
       Trainer trainer(compilePlan(example.module, options));
       must(trainer.session->run("accumulate", example.makeData(5, 0)));
@@ -117,7 +117,8 @@ TEST(Accumulation, AndClippingEqualOneDeviceUnderRandomPlacements) {
 
 TEST(RateGlobs, GiveMatchingParametersARateThatChangesWithNoRecompile) {
   CompileOptions options = plainDescent();
-  options.rateGlobs = {{"*", 5}, {"b", 0.25}, {"a", 0.5}};
+  for (auto [glob, rate] : {std::pair{"*", 5.0}, {"b", 0.25}, {"a", 0.5}})
+    options.objectives[0].groups.push_back({.name = glob, .optimizer = {.learningRate = rate}});
   Trainer trainer(compilePlan(linearLoss(), options));
   trainer.step(gradients(1, {1, 2}));
   EXPECT_THAT(trainer.variable("a"), ElementsAre(0.5));
@@ -129,7 +130,7 @@ TEST(RateGlobs, GiveMatchingParametersARateThatChangesWithNoRecompile) {
   EXPECT_THAT(messageOf(trainer.session->setControl("$lr:c", 0)),
               HasSubstr("choose from: $lr, $lr:*, $lr:a"));
   EXPECT_THAT(messageOf(trainer.session->setControl("$lr", NAN)), HasSubstr("give a finite number"));
-  options.rateGlobs = {{"c", 1}};
+  options.objectives[0].groups.push_back({.name = "c"});
   EXPECT_THAT(messageOf(compile(linearLoss(), options)), HasSubstr("--lr-for c: no parameter matches"));
 }
 
@@ -238,7 +239,7 @@ TEST(Variants, AreChosenByShapeOverOneSetOfWeightsAndState) {
                 .str() +
             "\n";
   CompileOptions options = trainingOptions(2, "ddp", 2, "output:loss");
-  options.optimizer = {.learningRate = 1, .momentum = 0.5};
+  optimizerOf(options) = {.learningRate = 1, .momentum = 0.5};
   Trainer trainer(compilePlan(modelFromIr(text), options));
   EXPECT_EQ(trainer.session->plan().programs.front().name, "train#1");
   trainer.step({{"x", tensorOf({2, 2}, {1, 1, 1, 1})}});
@@ -262,15 +263,15 @@ Module fixedScores() {
 
 TEST(CrossEntropy, SmoothsAndWeighsAsPyTorchDoes) {
   CompileOptions options = trainingOptions(3, "ddp", 3, "cross-entropy");
-  options.loss->labelSmoothing = 0.3;
-  options.loss->classWeights = {1, 2, 4};
+  lossOf(options).labelSmoothing = 0.3;
+  lossOf(options).classWeights = {1, 2, 4};
   // In bits: the labels' own terms are 1·1 and 4·2, and every counted row has 1·1 + 2·2 + 4·2 over all
   // classes.
   double bits = (0.7 * (1 + 8) + 0.1 * 2 * 13) / (1 + 4);
   EXPECT_NEAR(Trainer(compilePlan(fixedScores(), options))
                   .step({{"target", tensorOf({3}, {0, -100, 2}, ElementType::I64)}}),
               bits * std::log(2), 1e-6);
-  options.loss->classWeights = {1, 2};
+  lossOf(options).classWeights = {1, 2};
   EXPECT_THAT(messageOf(compile(fixedScores(), options)),
               HasSubstr("--class-weights has 2 weights, and the first output is f32[B,3]"));
 }

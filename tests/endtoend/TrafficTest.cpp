@@ -95,13 +95,13 @@ TEST(MergedProducts, QueriesKeysAndValuesAreOneProductInEachDirection) {
   }
 }
 
-const char *const classifier = R"(
+const char *const wideClassifier = R"(
   input { name: "x" shape: [64] }
   layer { linear { out: 64 } }
   layer { linear { out: 1031 } }
   output { name: "y" })";
 
-TensorMap labelledRows(int64_t rows) {
+TensorMap wideRows(int64_t rows) {
   Values labels;
   for (int64_t row = 0; row < rows; ++row)
     labels.push_back(static_cast<double>(1030 - (row * 200)));
@@ -109,16 +109,16 @@ TensorMap labelledRows(int64_t rows) {
 }
 
 TEST(PaddedProducts, AnOddNumberOfClassesLeavesNoRowUnaligned) {
-  Module module = modelFromLayers(classifier);
+  Module module = modelFromLayers(wideClassifier);
   CompileOptions options = inBf16(forGpus(trainingOptions(1, "single", 1024, "cross-entropy")));
   for (const plan::Matmul &product : stepsOf<plan::Matmul>(compilePlan(module, options)))
     for (const plan::View *view : {&product.lhs, &product.rhs, &product.result})
       EXPECT_EQ(std::max(view->strides[1].value(), view->strides[2].value()) % 8, 0);
-  EXPECT_LT(errorOfStep(module, options, labelledRows(5)), 0x1p-7);
+  EXPECT_LT(errorOfStep(module, options, wideRows(5)), 0x1p-7);
 }
 
 TEST(CrossEntropy, StoresOnlyTheLogitsAndTheirGradient) {
-  Module module = modelFromLayers(classifier);
+  Module module = modelFromLayers(wideClassifier);
   CompileOptions options = trainingOptions(1, "single", 1024, "cross-entropy");
   constexpr int64_t logitCount = int64_t{1024} * 1031;
   EXPECT_THAT(largeTemporariesOf(compilePlan(module, options), logitCount), SizeIs(2));
@@ -135,7 +135,7 @@ TEST(Updates, AreInPlaceWhereAStepMayBeSkippedAndAfterBatchNorm) {
   for (bool skips : {false, true}) {
     CompileOptions options = trainingOptions(1, "single", 2, "mse");
     options.objectives = {
-        {.loss = *options.loss,
+        {.loss = lossOf(options),
          .groups = {{.name = "all",
                      .parameters = {"linear.weight", "norm.weight", "norm.bias"},
                      .optimizer = {.kind = skips ? OptimizerOptions::Adam : OptimizerOptions::Sgd}}},
@@ -212,7 +212,7 @@ TEST(Statistics, StayExactWhereTheMeanDwarfsTheSpreadOrOneValueDoes) {
   };
   for (auto [axes, devices, rowCount] : {std::tuple("0,2", 1, rows), {"0,2", 3, rows}, {"2", 1, 1}}) {
     CompileOptions options = trainingOptions(devices, "ddp", rows, "mse");
-    options.loss.reset();
+    options.objectives.clear();
     Values found = Trainer(compilePlan(momentsOver(axes), options))
                        .infer({{"x", tensorOf({rows, 2, width}, x)}}, "variance");
     for (int64_t channel : {0, 1})
@@ -326,7 +326,7 @@ TEST(SparseUpdates, PlainSgdTouchesOnlyTheRowsThatWereLookedUp) {
 
 TEST(SparseUpdates, WeightDecayStillReachesEveryRow) {
   CompileOptions options = trainingOptions(1, "single", 1, "output:loss");
-  options.optimizer.weightDecay = 5;
+  optimizerOf(options).weightDecay = 5;
   Trainer trainer(compilePlan(modelFromIr(pairs), options));
   must(trainer.session->writeVariable("table", tensorOf({1000, 4}, Values(4000, 1))));
   trainer.step({{"first", tensorOf({1}, {0}, ElementType::I64)},

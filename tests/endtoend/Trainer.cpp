@@ -33,8 +33,7 @@ CompileOptions trainingOptions(int deviceCount, llvm::StringRef strategy, int64_
                                llvm::StringRef loss) {
   return {.cluster = clusterOf(deviceCount),
           .batch = batch,
-          .loss = must(parseLoss(loss)),
-          .optimizer = {.learningRate = 0.1},
+          .objectives = {objectiveForModel(must(parseLoss(loss)), {.learningRate = 0.1})},
           .strategy = must(parseStrategy(strategy))};
 }
 

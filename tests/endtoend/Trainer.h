@@ -3,6 +3,7 @@
 #include "runtime/executor/Session.h"
 #include "tests/endtoend/Support.h"
 #include "tests/runtime/Tensors.h"
+#include "tests/support/Objectives.h"
 
 #include <gmock/gmock.h>
 

@@ -51,7 +51,7 @@ TEST(Optimizers, FollowTorchOptimAndItsDefaults) {
                                                        {{AdamW, 0.1}, 0.01}, {{AdamW, 0.1, 0, 0.0}, 0}};
   for (const auto &[optimizer, decay] : cases) {
     CompileOptions options = trainingOptions(2, "ddp", 1, "mse");
-    options.optimizer = optimizer;
+    optimizerOf(options) = optimizer;
     Trainer trainer(compilePlan(offsetModel(), options));
     EXPECT_THAT(trainer.outcomeOf(std::vector(5, zerosAgainst({0, 0})))["w"],
                 isCloseTo({afterFiveSteps(optimizer, decay, 0.5), afterFiveSteps(optimizer, decay, -2)}))
@@ -66,7 +66,7 @@ struct LossAndGradient {
 
 LossAndGradient evaluate(llvm::StringRef loss, llvm::StringRef outputs, const Values &target) {
   CompileOptions options = trainingOptions(1, "single", 1, loss);
-  options.optimizer.momentum = 0.9;
+  optimizerOf(options).momentum = 0.9;
   Trainer trainer(compilePlan(offsetModel(outputs), options));
   double value = trainer.step(zerosAgainst(target));
   return {value, trainer.variable("optimizer.momentum.w")};
@@ -148,7 +148,7 @@ TEST(MaxPool, AddsTheGradientsOfOverlappingWindows) {
     expected[std::ranges::max(covered, {}, [&](int at) { return pixels[at]; })] -= std::cos(window + 1);
   }
   CompileOptions options = trainingOptions(1, "single", 5, "output:loss");
-  options.optimizer.learningRate = 1;
+  optimizerOf(options).learningRate = 1;
   Trainer trainer(compilePlan(model, options));
   trainer.step({{"x", x}});
   EXPECT_THAT(trainer.variable("p"), isCloseTo(expected));

@@ -12,7 +12,7 @@ namespace allot {
 namespace {
 
 /// Batches grow by this factor, until a step takes long enough to keep the devices full.
-constexpr int64_t smallestBatch = 2, batchGrowth = 4, largestBatch = 512;
+constexpr int64_t smallestProbeBatch = 2, batchGrowth = 4, largestProbeBatch = 512;
 constexpr double enoughSeconds = 0.1;
 /// Other work on a machine comes in spells of seconds, and only ever slows a step. So each probe is timed
 /// this often, with the others in between, and its fastest pass counts.
@@ -47,11 +47,12 @@ llvm::Expected<plan::Plan> compileProbe(const Module &module, const Cluster &clu
               .backend = cluster.backend,
               .devices = {cluster.devices.front()},
               .network = std::make_shared<Network>(1, Link())};
-  ALLOT_ASSIGN(plan::Plan plan, compile(module, {.cluster = one,
-                                                 .batch = batch,
-                                                 .loss = LossOptions{LossOptions::Output, "loss"},
-                                                 .optimizer = {.learningRate = 1e-9, .momentum = 0.9},
-                                                 .memoryCapBytes = INT64_MAX}));
+  ALLOT_ASSIGN(plan::Plan plan,
+               compile(module, {.cluster = one,
+                                .batch = batch,
+                                .objectives = {objectiveForModel({LossOptions::Output, "loss"},
+                                                                 {.learningRate = 1e-9, .momentum = 0.9})},
+                                .memoryCapBytes = INT64_MAX}));
   copyToEveryDevice(plan, cluster);
   return plan;
 }
@@ -89,13 +90,13 @@ struct TimedProbe {
 llvm::Error addProbe(selftest::Example &probe, const Cluster &cluster, bool isQuick,
                      std::vector<TimedProbe> &timed) {
   probe.module.graphs.resize(1);
-  for (int64_t batch = smallestBatch; batch <= (isQuick ? smallestBatch : largestBatch);
+  for (int64_t batch = smallestProbeBatch; batch <= (isQuick ? smallestProbeBatch : largestProbeBatch);
        batch *= batchGrowth) {
     // Two batches tell the cost of the weights from that of the rows.
-    if (batch > smallestBatch * batchGrowth && timed.back().seconds >= enoughSeconds)
+    if (batch > smallestProbeBatch * batchGrowth && timed.back().seconds >= enoughSeconds)
       break;
     ALLOT_ASSIGN(plan::Plan compiled, compileProbe(probe.module, cluster, batch));
-    if (batch > smallestBatch && !leavesRoom(compiled, cluster))
+    if (batch > smallestProbeBatch && !leavesRoom(compiled, cluster))
       break;
     timed.push_back({std::make_shared<const plan::Plan>(std::move(compiled)), probe.makeData(batch, 0)});
     ALLOT_TRY(timed.back().timeOnePass(isQuick));

@@ -81,7 +81,7 @@ void declareLossFlags(FlagList &list, Flags &flags) {
   settled.value(
       "--loss", "L",
       "cross-entropy, next-token, mse, l1, bce, bce-logits or output:NAME; without it, inference only",
-      readParsed(flags.compile.loss, parseLoss));
+      readParsed(flags.loss, parseLoss));
   settled.value("--label-smoothing", "X", "For cross-entropy (default 0)", [&flags](StringRef text) -> Error {
     ALLOT_ASSIGN(flags.labelSmoothing, parseRate("--label-smoothing", text));
     return flags.labelSmoothing <= 1 ? Error::success()
@@ -100,14 +100,14 @@ void declareLossFlags(FlagList &list, Flags &flags) {
 }
 
 void declareOptimizerFlags(FlagList &list, Flags &flags) {
-  OptimizerOptions &optimizer = flags.compile.optimizer;
+  OptimizerOptions &optimizer = flags.optimizer;
   CompileFlags settled(list, flags, "Training");
   settled.value("--optimizer", "O", optimizersWith() + " (default sgd)",
                 readParsed(optimizer.kind, parseOptimizer));
   list.value("--lr", "X", "The learning rate (default 0.001, or the plan's)",
              readRate("--lr", flags.learningRate));
   list.value("--lr-for", "GLOB=X", "Another rate for matching parameters",
-             [&rates = flags.compile.rateGlobs](StringRef text) -> Error {
+             [&rates = flags.rateGlobs](StringRef text) -> Error {
                auto [glob, rate] = text.rsplit('=');
                if (glob.empty() || rate.empty())
                  return badValue("--lr-for", text, "GLOB=X, such as 'features.*=1e-4'");
@@ -132,7 +132,7 @@ void declareOptimizerFlags(FlagList &list, Flags &flags) {
   settled.value("--weight-decay", "X", "Default 0, or 0.01 for adamw",
                 readRate("--weight-decay", optimizer.weightDecay));
   list.value("--clip-norm", "X", "Scale the gradients down to this global norm",
-             readRate("--clip-norm", flags.compile.clipNorm));
+             readRate("--clip-norm", flags.clipNorm));
   list.value("--accumulate", "N", "Update once for every N batches",
              readCount("--accumulate", flags.accumulation));
 }

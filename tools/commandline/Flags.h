@@ -7,6 +7,11 @@
 // The flags that several commands share. A command derives from `Flags` to add its own.
 namespace allot {
 
+struct RateGlob {
+  std::string glob;
+  double learningRate = 0;
+};
+
 /// A command's SOURCE, and how to compile and open it. Each value has been checked on its own.
 struct Flags {
   /// `import.models` may instead be one plan.
@@ -16,7 +21,10 @@ struct Flags {
   /// Empty for this machine.
   std::string cluster;
   std::optional<int64_t> batch, accumulation;
-  std::optional<double> learningRate;
+  std::optional<LossOptions> loss;
+  OptimizerOptions optimizer;
+  std::optional<double> learningRate, clipNorm;
+  std::vector<RateGlob> rateGlobs;
   double labelSmoothing = 0;
   std::vector<double> classWeights;
   std::string recipePath;

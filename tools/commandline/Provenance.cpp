@@ -84,8 +84,8 @@ std::string describe(const ParameterGroup &group) {
                        shortDigestOf(llvm::join(names, " ")), describe(group.optimizer));
 }
 
-void recordSettings(Metadata &metadata, const Graph &graph, const LossOptions &loss,
-                    const CompileOptions &options) {
+void recordSettings(Metadata &metadata, const Graph &graph, const CompileOptions &options) {
+  const Objective &first = options.objectives.front();
   auto set = [&](llvm::StringRef name, llvm::StringRef phrase) {
     metadata[(settingPrefix + name).str()] = asRecorded(phrase);
   };
@@ -95,8 +95,9 @@ void recordSettings(Metadata &metadata, const Graph &graph, const LossOptions &l
       optimizers.push_back(describe(group));
   llvm::sort(globs);
   set("model", "the model " + fingerprintOf(graph));
-  set("loss", describe(loss));
-  set("optimizer", optimizers.empty() ? describe(options.optimizer) : llvm::join(optimizers, " and "));
+  set("loss", describe(first.loss));
+  set("optimizer",
+      options.hasRecipe() ? llvm::join(optimizers, " and ") : describe(first.groups.front().optimizer));
   set("freeze", globs.empty() ? "no --freeze" : "--freeze " + llvm::join(globs, " --freeze "));
   set("batch_norm", options.perDeviceBatchNorm ? "--batch-norm per-device" : "--batch-norm global");
 }
@@ -117,8 +118,8 @@ void recordProvenance(plan::Plan &plan, const Module &module, const CompileOptio
   }
   if (flags.import.newHead)
     plan.metadata[untrainedKey] = "the new head";
-  if (const Graph *train = module.findGraph(trainProgram); train && options.loss)
-    recordSettings(plan.metadata, *train, *options.loss, options);
+  if (const Graph *train = module.findGraph(trainProgram); train && options.trains())
+    recordSettings(plan.metadata, *train, options);
 }
 
 llvm::Expected<TrainedSource> TrainedSource::open(const Flags &flags) {

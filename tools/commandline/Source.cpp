@@ -33,10 +33,10 @@ static llvm::Error applyControlFlags(const Flags &flags, llvm::StringRef path, p
     control->initial = value;
     return llvm::Error::success();
   };
-  for (const RateGlob &rate : flags.compile.rateGlobs)
+  for (const RateGlob &rate : flags.rateGlobs)
     ALLOT_TRY(set("--lr-for " + rate.glob, qualified(learningRateInput, rate.glob), rate.learningRate));
-  if (flags.compile.clipNorm)
-    ALLOT_TRY(set("--clip-norm", clipInput, *flags.compile.clipNorm));
+  if (flags.clipNorm)
+    ALLOT_TRY(set("--clip-norm", clipInput, *flags.clipNorm));
   if (flags.accumulation && *flags.accumulation != accumulationOf(plan))
     ALLOT_TRY(set("--accumulate", lossScaleInput, 1 / static_cast<double>(*flags.accumulation)));
   auto usesPlainRate = [](const plan::Program &program) {
@@ -86,33 +86,46 @@ static std::vector<llvm::StringRef> trainingFlagsGiven(const Flags &flags) {
       given.push_back(name);
   if (flags.learningRate)
     given.emplace_back("--lr");
-  if (!flags.compile.rateGlobs.empty())
+  if (!flags.rateGlobs.empty())
     given.emplace_back("--lr-for");
-  if (flags.compile.clipNorm)
+  if (flags.clipNorm)
     given.emplace_back("--clip-norm");
   return given;
 }
 
 static llvm::Error checkTrainingFlags(const Flags &flags) {
-  const CompileOptions &options = flags.compile;
   std::vector<llvm::StringRef> given = trainingFlagsGiven(flags);
   if (!flags.recipePath.empty() && !given.empty())
     return usageError(given.front(), "the recipe " + flags.recipePath + " settles this", "set it there");
   for (llvm::StringRef name : given) {
     llvm::StringRef setting = name.drop_front(2);
     bool isSetting = setting == "nesterov" || setting == "betas" || setting == "eps" ||
-                     (setting == "momentum" && options.optimizer.momentum != 0);
-    if (isSetting && !hasSetting(options.optimizer, setting))
+                     (setting == "momentum" && flags.optimizer.momentum != 0);
+    if (isSetting && !hasSetting(flags.optimizer, setting))
       return usageError(name, "only " + optimizersWith(setting) + " has this setting",
                         "leave it out, or change --optimizer");
-    if (setting == "nesterov" && options.optimizer.momentum == 0)
+    if (setting == "nesterov" && flags.optimizer.momentum == 0)
       return usageError(name, "there is no momentum", "give --momentum, such as 0.9");
-    if ((name == "--label-smoothing" || name == "--class-weights") && options.loss &&
-        !options.loss->isCrossEntropy())
+    if ((name == "--label-smoothing" || name == "--class-weights") && flags.loss &&
+        !flags.loss->isCrossEntropy())
       return usageError(name, "only cross-entropy has this setting",
                         "leave it out, or use --loss cross-entropy");
   }
   return llvm::Error::success();
+}
+
+static Objective objectiveOfFlags(const Flags &flags) {
+  OptimizerOptions optimizer = flags.optimizer;
+  optimizer.learningRate = flags.learningRate.value_or(optimizer.learningRate);
+  Objective objective = objectiveForModel(*flags.loss, optimizer);
+  objective.loss.labelSmoothing = flags.labelSmoothing;
+  objective.loss.classWeights = flags.classWeights;
+  objective.clipNorm = flags.clipNorm;
+  for (const RateGlob &rate : flags.rateGlobs) {
+    optimizer.learningRate = rate.learningRate;
+    objective.groups.push_back({.name = rate.glob, .optimizer = optimizer});
+  }
+  return objective;
 }
 
 llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
@@ -120,11 +133,8 @@ llvm::Expected<CompileOptions> compileOptionsOf(const Flags &flags) {
   CompileOptions options = flags.compile;
   ALLOT_ASSIGN(options.cluster, findCluster(flags.cluster.empty() ? flags.backend : flags.cluster));
   options.batch = flags.batch.value_or(defaultBatch);
-  options.optimizer.learningRate = flags.learningRate.value_or(options.optimizer.learningRate);
-  if (options.loss) {
-    options.loss->labelSmoothing = flags.labelSmoothing;
-    options.loss->classWeights = flags.classWeights;
-  }
+  if (flags.loss)
+    options.objectives = {objectiveOfFlags(flags)};
   if (!flags.recipePath.empty()) {
     ALLOT_ASSIGN(std::string text, readTextFile(flags.recipePath, "recipe"));
     ALLOT_TRY(readRecipe(text, flags.recipePath, options));
@@ -186,7 +196,7 @@ llvm::Expected<LoadedModel> loadModel(const Flags &flags) {
   ALLOT_ASSIGN(model.options, compileOptionsOf(flags));
   ImportOptions import = flags.import;
   import.batch = flags.batch;
-  import.forTraining = flags.compile.loss || !flags.recipePath.empty();
+  import.forTraining = flags.loss || !flags.recipePath.empty();
   ALLOT_ASSIGN(model.module, importModels(import));
   ALLOT_ASSIGN(model.isBatchFixed, adoptFixedBatch(model.module, flags, model.options.batch));
   return model;

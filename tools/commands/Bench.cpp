@@ -270,7 +270,7 @@ llvm::Error bench(const BenchFlags &given) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, BenchFlags &flags) {
+void declareBenchFlags(FlagList &list, BenchFlags &flags) {
   list.value("--steps", "N", "The steps to time, after warming up (default 20)",
              readCount("--steps", flags.steps));
   list.toggle("--json", "Print JSON", flags.json);
@@ -284,6 +284,6 @@ void declareFlags(FlagList &list, BenchFlags &flags) {
 
 } // namespace
 
-Action benchCommand(FlagList &list) { return makeAction(list, bench, declareFlags); }
+Action benchCommand(FlagList &list) { return makeAction(list, bench, declareBenchFlags); }
 
 } // namespace allot

@@ -130,7 +130,7 @@ llvm::Error showCluster(const ClusterFlags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, ClusterFlags &flags) {
+void declareClusterFlags(FlagList &list, ClusterFlags &flags) {
   list.value(
       "spec", "SPEC",
       "cuda, cuda:2,3, cpu:N, a machine such as 4xrtx2080ti:pcie3-nop2p or 2x8xh100-sxm:nvswitch:8xib400, or "
@@ -158,6 +158,6 @@ void declareFlags(FlagList &list, ClusterFlags &flags) {
 
 } // namespace
 
-Action clusterCommand(FlagList &list) { return makeAction(list, showCluster, declareFlags); }
+Action clusterCommand(FlagList &list) { return makeAction(list, showCluster, declareClusterFlags); }
 
 } // namespace allot

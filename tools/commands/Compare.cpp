@@ -167,7 +167,7 @@ llvm::Error compare(const CompareFlags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, CompareFlags &flags) {
+void declareCompareFlags(FlagList &list, CompareFlags &flags) {
   list.value("--cluster", "SPEC",
              "A machine to compare; give several. Without --batch, each takes the largest batch that fits",
              readList(flags.clusters))
@@ -179,6 +179,6 @@ void declareFlags(FlagList &list, CompareFlags &flags) {
 
 } // namespace
 
-Action compareCommand(FlagList &list) { return makeAction(list, compare, declareFlags); }
+Action compareCommand(FlagList &list) { return makeAction(list, compare, declareCompareFlags); }
 
 } // namespace allot

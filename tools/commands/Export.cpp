@@ -50,7 +50,7 @@ llvm::Error exportModel(const ExportFlags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, ExportFlags &flags) {
+void declareExportFlags(FlagList &list, ExportFlags &flags) {
   list.value("MODEL", "", "The ONNX file that was trained; NAME=FILE if its weights have that prefix",
              readList(flags.import.models))
       .required();
@@ -94,6 +94,6 @@ llvm::Error writeTrainedOnnx(const Flags &flags, llvm::StringRef path, const Ten
                    setValues);
 }
 
-Action exportCommand(FlagList &list) { return makeAction(list, exportModel, declareFlags); }
+Action exportCommand(FlagList &list) { return makeAction(list, exportModel, declareExportFlags); }
 
 } // namespace allot

@@ -147,13 +147,13 @@ llvm::Error inspect(const Flags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, Flags &flags) {
+void declareInspectFlags(FlagList &list, Flags &flags) {
   declareModels(list, flags);
   declareImportFlags(list, flags);
 }
 
 } // namespace
 
-Action inspectCommand(FlagList &list) { return makeAction(list, inspect, declareFlags); }
+Action inspectCommand(FlagList &list) { return makeAction(list, inspect, declareInspectFlags); }
 
 } // namespace allot

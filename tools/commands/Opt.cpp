@@ -42,7 +42,12 @@ llvm::Error transform(const OptFlags &flags) {
   if (flags.import.models.empty())
     return usageError("allot-opt", "FILE is required", "name a file, or - for standard input");
   ALLOT_TRY(refusePlan(flags, "allot-opt"));
-  ALLOT_ASSIGN(CompileOptions options, compileOptionsOf(flags));
+  // Without `add-loss`, the graph has its loss already, so the optimizer's flags need no `--loss`.
+  Flags training = flags;
+  if (!flags.loss && llvm::is_contained(flags.passes, "add-optimizer") &&
+      !llvm::is_contained(flags.passes, "add-loss"))
+    training.loss.emplace();
+  ALLOT_ASSIGN(CompileOptions options, compileOptionsOf(training));
   ALLOT_ASSIGN(Module module, readModule(flags));
   if (llvm::Error failure = runPasses(module, llvm::to_vector_of<llvm::StringRef>(flags.passes), options))
     return llvm::all_of(flags.passes, isPass) ? std::move(failure) : asUsageError(std::move(failure));
@@ -55,7 +60,7 @@ llvm::Error transform(const OptFlags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, OptFlags &flags) {
+void declareOptFlags(FlagList &list, OptFlags &flags) {
   flags.cluster = "cpu:1";
   flags.batch = 8;
   list.positionals("FILE", "Textual IR, - for standard input, or model files", readList(flags.import.models));
@@ -73,6 +78,6 @@ void declareFlags(FlagList &list, OptFlags &flags) {
 
 } // namespace
 
-Action optCommand(FlagList &list) { return makeAction(list, transform, declareFlags); }
+Action optCommand(FlagList &list) { return makeAction(list, transform, declareOptFlags); }
 
 } // namespace allot

@@ -113,7 +113,7 @@ llvm::Expected<plan::Plan> compileToFit(const Module &module, Flags flags) {
 llvm::Expected<plan::Plan> compileFor(const RunFlags &given, const DataSource &source) {
   Flags flags = given;
   ALLOT_TRY(compileOptionsOf(flags).takeError());
-  flags.compile.loss.reset();
+  flags.loss.reset();
   flags.recipePath.clear();
   flags.import.dataShapes = source.shapes();
   flags.import.dataValues = source.smallTensors();
@@ -223,7 +223,7 @@ llvm::Error inferOnData(const RunFlags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, RunFlags &flags) {
+void declareRunFlags(FlagList &list, RunFlags &flags) {
   declareDataFlags(list, flags.data, /*isTraining=*/false);
   list.value("-o", "FILE", "Where to write the outputs: safetensors, .npz, .npy or .csv",
              readText(flags.outputPath))
@@ -236,6 +236,6 @@ void declareFlags(FlagList &list, RunFlags &flags) {
 
 } // namespace
 
-Action runCommand(FlagList &list) { return makeAction(list, inferOnData, declareFlags); }
+Action runCommand(FlagList &list) { return makeAction(list, inferOnData, declareRunFlags); }
 
 } // namespace allot

@@ -146,7 +146,7 @@ llvm::Error checkMachine(const SelftestFlags &flags) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, SelftestFlags &flags) {
+void declareSelftestFlags(FlagList &list, SelftestFlags &flags) {
   list.value("--cluster", "SPEC", "cuda, cuda:2,3, cpu or cpu:N (default the GPUs, else the CPU)",
              readText(flags.cluster));
   list.toggle("--quick", "Run a few checks of each group", flags.quick);
@@ -154,6 +154,6 @@ void declareFlags(FlagList &list, SelftestFlags &flags) {
 
 } // namespace
 
-Action selftestCommand(FlagList &list) { return makeAction(list, checkMachine, declareFlags); }
+Action selftestCommand(FlagList &list) { return makeAction(list, checkMachine, declareSelftestFlags); }
 
 } // namespace allot

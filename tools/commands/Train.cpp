@@ -15,7 +15,7 @@ namespace {
 
 llvm::Error checkFlags(const TrainFlags &flags) {
   const TrainOptions &train = flags.train;
-  if (!flags.compile.loss && flags.recipePath.empty() && !isPlanSource(flags))
+  if (!flags.loss && flags.recipePath.empty() && !isPlanSource(flags))
     return usageError("allot train", "--loss is required with model files",
                       "add one, such as --loss cross-entropy");
   if (train.checkpointInterval && train.checkpointPath.empty())
@@ -189,7 +189,7 @@ llvm::Error trainOnData(const TrainFlags &given) {
   return llvm::Error::success();
 }
 
-void declareFlags(FlagList &list, TrainFlags &flags) {
+void declareTrainFlags(FlagList &list, TrainFlags &flags) {
   TrainOptions &train = flags.train;
   declareDataFlags(list, flags.data, /*isTraining=*/true);
   list.value("--validate", "[INPUT=]PATH", "Data to evaluate on after each epoch",
@@ -229,6 +229,6 @@ void declareFlags(FlagList &list, TrainFlags &flags) {
 
 } // namespace
 
-Action trainCommand(FlagList &list) { return makeAction(list, trainOnData, declareFlags); }
+Action trainCommand(FlagList &list) { return makeAction(list, trainOnData, declareTrainFlags); }
 
 } // namespace allot

@@ -1,6 +1,7 @@
 // Writes the data that the scripts in page/ draw. That data is no format of its own: the two change together.
 #include "ir/plan/Loops.h"
 #include "ir/support/Text.h"
+#include "ir/support/Units.h"
 #include "tools/report/Explanation.h"
 #include "tools/report/Findings.h"
 #include "tools/report/StepFacts.h"
@@ -25,8 +26,6 @@ constexpr int64_t memoryLevels = 4096;
 
 /// Beyond this many, only the first micro-batch's steps are drawn.
 constexpr size_t mostSpans = 100'000;
-
-int64_t nanoseconds(double seconds) { return std::llround(1e9 * seconds); }
 
 template <class Range, class Convert> json::Array arrayOf(const Range &items, Convert convert) {
   json::Array array;
@@ -59,7 +58,7 @@ Curve curveOf(const MemoryCurve &memory, const Report::Device &device) {
               device.capacityBytes};
   for (const MemoryCurve::Point &point : memory.live)
     if (curve.live.empty() || curve.live.back() != rounded(point.liveBytes))
-      curve.live.insert(curve.live.end(), {nanoseconds(point.seconds), rounded(point.liveBytes)});
+      curve.live.insert(curve.live.end(), {toNanoseconds(point.seconds), rounded(point.liveBytes)});
   return curve;
 }
 
@@ -94,8 +93,8 @@ json::Array stageData(const plan::Program &program, const Timeline &timeline) {
   for (const auto &[stage, own] : byStage)
     stages.push_back(arrayOf(own.second, [](const Visit &visit) {
       return json::Array{visit.section->kind == plan::Section::Backward, visit.microBatch,
-                         visit.section->chunk, nanoseconds(visit.begin),
-                         nanoseconds(visit.end - visit.begin)};
+                         visit.section->chunk, toNanoseconds(visit.begin),
+                         toNanoseconds(visit.end - visit.begin)};
     }));
   return stages;
 }
@@ -115,8 +114,8 @@ json::Object programData(const plan::Plan &plan, const plan::Program &program, c
   bool showsFirstOnly = timeline.microBatchCount > 1 && timeline.steps.size() > mostSpans;
   for (const SimulatedStep &span : timeline.steps)
     if (!showsFirstOnly || span.microBatch == 0)
-      llvm::append_values(spans[span.device], span.step, nanoseconds(span.beginSeconds),
-                          nanoseconds(span.endSeconds - span.beginSeconds));
+      llvm::append_values(spans[span.device], span.step, toNanoseconds(span.beginSeconds),
+                          toNanoseconds(span.endSeconds - span.beginSeconds));
   std::vector<MemoryCurve> memories = memoryCurves(plan, program, timeline);
   Pool<std::vector<int64_t>> tracks;
   Pool<Curve> curves;

@@ -1,6 +1,7 @@
 #include "tools/report/Trace.h"
 
 #include "codegen/report/Report.h"
+#include "ir/support/Units.h"
 #include "tools/report/StepFacts.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -14,8 +15,6 @@ namespace {
 namespace json = llvm::json;
 
 /// Whole nanoseconds, so that rounding cannot make a span overlap the next.
-int64_t nanoseconds(double seconds) { return std::llround(1e9 * seconds); }
-
 void writeMicroseconds(json::OStream &out, llvm::StringRef key, int64_t nanoseconds) {
   out.attributeBegin(key);
   out.rawValue(llvm::formatv("{0:F3}", static_cast<double>(nanoseconds) / 1e3).str());
@@ -49,8 +48,8 @@ void writeTimeline(json::OStream &out, const plan::Plan &plan, const plan::Progr
       out.attribute("cat", bytes ? "transfer" : "compute");
       out.attribute("pid", process);
       out.attribute("tid", thread);
-      writeMicroseconds(out, "ts", nanoseconds(span.beginSeconds));
-      writeMicroseconds(out, "dur", nanoseconds(span.endSeconds) - nanoseconds(span.beginSeconds));
+      writeMicroseconds(out, "ts", toNanoseconds(span.beginSeconds));
+      writeMicroseconds(out, "dur", toNanoseconds(span.endSeconds) - toNanoseconds(span.beginSeconds));
       out.attributeObject("args", [&] {
         out.attribute("step", span.step);
         if (bytes)

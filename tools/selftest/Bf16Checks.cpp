@@ -14,7 +14,6 @@ namespace {
 
 using Maker = ExampleMaker;
 
-const Dim batch = Extent::batch();
 /// More than one of cuDNN's blocks, and no multiple of 8.
 constexpr int64_t length = 131, heads = 2, headWidth = 32, width = 16;
 
@@ -24,10 +23,10 @@ Value linear(Maker &m, Builder &b, Value x, int64_t outputs) {
 }
 
 Value attend(Maker &m, Builder &b, int64_t groups, ops::Attention settings) {
-  Value x = b.reshape(m.input({batch, length, width}), {Extent::batch() * length, width});
+  Value x = b.reshape(m.input({batchDim, length, width}), {Extent::batch() * length, width});
   auto project = [&](int64_t count) {
     Value product = b.matmul(x, m.parameter({width, count * headWidth}, {-0.5, 0.5}));
-    return b.reshape(product, {batch, length, count, headWidth});
+    return b.reshape(product, {batchDim, length, count, headWidth});
   };
   settings.query = project(heads);
   settings.key = project(groups);
@@ -36,15 +35,15 @@ Value attend(Maker &m, Builder &b, int64_t groups, ops::Attention settings) {
   return settings.build(b);
 }
 
-const OpCase table[] = {
+const OpCase bf16Cases[] = {
     {"causal_attention", [](Maker &m, Builder &b) { return attend(m, b, heads, {.maxOffset = 0}); }},
     {"grouped_window",
      [](Maker &m, Builder &b) { return attend(m, b, 1, {.minOffset = -20, .maxOffset = 3}); }},
     {"padded_documents",
      [](Maker &m, Builder &b) {
-       Value documents = m.input({batch, 1, length, 1}, {0, 3}, ElementType::I64);
+       Value documents = m.input({batchDim, 1, length, 1}, {0, 3}, ElementType::I64);
        return attend(m, b, heads,
-                     {.mask = b.apply(ScalarOp::Less, m.input({batch, 1, 1, length}), 0.3),
+                     {.mask = b.apply(ScalarOp::Less, m.input({batchDim, 1, 1, length}), 0.3),
                       .queryLabels = documents,
                       .keyLabels = b.swapLastTwo(documents),
                       .maxOffset = 0,
@@ -54,17 +53,18 @@ const OpCase table[] = {
      [](Maker &m, Builder &b) {
        Value draws = b.create(ops::random, {b.controlInput(seedInput), b.controlInput(stepInput)},
                               Attributes().setInteger("stream", 1),
-                              TensorType{ElementType::F32, {batch, heads, length, 1}});
-       return attend(m, b, 1, {.bias = m.input({batch, heads, 1, length}), .dropout = 0.25, .draws = draws});
+                              TensorType{ElementType::F32, {batchDim, heads, length, 1}});
+       return attend(m, b, 1,
+                     {.bias = m.input({batchDim, heads, 1, length}), .dropout = 0.25, .draws = draws});
      }},
     {"gelu_between_linears", [](Maker &m, Builder &b) {
-       Value hidden = linear(m, b, m.tensor({batch, width}), 4 * width);
+       Value hidden = linear(m, b, m.tensor({batchDim, width}), 4 * width);
        return linear(m, b, b.create(ops::gelu, hidden), width);
      }}};
 
 } // namespace
 
-llvm::ArrayRef<OpCase> bf16Table() { return table; }
+llvm::ArrayRef<OpCase> bf16Table() { return bf16Cases; }
 
 llvm::Error checkInBf16(const Example &example, const Cluster &gpu) {
   Trial trial{.cluster = gpu, .batches = {3, 2}};

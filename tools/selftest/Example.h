@@ -7,6 +7,8 @@
 
 namespace allot::selftest {
 
+inline const Dim batchDim = Extent::batch();
+
 /// Floats are drawn from [low, high), and integers from low to high - 1.
 struct Range {
   double low = -1, high = 1;

@@ -7,8 +7,6 @@
 namespace allot::selftest {
 namespace {
 
-const Dim batch = Extent::batch();
-
 /// Every value between layers is an image [B, C, H, W] of modest size and magnitude.
 class GraphDrawer {
 public:
@@ -22,7 +20,7 @@ public:
         &GraphDrawer::residual,      &GraphDrawer::concat,         &GraphDrawer::slice,
         &GraphDrawer::tokenMixer,    &GraphDrawer::attention,      &GraphDrawer::embedding,
         &GraphDrawer::softmax,       &GraphDrawer::batchSimilarity};
-    values.push_back(m.tensor({batch, between(1, 4), between(3, 6), between(3, 6)}));
+    values.push_back(m.tensor({batchDim, between(1, 4), between(3, 6), between(3, 6)}));
     for (int64_t count = between(5, 12), layer = 0; layer < count && !b.failed(); ++layer) {
       b.setOrigin({.file = "selftest",
                    .place = "layer " + std::to_string(layer),
@@ -67,7 +65,8 @@ private:
       return pool(x);
     int64_t channels = between(1, 4);
     return b.convData(x, weight({x->type.dim(1), channels, 2, 1}, sizeOf(x, 1)),
-                      {{2, 1}, {1, 1}, {0, 0}, {0, 0}}, {batch, channels, 2 * sizeOf(x, 2), x->type.dim(3)});
+                      {{2, 1}, {1, 1}, {0, 0}, {0, 0}},
+                      {batchDim, channels, 2 * sizeOf(x, 2), x->type.dim(3)});
   }
 
   /// Noise first, because rounding would decide between maxima that differ only by it.
@@ -129,8 +128,8 @@ private:
   }
 
   Value embedding(Value x) {
-    Shape rows = {batch, x->type.dim(1)};
-    Value labels = b.broadcast(m.input({batch}, {0, 5}, ElementType::I64), rows, 0);
+    Shape rows = {batchDim, x->type.dim(1)};
+    Value labels = b.broadcast(m.input({batchDim}, {0, 5}, ElementType::I64), rows, 0);
     return b.add(x, b.broadcast(b.gather(weight({5, x->type.dim(1)}, 2), labels, 0), x->type.shape, {0, 1}));
   }
 
@@ -141,12 +140,12 @@ private:
     return b.reshape(b.matmul(b.softmax(scores, 1), rows), x->type.shape);
   }
 
-  Value flatten(Value x) { return b.reshape(x, {batch, x->type.elementCount() / Extent::batch()}); }
+  Value flatten(Value x) { return b.reshape(x, {batchDim, x->type.elementCount() / Extent::batch()}); }
 
   Value classifier(Value x) {
     b.setOrigin({.file = "selftest", .place = "classifier", .module = "classifier"});
     Value scores = b.softmax(linear(flatten(x), 6), 1, /*logarithm=*/true);
-    Value labels = m.input({batch}, {0, 6}, ElementType::I64);
+    Value labels = m.input({batchDim}, {0, 6}, ElementType::I64);
     return negativeLogLikelihood(b, scores, labels, {.ignoredLabel = 0, .reduction = LossReduction::Sum});
   }
 

@@ -12,8 +12,8 @@ namespace allot::selftest {
 CompileOptions Trial::options() const {
   return {.cluster = cluster,
           .batch = batches.front(),
-          .loss = LossOptions{LossOptions::Output, "loss"},
-          .optimizer = {.learningRate = 0.05, .momentum = 0.9},
+          .objectives = {objectiveForModel({LossOptions::Output, "loss"},
+                                           {.learningRate = 0.05, .momentum = 0.9})},
           .strategy = strategy};
 }
 

@@ -14,7 +14,7 @@ struct SourceRules : OpDefaults, NotDifferentiable {
 };
 
 /// `micro_batch` says that the graph takes this many of the rows at a time.
-struct Input : SourceRules {
+struct GraphInput : SourceRules {
   static constexpr llvm::StringLiteral name = "input";
   static constexpr std::array attributes{AttributeSpec{"name", AttributeKind::Text},
                                          AttributeSpec{"requires_grad", AttributeKind::Integer, false},
@@ -133,8 +133,9 @@ struct Random : SourceRules {
 
 } // namespace
 
-constinit const OpDef input = defineOp<Input>(), read = defineOp<Read>(), constant = defineOp<Constant>(),
-                      size = defineOp<Size>(), iota = defineOp<Iota>(), random = defineOp<Random>();
+constinit const OpDef input = defineOp<GraphInput>(), read = defineOp<Read>(),
+                      constant = defineOp<Constant>(), size = defineOp<Size>(), iota = defineOp<Iota>(),
+                      random = defineOp<Random>();
 
 std::optional<Scalar> splatValue(Value value) {
   if (!value->is(constant) || value->attributes.literal("value").count() != 1)

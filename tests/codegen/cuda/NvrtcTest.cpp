@@ -140,9 +140,9 @@ TEST(Nvrtc, CompilesTheExampleModels) {
     bool isGenerator = file.stem().string().ends_with("generator");
     CompileOptions options{
         .batch = 128,
-        .loss = LossOptions{isGenerator ? LossOptions::MeanSquared : LossOptions::CrossEntropy},
-        .optimizer = isGenerator ? OptimizerOptions{.kind = OptimizerOptions::Adam}
-                                 : OptimizerOptions{.momentum = 0.9}};
+        .objectives = {isGenerator
+                           ? objectiveForModel({LossOptions::MeanSquared}, {.kind = OptimizerOptions::Adam})
+                           : objectiveForModel({LossOptions::CrossEntropy}, {.momentum = 0.9})}};
     if (file.extension() == ".pbtxt")
       addKernelsOf({.models = {file}}, options, 128, kernels);
   }
@@ -152,8 +152,7 @@ TEST(Nvrtc, CompilesTheExampleModels) {
 std::vector<plan::SymbolicKernel> bf16ModelKernels() {
   std::vector<plan::SymbolicKernel> kernels;
   CompileOptions options{.batch = 256,
-                         .loss = LossOptions{LossOptions::CrossEntropy},
-                         .optimizer = OptimizerOptions{.momentum = 0.9}};
+                         .objectives = {objectiveForModel({LossOptions::CrossEntropy}, {.momentum = 0.9})}};
   options.precision = plan::Precision::Bf16;
   addKernelsOf({.models = {ALLOT_SOURCE_DIR "/examples/resnet50.pbtxt"}}, options, 256, kernels);
 
@@ -161,8 +160,7 @@ std::vector<plan::SymbolicKernel> bf16ModelKernels() {
   std::filesystem::create_directories(config);
   std::ofstream(config + "/config.json") << R"({"model_type": "gpt2", "n_layer": 1})";
   options.batch = 16;
-  options.loss = LossOptions{LossOptions::NextToken};
-  options.optimizer = OptimizerOptions{.kind = OptimizerOptions::Adam};
+  options.objectives = {objectiveForModel({LossOptions::NextToken}, {.kind = OptimizerOptions::Adam})};
   for (int64_t batch : {16, 11})
     addKernelsOf({.models = {config}, .dims = {{"seq", 1024}}, .needsWeights = false}, options, batch,
                  kernels);

@@ -4,7 +4,9 @@
 #include "codegen/report/Report.h"
 #include "frontend/Import.h"
 #include "passes/Pipeline.h"
+#include "tests/codegen/driver/Models.h"
 #include "tests/support/Errors.h"
+#include "tests/support/Objectives.h"
 
 #include <gmock/gmock.h>
 
@@ -16,15 +18,10 @@ using testing::HasSubstr;
 
 constexpr llvm::StringLiteral slowLinks = "4xrtx2080ti:pcie3-nop2p";
 
-Module example(const std::string &name) {
-  return must(importModels({.models = {ALLOT_SOURCE_DIR "/examples/" + name + ".pbtxt"}}));
-}
-
 CompileOptions training(llvm::StringRef cluster, int64_t batch, llvm::StringRef strategy = "auto") {
   return {.cluster = must(parseCluster(cluster)),
           .batch = batch,
-          .loss = LossOptions(),
-          .optimizer = {.momentum = 0.9},
+          .objectives = {objectiveForModel({}, {.momentum = 0.9})},
           .strategy = must(parseStrategy(strategy))};
 }
 
@@ -65,7 +62,7 @@ TEST(Search, LeavesATinyModelOnOneDeviceAndTheOthersUntouched) {
 TEST(Search, TradesTimeForMemoryUnderACap) {
   Module model = example("resnet18");
   CompileOptions options = training(slowLinks, 4);
-  options.optimizer.kind = OptimizerOptions::AdamW;
+  optimizerOf(options).kind = OptimizerOptions::AdamW;
   Report free = reportOf(must(compile(model, options)));
   options.memoryCapBytes = free.devices[0].peakBytes * 6 / 10;
   Report capped = reportOf(must(compile(model, options)));

@@ -5,6 +5,7 @@
 #include "ir/cluster/ClusterFile.h"
 #include "ir/graph/Text.h"
 #include "tests/codegen/driver/Models.h"
+#include "tests/support/Objectives.h"
 
 #include <gmock/gmock.h>
 #include <llvm/Support/Format.h>
@@ -13,10 +14,6 @@ namespace allot::test {
 namespace {
 
 using testing::HasSubstr;
-
-Module example(const std::string &name) {
-  return must(importModels({.models = {ALLOT_SOURCE_DIR "/examples/" + name + ".pbtxt"}}));
-}
 
 const plan::Distributed &homeOf(const plan::Plan &plan, llvm::StringRef name) {
   auto found = llvm::find_if(plan.variables,
@@ -37,7 +34,7 @@ std::string splitOf(const plan::Distributed &home) {
 TEST(Decisions, PutAClassifierOnOneGpuOrShardIt) {
   auto holdersOn = [](llvm::StringRef cluster) {
     CompileOptions options = trainingOn(cluster, 256);
-    options.optimizer = {};
+    optimizerOf(options) = {};
     plan::Plan plan = must(compile(example("alexnet"), options));
     const plan::Distributed &home = homeOf(plan, "classifier.1.weight");
     EXPECT_EQ(homeOf(plan, "features.0.weight").group.size(), plan.deviceCount());
@@ -149,7 +146,7 @@ TEST(Inference, SharesOneBatchForLatencyAndRunsReplicasForThroughput) {
   // Half a model fits a device, and a whole one does not.
   options.memoryCapBytes = 420 << 20;
   EXPECT_EQ(must(predict(model, options)).replicas, 2);
-  options.loss = LossOptions();
+  options.objectives = {objectiveForModel({})};
   EXPECT_THAT(messageOf(compile(model, options)), HasSubstr("--objective throughput: it is for inference"));
 }
 

@@ -2,12 +2,17 @@
 
 #include "codegen/driver/Compile.h"
 #include "codegen/report/Report.h"
+#include "frontend/Import.h"
 #include "tests/support/Errors.h"
 #include "tests/support/Transformer.h"
 
 #include <gtest/gtest.h>
 
 namespace allot::test {
+
+inline Module example(const std::string &name) {
+  return must(importModels({.models = {ALLOT_SOURCE_DIR "/examples/" + name + ".pbtxt"}}));
+}
 
 using ParameterMaker = std::function<Value(const std::string &name, const Shape &)>;
 
@@ -41,8 +46,7 @@ inline Module languageModel(const Transformer &shape) {
 inline CompileOptions trainingOn(Cluster cluster, int64_t batch, llvm::StringRef strategy = "auto") {
   return {.cluster = std::move(cluster),
           .batch = batch,
-          .loss = LossOptions(),
-          .optimizer = {.kind = OptimizerOptions::AdamW},
+          .objectives = {objectiveForModel({}, {.kind = OptimizerOptions::AdamW})},
           .strategy = must(parseStrategy(strategy))};
 }
 inline CompileOptions trainingOn(llvm::StringRef cluster, int64_t batch, llvm::StringRef strategy = "auto") {

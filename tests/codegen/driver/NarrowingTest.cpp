@@ -70,7 +70,7 @@ TEST_P(Narrowing, NeverBeatsAutoByMoreThanTwoPercent) {
                   "2x2xv100:nvlink:eth10", "2xrtx4090+2xt4:pcie4", "4xh100-sxm:nvswitch"});
   CompileOptions free = trainingOn(machine, draw.among({1, 8, 64, 512}));
   if (draw.among({true, false, false}))
-    free.loss.reset();
+    free.objectives.clear();
   if (llvm::StringRef(machine).contains("100-") && draw.among({true, false}))
     free.precision = plan::Precision::Bf16;
   Report best = must(predict(model, free));

@@ -35,10 +35,9 @@ Floats mixed(int count) {
 class Runner {
 public:
   explicit Runner(const Module &module) {
-    CompileOptions options{
-        .cluster = must(parseCluster("cpu:1")), .batch = 4, .optimizer = {.learningRate = 1}};
+    CompileOptions options{.cluster = must(parseCluster("cpu:1")), .batch = 4};
     if (module.graphs[0].outputs[0].name == "loss")
-      options.loss = {LossOptions::Output, "loss"};
+      options.objectives = {objectiveForModel({LossOptions::Output, "loss"}, {.learningRate = 1})};
     session = test::open(must(compile(module, options)));
   }
 

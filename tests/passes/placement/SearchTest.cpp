@@ -25,8 +25,7 @@ struct SmallModel {
     options = {.cluster =
                    must(parseCluster(std::array{"2xv100:pcie3", "2xv100:nvlink", "3xt4:pcie3"}[seed % 3])),
                .batch = int64_t{2} << (random() % 12),
-               .loss = LossOptions(),
-               .optimizer = {.kind = OptimizerOptions::Adam}};
+               .objectives = {objectiveForModel({}, {.kind = OptimizerOptions::Adam})}};
     Graph &graph = module.graphs.emplace_back(Graph{.name = trainProgram.str()});
     Builder b(graph);
     std::vector<Value> weights, values = {b.input("x", {ElementType::F32, {Extent::batch(), width}})};

@@ -22,7 +22,7 @@ protected:
   static CompileOptions trainingOn(const char *cluster, int64_t batch) {
     return {.cluster = must(parseCluster(cluster)),
             .batch = batch,
-            .loss = LossOptions{LossOptions::Output, "loss"}};
+            .objectives = {objectiveForModel({LossOptions::Output, "loss"})}};
   }
 };
 

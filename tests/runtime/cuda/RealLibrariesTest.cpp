@@ -125,12 +125,12 @@ void expectRoomForKernels(const plan::Plan &plan) {
 }
 
 plan::Plan planOf(const std::string &model, plan::Precision precision) {
-  return must(
-      compile(must(importModels({.models = {model}})), {.cluster = must(parseCluster("2xh100-sxm:nvswitch")),
-                                                        .batch = 128,
-                                                        .loss = LossOptions{LossOptions::MeanSquared},
-                                                        .strategy = {Strategy::Ddp},
-                                                        .precision = precision}));
+  return must(compile(must(importModels({.models = {model}})),
+                      {.cluster = must(parseCluster("2xh100-sxm:nvswitch")),
+                       .batch = 128,
+                       .objectives = {objectiveForModel({LossOptions::MeanSquared})},
+                       .strategy = {Strategy::Ddp},
+                       .precision = precision}));
 }
 
 class RealCudnn : public testing::TestWithParam<std::string> {};

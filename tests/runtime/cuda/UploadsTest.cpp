@@ -5,17 +5,18 @@
 namespace allot::test {
 namespace {
 
-constexpr int64_t rows = 1 << 14;
+constexpr int64_t uploadedRows = 1 << 14;
 
 /// Starts each run before the one before it has finished, as training does. One batch is too small to go
 /// ahead.
 llvm::Expected<std::vector<double>> lossesOn(const char *backend) {
-  auto plan = std::make_shared<plan::Plan>(samplePlan(1, rows));
+  auto plan = std::make_shared<plan::Plan>(samplePlan(1, uploadedRows));
   plan->backend = "cuda";
   ALLOT_ASSIGN(auto session, Session::open(plan, {.backend = backend}));
   session->setLearningRate(0);
   std::vector<TensorMap> batches;
-  for (int64_t size : {rows, rows, rows / 2, int64_t{8}, rows, rows}) {
+  for (int64_t size :
+       {uploadedRows, uploadedRows, uploadedRows / 2, int64_t{8}, uploadedRows, uploadedRows}) {
     batches.push_back(trainingBatch(size, batches.size()));
     ALLOT_TRY(session->prepare("train", size));
   }
@@ -42,11 +43,11 @@ TEST_F(Uploads, HaveAStreamOfTheirOwn) {
 }
 
 TEST_F(Uploads, TakeRoomForTheLargeInputsOfOneProgram) {
-  plan::Plan plan = samplePlan(2, rows);
+  plan::Plan plan = samplePlan(2, uploadedRows);
   EXPECT_EQ(plan::uploadBytesOf(plan, 0), 0);
   plan.backend = "cuda";
   // Half of x, and of the I64 indices. Half of y is too small.
-  EXPECT_EQ(plan::uploadBytesOf(plan, 0), rows / 2 * (4 * 4 + 8));
+  EXPECT_EQ(plan::uploadBytesOf(plan, 0), uploadedRows / 2 * (4 * 4 + 8));
 }
 
 } // namespace

@@ -7,7 +7,7 @@ namespace {
 using testing::ElementsAre;
 using testing::StartsWith;
 
-const plan::Size batch = plan::Size::of({});
+const plan::Size batchRows = plan::Size::of({});
 
 class Datasets : public DataFixture {
 protected:
@@ -35,12 +35,12 @@ TEST_F(Datasets, CutsEachTensorWhereItsInputHasTheBatch) {
                        {"flat", floats({6}, {0, 1, 2, 3, 4, 5})},
                        {"hollow", floats({0, 3}, {})},
                        {"unused", floats({1}, {0})}},
-                      {{"x", ElementType::F32, {batch, 3}},
-                       {"state", ElementType::I64, {3, batch}},
+                      {{"x", ElementType::F32, {batchRows, 3}},
+                       {"state", ElementType::I64, {3, batchRows}},
                        {"mask", ElementType::F32, {3, 3}},
-                       {"pairs", ElementType::F32, {batch, batch}},
-                       {"flat", ElementType::F32, {batch * 2}},
-                       {"hollow", ElementType::F32, {0, batch}}});
+                       {"pairs", ElementType::F32, {batchRows, batchRows}},
+                       {"flat", ElementType::F32, {batchRows * 2}},
+                       {"hollow", ElementType::F32, {0, batchRows}}});
   EXPECT_EQ(data.rowCount(), 3);
   TensorMap tensors = llvm::cantFail(data.batch({2, 0}));
   EXPECT_EQ(tensors.size(), 6);
@@ -59,7 +59,7 @@ TEST_F(Datasets, IsOneRowWithoutABatchAxis) {
 
 TEST_F(Datasets, AddsAndDropsTrailingAxesOfOne) {
   Dataset data = bind({{"a", floats({2}, {1, 2})}, {"b", floats({2, 1}, {3, 4})}},
-                      {{"a", ElementType::F32, {batch, 1}}, {"b", ElementType::I64, {batch}}});
+                      {{"a", ElementType::F32, {batchRows, 1}}, {"b", ElementType::I64, {batchRows}}});
   TensorMap tensors = llvm::cantFail(data.batch({1}));
   EXPECT_EQ(tensors["a"].typeStr(), "f32[1,1]");
   EXPECT_EQ(tensors["b"].typeStr(), "i64[1]");
@@ -67,7 +67,7 @@ TEST_F(Datasets, AddsAndDropsTrailingAxesOfOne) {
 }
 
 TEST_F(Datasets, ReadsOnlyTheRowsThatAreNeeded) {
-  Dataset data = bind({{"x", floats({4}, {1, 2, 3, 4})}}, {{"x", ElementType::F32, {batch}}});
+  Dataset data = bind({{"x", floats({4}, {1, 2, 3, 4})}}, {{"x", ElementType::F32, {batchRows}}});
   TensorMap tensors = llvm::cantFail(data.batch({3, 2, 1, 0}, {.begin = 1, .end = 3}));
   EXPECT_THAT(valuesOf(tensors["x"]), ElementsAre(0, 3, 2, 0));
 }
@@ -75,7 +75,7 @@ TEST_F(Datasets, ReadsOnlyTheRowsThatAreNeeded) {
 TEST_F(Datasets, ReportsALargeFileThatIsCutShortWhileInUse) {
   constexpr int64_t rows = 2 << 20;
   Dataset data =
-      bind({{"x", floats({rows}, std::vector<float>(rows, 7))}}, {{"x", ElementType::F32, {batch}}});
+      bind({{"x", floats({rows}, std::vector<float>(rows, 7))}}, {{"x", ElementType::F32, {batchRows}}});
   EXPECT_THAT(valuesOf(llvm::cantFail(data.batch({rows - 1}))["x"]), ElementsAre(7));
   writeBytes("");
   EXPECT_THAT(messageOf(data.batch({rows - 1}).takeError()),
@@ -86,15 +86,16 @@ TEST_F(Datasets, RefusesTensorsThatDoNotFit) {
   TensorMap tensors = {
       {"x", floats({2, 2}, {1, 2, 3, 4})}, {"y", floats({4}, {1, 2, 3, 4})}, {"none", floats({0}, {})}};
   EXPECT_THAT(
-      refusal(tensors, {{"x", ElementType::F32, {batch, 3}}}),
+      refusal(tensors, {{"x", ElementType::F32, {batchRows, 3}}}),
       StartsWith("tensor 'x': its shape is [2,2], but the model takes [B,3], where B counts the rows"));
   EXPECT_THAT(refusal(tensors, {{"x", ElementType::F32, {4}}}),
               StartsWith("tensor 'x': its shape is [2,2], but the model takes [4]\n"));
-  EXPECT_THAT(refusal(tensors, {{"x", ElementType::F32, {batch, 2}}, {"y", ElementType::F32, {batch}}}),
-              StartsWith("tensor 'y' has 4 rows, but 'x' has 2"));
-  EXPECT_THAT(refusal(tensors, {{"none", ElementType::F32, {batch}}}),
+  EXPECT_THAT(
+      refusal(tensors, {{"x", ElementType::F32, {batchRows, 2}}, {"y", ElementType::F32, {batchRows}}}),
+      StartsWith("tensor 'y' has 4 rows, but 'x' has 2"));
+  EXPECT_THAT(refusal(tensors, {{"none", ElementType::F32, {batchRows}}}),
               StartsWith("tensor 'none' has no rows"));
-  EXPECT_THAT(refusal(tensors, {{"y", ElementType::F32, {batch * batch}}}),
+  EXPECT_THAT(refusal(tensors, {{"y", ElementType::F32, {batchRows * batchRows}}}),
               testing::HasSubstr("cannot be cut into rows"));
 }
 
