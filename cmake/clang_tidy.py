@@ -1,8 +1,8 @@
 """Runs clang-tidy on the given C++ files, and remembers the clean ones in the user's cache.
 
-Files are checked in the batches that the unity build compiles. A result is keyed on the batch's files, the project
-headers that they include, their flags, the configuration and the installed packages. No key holds the checkout's
-path, so clones share their results.
+Files are checked in the batches that the unity build compiles. A result is keyed on a batch's files, the
+project headers that they include, their flags, the configuration and the installed packages. No key holds the
+checkout's path, so clones share their results.
 """
 
 import argparse
@@ -43,10 +43,10 @@ class Unit:
 def included_by(file: Path, folders: tuple[Path, ...]) -> list[Path]:
     names = [name.decode() for name in INCLUDE.findall(file.read_bytes())]
     candidates = (folder / name for name in names for folder in (file.parent, *folders))
-    return [path.resolve() for path in candidates if path.is_file()]
+    return list(dict.fromkeys(path.resolve() for path in candidates if path.is_file()))
 
 
-def load_unit(source: Path, command: str) -> Unit:
+def load_unit(source: Path, command: str, build: Path) -> Unit:
     words = shlex.split(command)
     paths = (Path(word.removeprefix("-I")) for word in words)
     folders = tuple(
@@ -54,7 +54,8 @@ def load_unit(source: Path, command: str) -> Unit:
         for path in paths
         if path.is_relative_to(ROOT) and not path.is_relative_to(ENVIRONMENT) and path.is_dir()
     )
-    sources = included_by(source, folders) if source.parent.name == "Unity" else [source]
+    batch = included_by(source, folders) if source.parent.name == "Unity" else [source]
+    sources = [file for file in batch if not (file.is_relative_to(build) or file.is_relative_to(ENVIRONMENT))]
     files, pending = set(), list(sources)
     while pending:
         if (file := pending.pop()) not in files:
@@ -71,18 +72,13 @@ def generate_headers(build: Path) -> None:
     subprocess.run(["ninja", "-C", build, "--quiet", *targets], check=True)
 
 
-def is_ours(file: Path, build: Path) -> bool:
-    return (
-        file.is_relative_to(ROOT) and not file.is_relative_to(build) and not file.is_relative_to(ENVIRONMENT)
-    )
-
-
 def choose_units(files: list[Path], build: Path) -> list[Unit]:
     """The units of the source files, and for each header that those miss, a small unit that includes it."""
     database = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): entry["command"] for entry in database}
-    units = [load_unit(*entry) for entry in commands.items()]
-    units = [unit for unit in units if all(is_ours(source, build) for source in unit.sources)]
+    units = [load_unit(*entry, build) for entry in commands.items()]
+    # Clang cannot parse GCC's intrinsics, so a batch that is built several ways is checked in the plainest.
+    units = list({unit.sources: unit for unit in sorted(units, key=lambda unit: -len(unit.flags))}.values())
     chosen = [unit for unit in units if not set(unit.sources).isdisjoint(files)]
     for file in files:
         if any(file in unit.files for unit in chosen):
@@ -119,7 +115,7 @@ def cache_entry(unit: Unit) -> Path:
 
 
 def check(unit: Unit, build: Path) -> list[str]:
-    """Returns the findings. The sources are joined, not included, since some checks read only the main file."""
+    """Returns the findings. Some checks read only the main file, so the sources are joined into one."""
     entry = cache_entry(unit)
     texts = [source.read_text() + SEPARATOR for source in unit.sources]
     places = [

@@ -72,8 +72,8 @@ struct ImportOptions {
 /// Gives a verified module with two graphs over one set of variables, with the same inputs and outputs:
 /// `trainProgram`, as the model was exported, with dropout and moving statistics; and `inferProgram`,
 /// without. Their variants follow. Textual IR on its own keeps whichever programs it names. The only symbolic
-/// dimensions left are the batch and those with a range. A module for training has no `inferProgram` if its noise may be for training
-/// only.
+/// dimensions left are the batch and those with a range. A module for training has no `inferProgram` if its
+/// noise may be for training only.
 llvm::Expected<Module> importModels(const ImportOptions &options);
 
 } // namespace allot

@@ -73,7 +73,7 @@ private:
   class Stage;
   class Layout;
 
-  llvm::Error measure(int tensor, llvm::ArrayRef<Recomputation> modes);
+  llvm::Error measure(int tensor, llvm::ArrayRef<Recomputation> wanted);
   std::vector<Stage> &stagesOf(const Strategy &degrees);
 
   const UnitChain &chain;

@@ -19,16 +19,14 @@ constexpr int64_t largestDivisor = int64_t{1} << 31;
 /// No tensor has more rows.
 constexpr int64_t largestBatch = int64_t{1} << 30;
 
-Size intern(Length length) {
+Size intern(const Length &length) {
   if (length.least == length.greatest)
     return length.least;
   static std::mutex mutex;
   // Never freed, since threads may use lengths while the process exits.
   static auto &lengths = *new std::map<std::string, Length>();
   std::lock_guard lock(mutex);
-  std::string key = length.key;
-  return Size::of(
-      {.kind = Symbol::Length, .length = &lengths.try_emplace(key, std::move(length)).first->second});
+  return Size::of({.kind = Symbol::Length, .length = &lengths.try_emplace(length.key, length).first->second});
 }
 
 Size productOf(int64_t coefficient, llvm::ArrayRef<Symbol> symbols) {

@@ -43,7 +43,7 @@ public:
 private:
   std::optional<Chain> follow(const Node &product, bool isTransposed) const;
   std::optional<Aligned> skipViews(Aligned link, int useCount = 1) const;
-  std::optional<Aligned> followWeights(const Aligned &weights, Chain &chain) const;
+  std::optional<Aligned> followWeights(const Aligned &given, Chain &chain) const;
   Value scoresUnderEmptyRowTest(Value hasKeys, int64_t axis) const;
   std::optional<Aligned> followScores(const Aligned &scores, Chain &chain, int &budget) const;
   Value removeScale(Value scaled, double &scale) const;

@@ -35,7 +35,7 @@ public:
       : b(b), copies(copies), scores(scores) {}
 
   /// As [batch, heads, queries, keys], with 1 for each axis that it can be shown not to vary along.
-  Value compact(const Aligned &tensor, int depth = 0);
+  Value compact(const Aligned &viewed, int depth = 0);
   /// Sets the band, the labels and the mask, so that a key is visible where all `conditions` hold.
   void restrict(ops::Attention &attention, llvm::ArrayRef<Condition> conditions);
 

@@ -53,8 +53,9 @@ public:
     size_t started = 0, gathered = 0;
     for (const auto &node : graph.nodes) {
       if (started < phases.size() && phases[started].firstUser == node.get()) {
+        ++started;
         // Other devices belong to another stage, whose weights must not wait there meanwhile.
-        bool looksAhead = ++started < phases.size() && phases[started].firstUser->group == node->group;
+        bool looksAhead = started < phases.size() && phases[started].firstUser->group == node->group;
         for (; gathered < started + looksAhead; ++gathered)
           gather(gathered);
       }

@@ -13,7 +13,7 @@ struct Libraries {
 };
 
 Status addSort(const plan::Call &call, const PrepareContext &context);
-Status addAttention(const plan::Call &call, Libraries libraries, const PrepareContext &context);
+Status addAttention(const plan::Call &bound, Libraries libraries, const PrepareContext &context);
 
 inline Status addCall(const plan::Call &call, Libraries libraries, const PrepareContext &context) {
   if (call.function == "sort")

@@ -48,7 +48,7 @@ class LtProduct {
 public:
   using Algorithm = cublasLtMatmulHeuristicResult_t;
 
-  Status describe(cublasLtHandle_t handle, const Product &product, plan::Precision precision);
+  Status describe(cublasLtHandle_t ltHandle, const Product &described, plan::Precision precision);
   /// Up to `limit`, best first by the heuristic. There may be none.
   Status findAlgorithms(int64_t workspaceBytes, int limit, std::vector<Algorithm> &algorithms) const;
   /// `scale` multiplies the product, before the epilogue.

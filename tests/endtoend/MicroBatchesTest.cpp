@@ -321,7 +321,7 @@ TEST(MicroBatches, AreRefusedWhereRowsInteract) {
               }),
               HasSubstr("this numbers the elements of several rows in one sequence"));
   EXPECT_THAT(refusalOf([](Builder &, Value x) { return x; }, 1 << 20),
-              HasSubstr("--selftest::batchDim 1048576: that is more than 65536 micro-batches"));
+              HasSubstr("--batch 1048576: that is more than 65536 micro-batches"));
 
   Module joined = modelFromIr(R"(
     graph @train(%x: f32[B,2]) {

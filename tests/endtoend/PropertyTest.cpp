@@ -101,25 +101,27 @@ TEST(RandomPlacements, ReachEveryKindOfLayout) {
                                             "home nested", "input in tiles", "matmul in tiles"}));
 }
 
-Example smallTransformer() {
+Example smallTransformer(int64_t length = 3) {
   ExampleMaker maker(1);
-  Value tokens = maker.input({Extent::batch(), 3}, {0, 11}, ElementType::I64);
+  Value tokens = maker.input({Extent::batch(), length}, {0, 11}, ElementType::I64);
   return must(
-      maker.finish(Transformer{.vocabulary = 11, .length = 3, .width = 6, .heads = 2, .layers = 1}.build(
+      maker.finish(Transformer{.vocabulary = 11, .length = length, .width = 6, .heads = 2, .layers = 1}.build(
           maker.builder(), tokens, [&](const std::string &, const allot::Shape &shape) {
             return maker.parameter(shape, {-0.4, 0.4});
           })));
 }
 
 TEST(Transformers, GiveTheOneDeviceResultOnTheGridThatTheSearchPicks) {
-  // Devices this slow are worth any traffic, and two rows and two heads fill four of them only as a grid.
+  // Devices this slow are worth any traffic. Attention is much of the work, and its two rows and two heads
+  // fill four devices only as a grid.
   Trial trial{
       .cluster = clusterOf(4, /*describesGpus=*/true), .backend = backendUnderTest(), .batches = {2, 1, 2}};
   for (DeviceModel &device : trial.cluster.devices)
     device.fp32Flops = 1e3;
-  Example example = smallTransformer();
-  Report report = must(parseReport(must(compile(example.module, trial.options())).report, "plan"));
-  EXPECT_THAT(report.segments, testing::Contains(testing::Field(&Report::Segment::columns, 2)));
+  Example example = smallTransformer(24);
+  std::string text = must(compile(example.module, trial.options())).report;
+  Report report = must(parseReport(text, "plan"));
+  EXPECT_THAT(report.segments, testing::Contains(testing::Field(&Report::Segment::columns, 2))) << text;
   expectTheOneDeviceResult(example, trial);
 }
 

@@ -33,8 +33,8 @@ private:
 class Generator {
 public:
   /// Indices and checks may use the sizes of `varying`.
-  Generator(Dice &dice, const Sizes &parallel, const Sizes &inner, const Sizes &varying)
-      : dice(dice), b(parallel, inner), extents(parallel), varying(varying),
+  Generator(Dice &dice, const Sizes &parallel, const Sizes &inner, Sizes varying)
+      : dice(dice), b(parallel, inner), extents(parallel), varying(std::move(varying)),
         parallelCount(static_cast<int>(parallel.size())) {
     llvm::append_range(extents, inner);
     usualOrder = llvm::to_vector<6>(llvm::seq(static_cast<int>(extents.size())));
@@ -192,7 +192,7 @@ KernelCase drawCase(Dice &dice, std::string name, const Sizes &varying = {},
                    ? 0
                    : std::min<int64_t>(room, dice.pick({1, 2, 3, 3, 4, 5, 8, 9, 16, 17, 35, 64, 131, 2500}));
       if (!varying.empty() && dice.oneIn(2))
-        if (Size size = varying[dice.below(varying.size())]; size.evaluate(largest) <= room)
+        if (const Size &size = varying[dice.below(varying.size())]; size.evaluate(largest) <= room)
           extent = size;
       room /= std::max<int64_t>(extent.evaluate(largest), 1);
     }

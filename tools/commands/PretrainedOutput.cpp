@@ -19,7 +19,7 @@ namespace fs = llvm::sys::fs;
 static std::string declaringFloat32(std::string config) {
   for (const std::string key : {"dtype", "torch_dtype"})
     config =
-        llvm::Regex("(\"" + key + "\"[[:space:]]*:[[:space:]]*)\"b?float16\"").sub("\\1\"float32\"", config);
+        llvm::Regex("(\"" + key + "\"[[:space:]]*:[[:space:]]*)\"b?float16\"").sub(R"(\1"float32")", config);
   return config;
 }
 

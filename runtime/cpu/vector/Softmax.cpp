@@ -1,6 +1,8 @@
 #include "ir/plan/Attention.h"
 #include "runtime/cpu/vector/Vectors.h"
 
+#include <numbers>
+
 namespace allot::cpu::ALLOT_ISA {
 namespace {
 
@@ -9,8 +11,9 @@ constexpr int64_t side = ScoreTile::side;
 /// For x <= 0, within 2 units in the last place. What would be subnormal is 0, and NaN stays NaN.
 [[gnu::always_inline]] inline Floats exponential(Floats x) {
   // Adding 1.5 · 2^23 rounds to a whole number, and leaves it in the low bits with the exponent's bias.
-  constexpr float rounder = 0x1.8p23F + 127, log2e = 0x1.715476p0F, ln2High = 0x1.62e4p-1F,
-                  ln2Low = 0x1.7f7d1cp-20F;
+  constexpr float rounder = 0x1.8p23F + 127, log2e = std::numbers::log2e_v<float>;
+  // NOLINTNEXTLINE(modernize-use-std-numbers): the high part of ln 2 is short, so its products are exact.
+  constexpr float ln2High = 0x1.62e4p-1F, ln2Low = 0x1.7f7d1cp-20F;
   Floats shifted = x * log2e + rounder, power = shifted - rounder;
   Floats r = x - power * ln2High - power * ln2Low;
   Floats series = r * (1.0F / 5040) + 1.0F / 720;

@@ -2,7 +2,9 @@
 
 #include "runtime/cpu/VectorKernels.h"
 
+#ifdef __AVX2__
 #include <immintrin.h>
+#endif
 
 // For the files that are compiled once for each instruction set, into the namespace `ALLOT_ISA`. They may
 // call no inline function from outside it unless that is always inlined: the linker could keep their copy,
@@ -34,7 +36,6 @@ inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 /// The first lanes of a vector, at the end of a row. It touches no memory beyond them, and loads zeros there.
 class Lanes {
 public:
-  // NOLINTBEGIN(portability-simd-intrinsics): the language has no masked access.
 #ifdef __AVX512F__
   explicit Lanes(int64_t count) : mask(static_cast<__mmask16>((1U << least(count, width)) - 1)) {}
   Floats load(const float *from) const { return _mm512_maskz_loadu_ps(mask, from); }
@@ -63,7 +64,6 @@ private:
 private:
   size_t byteCount;
 #endif
-  // NOLINTEND(portability-simd-intrinsics)
 };
 
 /// The same for a whole vector.

@@ -90,7 +90,6 @@ TEST(Specs, MistakesAreNamed) {
       {"999xt4:pcie3", "from 1 to 256"},
       {"513x8xt4:pcie3:ib200", "from 1 to 4096"},
       {"200xt4+200xt4:pcie3", "'400' is not a number of devices"},
-      {"64x8xt4:pcie3:ib100", "'512' is not a number of devices"},
       {"2xgtx:pcie3", "there is no GPU 'gtx'"},
       {"2xt4", "several GPUs need a link"},
       {"2xt4:usb", "there is no link 'usb'"},

@@ -102,7 +102,7 @@ TEST(Extent, AgreesWithArithmeticOnNumbers) {
 }
 
 TEST(Extent, IsRefusedWhereARuleFailsAtSomeLength) {
-  for (auto [body, message] : std::initializer_list<std::pair<std::string, const char *>>{
+  for (const auto &[body, message] : std::initializer_list<std::pair<std::string, const char *>>{
            {"%y = iota {axis = 0} : i64[s-3]", "an axis of s-3 may be negative, or shrink as a length grows"},
            {"%y = iota {axis = 0} : i64[41-s]", "an axis of 41-s may be negative, or shrink"},
            {"%y = iota {axis = 0} : i64[|s|] on {0,1}", "i64[|s|] is split along a length"},

@@ -108,7 +108,9 @@ class Sequences(Backend):
         self.same(loop)
 
     def test_a_bound_that_does_not_fit_shrinks_to_the_length(self):
-        run = compiled(lambda x: (x @ x.mT).sin() @ x, cluster="cpu:1", strategy="auto", memory="48MiB")
+        run = compiled(
+            lambda x: (x @ x.mT).sin() @ x, cluster="cpu:1", strategy="auto", memory="48MiB", micro_batch=2
+        )
         for length in (8, 1100, 700):
             close(run(x := torch.rand(2, length, 3) / 8), (x @ x.mT).sin() @ x)
         self.assertEqual(declared(self), [[], ["2..2048"], ["2..1100"]])

@@ -46,7 +46,7 @@ TEST_F(GpuAttention, GivesNanOnCudnnForAQueryThatSeesNoKey) {
 }
 
 TEST_F(GpuAttention, SaysWhyItWorksInBlocks) {
-  auto expectBlocks = [&](AttentionCase c, const char *reason) {
+  auto expectBlocks = [&](const AttentionCase &c, const char *reason) {
     AttentionProgram(c, 1).expectReferenceResults(c.type == BF16 ? halfTolerance : floatTolerance);
     EXPECT_THAT(log(), HasSubstr(std::string("in blocks, since ") + reason));
   };

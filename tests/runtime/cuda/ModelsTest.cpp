@@ -40,10 +40,11 @@ TEST_F(Models, BroadcastASegmentsParametersInOneCall) {
 
 TEST_F(Models, TakeTheMemoryThatWasPredicted) {
   // A wide classifier whose output does not fit on one GPU.
-  constexpr int64_t batch = 128, classes = 50000, outputBytes = batch * classes * sizeof(float);
+  constexpr int64_t batch = 128, classes = 100000, outputBytes = batch * classes * sizeof(float);
   selftest::Example example = perceptron({32, classes});
   CompileOptions options = trainingOn("4xv100:nvlink", batch);
   options.memoryCapBytes = 2 * outputBytes;
+  options.microBatch = batch;
   plan::Plan plan = must(compile(example.module, options));
   std::vector<int64_t> peaks = peakBytes(plan);
   auto [least, most] = std::ranges::minmax(peaks);

@@ -109,9 +109,9 @@ class Outputs(CommandTest):
         self.save("w.st", large)
         os.mkfifo(self.folder / "pipe")
         process = self.launch("allot run m.onnx --weights w.st --data pipe -o out", stderr=subprocess.PIPE)
-        # The weights are mapped before the data is opened.
+        # The weights are opened before the data.
         with (self.folder / "pipe").open("wb") as pipe:
             self.write("w.st", b"")
             pipe.write(self.read("d.st"))
-        self.assertRegex(process.communicate()[1], r"\Aerror: .*cut short.*\n  fix: ")
+        self.assertRegex(process.communicate()[1], r"\Aerror: .*w.st: the file was changed .*\n  fix: ")
         self.assertEqual(process.returncode, 1)
