@@ -2,6 +2,7 @@
 
 #include "runtime/cpu/VectorKernels.h"
 
+#include <cstddef>
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
