@@ -91,6 +91,8 @@ struct Variable {
   bool hasUnknownModule = false;
   /// An exporter folded a normalisation into it, so training it would not train the source's model.
   bool isFolded = false;
+  /// The model declares it in BF16, though training may hold it in F32. `widen-weights` sets this.
+  bool isDeclaredBf16 = false;
 
   /// Whether `matches` holds for its name, an alias or a source name.
   bool answersTo(llvm::function_ref<bool(llvm::StringRef)> matches) const {

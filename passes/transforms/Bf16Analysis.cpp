@@ -10,6 +10,13 @@ bool reducesGradient(const Node &node) {
   return node.is(ops::convert) && node.attributes.has("pack") && !node.attributes.has("parameters");
 }
 
+/// Whether it takes a micro-batch's activations, or their gradients, to another pipeline stage.
+bool crossesStages(const Node &node, const CompileOptions &options) {
+  return options.strategy.pipeline > 1 && node.is(ops::convert) && !node.attributes.has("from") &&
+         node.type.rank() > 1 && node.type.elementCount().hasBatch() &&
+         !node.group.contains(node.inputs[0]->group.devices.front());
+}
+
 /// Exports also multiply matrices to make tables, such as rotary angles from positions, where BF16 could not
 /// even count past 256. Those see no parameter, or sum nothing.
 bool isProductToRound(const Node &node, bool seesParameter) {
@@ -41,15 +48,24 @@ Bf16Analysis::Bf16Analysis(const Module &module, const Graph &graph, const Compi
   if (options.precision != plan::Precision::Bf16)
     return;
   std::vector<bool> isWeight = findWeightNodes(graph);
+  // A model whose embedding is BF16 has a residual stream of that type in PyTorch too.
+  bool hasBf16Stream = false;
   for (const auto &node : graph.nodes) {
     Facts &own = facts[node->id];
+    own.isBf16Weight = node->is(ops::read)
+                           ? module.findVariable(node->symbol())->isDeclaredBf16
+                           : (onlyMoves(*node) || isElementwise(node.get(), ScalarOp::Cast)) &&
+                                 facts[node->inputs[0]->id].isBf16Weight;
+    bool looksUpBf16 = node->is(ops::gather) && isFloat(node->type.element) && facts[node->inputs[0]->id].isBf16Weight;
+    hasBf16Stream |= looksUpBf16;
     own.seesParameter =
         node->is(ops::read)
             ? module.findVariable(node->symbol())->role == VariableRole::Parameter
             : llvm::any_of(node->inputs, [&](Value input) { return facts[input->id].seesParameter; });
     own.isRounded = node->type.element == ElementType::F32 &&
-                    (isProductToRound(*node, own.seesParameter) || addsBias(*node) || reducesGradient(*node));
-    own.source = sourceOf(*node, isWeight);
+                    (isProductToRound(*node, own.seesParameter) || addsBias(*node) || reducesGradient(*node) ||
+ (hasBf16Stream && own.seesParameter && crossesStages(*node, options)));
+    own.source = looksUpBf16 ? Low : sourceOf(*node, isWeight);
   }
   for (const GraphOutput &output : graph.outputs)
     facts[output.value->id].isNeededWide = true;

@@ -11,7 +11,7 @@ class Bf16Analysis {
 public:
   Bf16Analysis(const Module &module, const Graph &graph, const CompileOptions &options);
 
-  /// Whether the node takes and gives BF16: a product, the sum with its bias, or a gradient on its way.
+  /// Whether the node takes and gives BF16: a product, the sum with its bias, or a tensor on its way.
   bool isRounded(const Node &node) const { return facts[node.id].isRounded; }
   /// Whether the node rounds that operand, or only moves it to nodes that do.
   bool roundsOperand(const Node &node, size_t position) const;
@@ -30,6 +30,8 @@ private:
   enum Source : uint8_t { Neutral, Low, High };
   struct Facts {
     Source source = High;
+    /// Whether it holds the elements of a weight that the model declares in BF16.
+    bool isBf16Weight = false;
     bool seesParameter = false, isRounded = false, isRoundedBySome = false, isNeededWide = false;
   };
 

@@ -37,6 +37,7 @@ llvm::Error widenWeights(Module &module, const CompileOptions &options) {
   llvm::StringSet<> names;
   for (Variable &variable : module.variables()) {
     ElementType type = variable.type.element;
+    variable.isDeclaredBf16 |= type == ElementType::BF16;
     // Unless products take a frozen weight as it is, the backward pass would keep a converted copy beside it.
     bool isUsedAsItIs = type == ElementType::BF16 && options.precision == plan::Precision::Bf16;
     if (!trains || !isHalf(type) || (!variable.isTrainable() && isUsedAsItIs))

@@ -269,6 +269,43 @@ TEST(Bf16, TrainsATransformerWhoseShardedWeightsAreGatheredInBf16) {
   EXPECT_LT(errorOfChanges(staged.outcomeOf(batches), expected, start), 0x1p-6);
 }
 
+TEST(Bf16, SendsTheResidualStreamInTheTypeOfTheEmbedding) {
+  for (ElementType type : {ElementType::F32, ElementType::BF16}) {
+    std::string text = "parameter @table: " + nameOf(type).str() + R"([11,8]
+      parameter @first: f32[8,8]
+      parameter @second: f32[8,8]
+      graph @train(%tokens: i64[B]) {
+        %table = read {name = "table"}
+        %wide = cast %table : f32[11,8]
+        %rows = broadcast %tokens {axes = [0]} : i64[B,8]
+        %x = gather %wide, %rows {axis = 0}
+        %first = read {name = "first"}
+        %h = matmul %x, %first
+        %y = add %x, %h
+        %second = read {name = "second"}
+        %g = matmul %y, %second
+        %z = add %y, %g
+        return %z as "z"
+      })";
+    Module module = withRandomWeights(modelFromIr(text), 0.5);
+    std::vector<TensorMap> batches = {{{"tokens", tensorOf({4}, {3, 0, 10, 3}, ElementType::I64)},
+                                       {"target", randomTensor({4, 8}, 1)}}};
+    Trainer reference(compilePlan(module, trainingOptions(1, "single", 4, "mse")));
+    selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
+
+    CompileOptions options = inBf16(trainingOptions(2, "pipeline=2", 4, "mse"));
+    options.microBatch = 2;
+    plan::Plan plan = compilePlan(module, options);
+    std::vector<ElementType> sent;
+    for (const plan::Collective &collective : stepsOf<plan::Collective>(plan))
+      for (const plan::Conversion &conversion : collective.conversions)
+        if (collective.kind == plan::CollectiveKind::Copy && conversion.to.extents.size() == 2)
+          sent.push_back(plan.buffer(plan.programs.front(), conversion.to.buffer).type);
+    EXPECT_THAT(sent, ElementsAre(type, type));
+    EXPECT_LT(errorOfChanges(Trainer(std::move(plan)).outcomeOf(batches), expected, start), 0x1p-6);
+  }
+}
+
 TEST(Bf16, TakesRandomNetworks) {
   Values errors;
   auto expectNearF32 = [&](const selftest::Example &example, const std::string &strategy) {
