@@ -1,5 +1,5 @@
 #include "frontend/ModelFile.h"
-#include "ir/graph/Text.h"
+#include "frontend/lower/Functions.h"
 #include "ir/support/Files.h"
 #include "ir/support/ProgramName.h"
 
@@ -47,7 +47,7 @@ static llvm::Error refuseBf16(const Module &module, const std::string &path) {
 
 llvm::Expected<ImportedFile> importTextIr(const FileRequest &request, const std::string &path) {
   ALLOT_ASSIGN(std::string text, readTextFile(path, "model"));
-  ALLOT_ASSIGN(Module module, parseModule(text, path));
+  ALLOT_ASSIGN(Module module, parseModule(text, path, textFunctions()));
   ALLOT_TRY(refuseBf16(module, path));
   bool keepsPrograms = standsAlone(request.options) && llvm::any_of(module.graphs, isProgram);
   if (module.graphs.size() == 1 &&

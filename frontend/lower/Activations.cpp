@@ -15,9 +15,15 @@ static Value replaceWhere(Builder &b, Value condition, double replacement, Value
 
 Value leakyRelu(Builder &b, Value x, Value slope) { return b.select(isAbove(b, x, 0), x, b.mul(x, slope)); }
 
+// exp(x) - 1 would lose the digits of a small x.
+Value expMinusOne(Builder &b, Value x) {
+  Value ratio = b.apply(ScalarOp::Tanh, {b.scale(x, 0.5)});
+  return b.mul(ratio, b.apply(ScalarOp::Add, b.apply(ScalarOp::Exp, {x}), 1));
+}
+
 Value elu(Builder &b, Value x, double alpha) {
   Value positive = isAbove(b, x, 0);
-  Value decay = b.apply(ScalarOp::Sub, b.apply(ScalarOp::Exp, {replaceWhere(b, positive, 0, x)}), 1);
+  Value decay = expMinusOne(b, replaceWhere(b, positive, 0, x));
   return b.select(positive, x, b.scale(decay, alpha));
 }
 
@@ -32,12 +38,13 @@ Value gelu(Builder &b, Value x, bool tanhApproximation) {
   return b.mul(b.scale(x, 0.5), b.apply(ScalarOp::Add, gate, 1));
 }
 
-Value softplus(Builder &b, Value x) {
-  constexpr double linearFrom = 20;
+Value softplus(Builder &b, Value x, double linearFrom) {
   Value linear = isAbove(b, x, linearFrom);
   Value growth = b.apply(ScalarOp::Exp, {replaceWhere(b, linear, 0, x)});
   return b.select(linear, x, b.apply(ScalarOp::Log1p, {growth}));
 }
+
+Value mish(Builder &b, Value x) { return b.mul(x, b.apply(ScalarOp::Tanh, {softplus(b, x)})); }
 
 Value hardSigmoid(Builder &b, Value x, double slope, double offset) {
   return hardTanh(b, b.apply(ScalarOp::Add, b.scale(x, slope), offset), 0, 1);

@@ -7,10 +7,13 @@ namespace allot::frontend {
 
 /// `slope` broadcasts to `x`.
 Value leakyRelu(Builder &b, Value x, Value slope);
+Value expMinusOne(Builder &b, Value x);
 /// x for positive x, else alpha · (exp(x) - 1).
 Value elu(Builder &b, Value x, double alpha);
 Value gelu(Builder &b, Value x, bool tanhApproximation);
-Value softplus(Builder &b, Value x);
+/// log(1 + exp(x)), or x above `linearFrom`.
+Value softplus(Builder &b, Value x, double linearFrom = 20);
+Value mish(Builder &b, Value x);
 Value hardSigmoid(Builder &b, Value x, double slope, double offset);
 Value hardSwish(Builder &b, Value x);
 /// As torch.clamp: an element on a bound keeps its gradient. Either bound may be null.

@@ -33,6 +33,10 @@ Value transposedConvolution(Builder &b, Value x, Value filter, Value bias, const
 
 Value maxPool(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMode);
 
+/// Where each of the maxima that `maxPool` gave first occurs in its operand, as a position in the axes
+/// `flattened`, from the outermost.
+Value maxPoolIndices(Builder &b, Value pooled, llvm::ArrayRef<int64_t> flattened);
+
 /// With `countPadding`, padding adds to the divisor. What ceil mode adds beyond the padding never does.
 Value averagePool(Builder &b, Value x, const SlidingWindow &sliding, bool ceilMode, bool countPadding);
 

@@ -11,8 +11,8 @@ namespace {
 
 class GraphParser {
 public:
-  GraphParser(Scanner &scan, const Module &module, Graph &graph)
-      : scan(scan), module(module), graph(graph), b(graph) {}
+  GraphParser(Scanner &scan, const Module &module, Graph &graph, llvm::ArrayRef<TextFunction> functions)
+      : scan(scan), module(module), graph(graph), functions(functions), b(graph) {}
 
   void parse() {
     scan.expect('(');
@@ -91,7 +91,8 @@ private:
     scan.expect('=');
     std::string opName = scan.name();
     const OpDef *op = ops::find(opName);
-    if (!op)
+    const auto *function = llvm::find_if(functions, [&](const TextFunction &each) { return opName == "lower." + each.name.str(); });
+    if (!op && function == functions.end())
       return scan.fail("there is no op '" + opName + "'", "see docs/ir.md for the list");
     llvm::SmallVector<Value> inputs;
     if (scan.onSameLine() && scan.peek('%')) {
@@ -109,13 +110,26 @@ private:
     b.setGroup(scan.acceptKeyword("on") ? scan.group() : DeviceGroup());
     b.setRegion(scan.acceptKeyword("region") ? scan.string() : "");
     parseOrigin(std::move(origin));
+    if (!op)
+      scan.fail(checkAttributes(b.origin(), opName, function->attributes, attributes));
     if (!scan.failed())
-      define(name, b.create(*op, inputs, std::move(attributes), std::move(type)));
+      define(name, op ? b.create(*op, inputs, std::move(attributes), std::move(type)) : expand(*function, {b, inputs, attributes}, type));
+  }
+
+  Value expand(const TextFunction &function, const TextFunction::Call &call, const std::optional<TensorType> &stated) {
+    if (call.inputs.size() != function.inputCount)
+      return b.fail("lower." + function.name + " cannot take " + llvm::Twine(call.inputs.size()) + " operands",
+                    "give it " + llvm::Twine(function.inputCount));
+    Value result = function.lower(call);
+    if (!b.failed() && stated && result->type != *stated)
+      return b.fail("lower." + function.name + " gives " + result->type.str() + ", not " + stated->str(), "correct the type, or leave it out");
+    return result;
   }
 
   Scanner &scan;
   const Module &module;
   Graph &graph;
+  llvm::ArrayRef<TextFunction> functions;
   Builder b;
   llvm::StringMap<Value> values;
 };
@@ -146,7 +160,7 @@ void parseVariable(Scanner &scan, Module &module, VariableRole role) {
     module.addVariable(std::move(variable));
 }
 
-void parseDeclaration(Scanner &scan, Module &module) {
+void parseDeclaration(Scanner &scan, Module &module, llvm::ArrayRef<TextFunction> functions) {
   for (auto [role, keyword] : llvm::enumerate(syntax::roleKeywords))
     if (scan.acceptKeyword(keyword))
       return parseVariable(scan, module, static_cast<VariableRole>(role));
@@ -158,12 +172,12 @@ void parseDeclaration(Scanner &scan, Module &module) {
   std::string name = scan.name();
   if (module.findGraph(name))
     scan.fail("there are two graphs named @" + name, "rename one");
-  GraphParser(scan, module, module.graphs.emplace_back(Graph{.name = name})).parse();
+  GraphParser(scan, module, module.graphs.emplace_back(Graph{.name = name}), functions).parse();
 }
 
 } // namespace
 
-llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file) {
+llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file, llvm::ArrayRef<TextFunction> functions) {
   Scanner scan(text, file);
   if (scan.acceptKeyword("version"))
     if (int64_t version = scan.integer(); version != syntax::version)
@@ -172,7 +186,7 @@ llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file) {
                 "use the release of Allot that wrote it, or a later one");
   Module module;
   while (!scan.atEnd())
-    parseDeclaration(scan, module);
+    parseDeclaration(scan, module, functions);
   ALLOT_TRY(scan.takeError());
   ALLOT_TRY(verify(module));
   for (const Graph &graph : module.graphs)

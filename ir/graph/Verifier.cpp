@@ -37,22 +37,22 @@ static bool hasKind(const Attribute &value, AttributeKind kind) {
                                         : value.index() == static_cast<size_t>(kind);
 }
 
-static llvm::Error checkAttributes(const Node &node) {
+llvm::Error checkAttributes(const Origin &origin, llvm::StringRef owner, llvm::ArrayRef<AttributeSpec> specs,
+                            const Attributes &attributes) {
   auto problem = [&](llvm::StringRef name, llvm::StringRef fault) {
     std::string known;
-    for (const AttributeSpec &spec : node.op->attributes)
+    for (const AttributeSpec &spec : specs)
       known += (known.empty() ? "" : ", ") + spec.name.str();
-    return nodeError(*node.origin, "the attribute '" + name + "' of " + node.op->name + " " + fault,
+    return nodeError(origin, "the attribute '" + name + "' of " + owner + " " + fault,
                      known.empty() ? "remove it" : "its attributes are " + known);
   };
-  for (const AttributeSpec &spec : node.op->attributes) {
-    const Attribute *value = node.attributes.find(spec.name);
+  for (const AttributeSpec &spec : specs) {
+    const Attribute *value = attributes.find(spec.name);
     if (value ? !hasKind(*value, spec.kind) : spec.required)
       return problem(spec.name, value ? "has the wrong kind of value" : "is missing");
   }
-  for (const Attributes::Entry &entry : node.attributes.entries())
-    if (llvm::none_of(node.op->attributes,
-                      [&](const AttributeSpec &spec) { return spec.name == entry.first; }))
+  for (const Attributes::Entry &entry : attributes.entries())
+    if (llvm::none_of(specs, [&](const AttributeSpec &spec) { return spec.name == entry.first; }))
       return problem(entry.first, "is unknown");
   return llvm::Error::success();
 }
@@ -62,7 +62,7 @@ llvm::Expected<TensorType> checkNode(const Node &node) {
   if (std::ssize(node.inputs) < op.minInputs || std::ssize(node.inputs) > op.maxInputs)
     return nodeError(*node.origin, op.name + " cannot take " + llvm::Twine(node.inputs.size()) + " operands",
                      "give it " + llvm::Twine(op.minInputs));
-  ALLOT_TRY(checkAttributes(node));
+  ALLOT_TRY(checkAttributes(*node.origin, op.name, op.attributes, node.attributes));
   ALLOT_TRY(checkType(*node.origin, node.type));
   for (Value input : node.inputs)
     if (op.kind != OpKind::Conversion && input->group != node.group)

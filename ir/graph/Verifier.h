@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph/Graph.h"
+#include "ir/graph/Op.h"
 
 namespace allot {
 
@@ -10,6 +11,10 @@ inline constexpr size_t maxGraphNodes = 500'000;
 /// Checks a node's operand count, attributes, groups and types, and gives its result's type. `node.type` is
 /// taken as given by ops that cannot infer it.
 llvm::Expected<TensorType> checkNode(const Node &node);
+
+/// `owner` names what takes them.
+llvm::Error checkAttributes(const Origin &origin, llvm::StringRef owner, llvm::ArrayRef<AttributeSpec> specs,
+                            const Attributes &attributes);
 
 llvm::Error checkType(const Origin &origin, const TensorType &type);
 

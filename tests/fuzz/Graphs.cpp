@@ -1,4 +1,4 @@
-#include "ir/graph/Text.h"
+#include "frontend/lower/Functions.h"
 #include "tests/fuzz/Targets.h"
 
 namespace allot::fuzz {
@@ -12,7 +12,7 @@ static std::string printed(const Module &module) {
 
 /// What is printed must also parse back.
 bool textIr(llvm::StringRef bytes) {
-  llvm::Expected<Module> module = parseModule(bytes, "m.ir");
+  llvm::Expected<Module> module = parseModule(bytes, "m.ir", frontend::textFunctions());
   if (!module)
     return isAccepted(module.takeError());
   if (llvm::Error failure = parseModule(printed(*module), "m.ir").takeError())

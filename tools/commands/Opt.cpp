@@ -1,4 +1,4 @@
-#include "ir/graph/Text.h"
+#include "frontend/lower/Functions.h"
 #include "ir/plan/Printer.h"
 #include "ir/support/Diagnostics.h"
 #include "ir/support/Files.h"
@@ -24,7 +24,7 @@ llvm::Expected<Module> readModule(const Flags &flags) {
       llvm::sys::fs::is_directory(path))
     return importModels(flags.import);
   ALLOT_ASSIGN(std::string text, readTextFile(path == "-" ? "/dev/stdin" : path, "model"));
-  return parseModule(text, path == "-" ? "<stdin>" : path);
+  return parseModule(text, path == "-" ? "<stdin>" : path, frontend::textFunctions());
 }
 
 bool isPass(llvm::StringRef name) {

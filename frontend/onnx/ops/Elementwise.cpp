@@ -1,5 +1,5 @@
 #include "frontend/lower/Activations.h"
-#include "frontend/lower/InverseFunctions.h"
+#include "frontend/lower/Trigonometry.h"
 #include "frontend/lower/Layers.h"
 #include "frontend/onnx/OnnxNode.h"
 #include "ir/graph/Ops.h"
@@ -176,30 +176,12 @@ llvm::Expected<Value> lowerWhere(OnnxNode &node, Builder &b) {
 }
 
 void addTrigonometry(OperatorTable &table) {
-  using enum ScalarOp;
-  table["Tan"] = unary([](OnnxNode &, Builder &b, Value x) {
-    Value sine = b.apply(Sin, {x});
-    return b.div(sine, b.apply(Cos, {x}));
-  });
-  auto cosh = [](OnnxNode &, Builder &b, Value x) {
-    Value growth = b.apply(Exp, {x});
-    return b.scale(b.add(growth, b.apply(Exp, {b.apply(Neg, {x})})), 0.5);
-  };
-  table["Cosh"] = unary(cosh);
-  table["Sinh"] = unary([cosh](OnnxNode &node, Builder &b, Value x) {
-    Value ratio = b.apply(Tanh, {x});
-    return b.mul(ratio, cosh(node, b, x));
-  });
-  for (auto [name, function] : {std::pair("Atan", arcTangent),
+  for (auto [name, function] : {std::pair("Tan", tangent), {"Sinh", hyperbolicSine}, {"Cosh", hyperbolicCosine}, {"Atan", arcTangent},
                                 {"Asin", arcSine},
                                 {"Acos", arcCosine},
                                 {"Asinh", inverseSinh},
-                                {"Acosh", inverseCosh}})
+                                {"Acosh", inverseCosh}, {"Atanh", inverseTanh}})
     table[name] = unary([function](OnnxNode &, Builder &b, Value x) { return function(b, x); });
-  table["Atanh"] = unary([](OnnxNode &, Builder &b, Value x) {
-    Value rising = b.apply(Log1p, {x});
-    return b.scale(b.sub(rising, b.apply(Log1p, {b.apply(Neg, {x})})), 0.5);
-  });
 }
 
 void addActivations(OperatorTable &table) {
@@ -233,7 +215,7 @@ void addActivations(OperatorTable &table) {
     return b.div(x, b.apply(ScalarOp::Add, b.apply(ScalarOp::Abs, {x}), 1));
   });
   table["Mish"] = unary(
-      [](OnnxNode &, Builder &b, Value x) { return b.mul(x, b.apply(ScalarOp::Tanh, {softplus(b, x)})); });
+      [](OnnxNode &, Builder &b, Value x) { return mish(b, x); });
   table["Shrink"] = unary([](OnnxNode &node, Builder &b, Value x) {
     Value isLarge = b.less(b.splatLike(x, node.real("lambd", 0.5)), b.apply(ScalarOp::Abs, {x}));
     return b.mask(isLarge, b.sub(x, b.scale(b.apply(ScalarOp::Sign, {x}), node.real("bias"))));

@@ -1,9 +1,8 @@
 #include "frontend/lower/Activations.h"
+#include "frontend/lower/Reductions.h"
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/OnnxNode.h"
 #include "ir/graph/Losses.h"
-
-#include <cmath>
 
 namespace allot::frontend {
 namespace {
@@ -35,13 +34,6 @@ template <ReduceKind Kind> Value plain(Builder &b, Value x, Axes axes) {
 
 Value sumOfSquares(Builder &b, Value x, Axes axes) { return b.sum(b.mul(x, x), axes); }
 
-Value logSumExp(Builder &b, Value x, Axes axes) {
-  Value largest = b.stopGradient(b.reduce(ReduceKind::Max, x, axes));
-  Value shift = b.mask(b.apply(ScalarOp::Less, b.apply(ScalarOp::Abs, {largest}), INFINITY), largest);
-  Value terms = b.apply(ScalarOp::Exp, {b.sub(x, b.broadcastOver(shift, x->type.shape, axes))});
-  return b.add(b.apply(ScalarOp::Log, {b.sum(terms, axes)}), shift);
-}
-
 /// `size` has no batch.
 Value reversed(Builder &b, Value x, int64_t axis, Extent size) {
   return isAlwaysAtMost(size, 1) ? x : b.slice(x, axis, *subtractExtents(size, 1), size, -1);
@@ -60,7 +52,6 @@ llvm::Expected<Value> lowerArgReduction(OnnxNode &node, Builder &b, ReduceKind k
   return node.flag("keepdims", true) ? unsqueeze(b, index, {axis}) : index;
 }
 
-/// Each round adds the tensor to itself, shifted twice as far as before.
 llvm::Expected<Value> lowerCumSum(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
   ALLOT_ASSIGN(Scalar given, node.scalar(1));
@@ -70,14 +61,9 @@ llvm::Expected<Value> lowerCumSum(OnnxNode &node, Builder &b) {
     return node.fail("a running sum along the batch is not supported", "sum along another axis");
   node.annotations().notePositionDependence(b, x, axis);
   bool isReverse = node.flag("reverse");
-  auto shifted = [&](int64_t by) {
-    return b.slice(b.pad(x, axis, isReverse ? 0 : by, *addExtents(size, by)), axis, isReverse ? by : 0, size);
-  };
   if (node.flag("exclusive") && size != 0)
-    x = shifted(1);
-  for (int64_t by = 1; by < size.at(1); by *= 2)
-    x = b.add(x, shifted(by));
-  return x;
+    x = shiftAlong(b, x, axis, isReverse ? -1 : 1);
+  return cumulative(b, ReduceKind::Sum, x, axis, isReverse);
 }
 
 llvm::Expected<Value> lowerSoftmax(OnnxNode &node, Builder &b, bool logarithm) {

@@ -4,8 +4,6 @@
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/OnnxNode.h"
 
-#include <cmath>
-
 namespace allot::frontend {
 namespace {
 
@@ -92,56 +90,15 @@ llvm::Expected<Value> lowerConvTranspose(OnnxNode &node, Builder &b) {
                                node.integer("group", 1));
 }
 
-/// Each element's position in the flattened `x`, whose spatial axes may count in column-major order.
-Value flatPositions(Builder &b, Value x, bool columnMajor) {
-  Ints order = axesOf(x->type.rank());
-  if (columnMajor)
-    std::reverse(order.begin() + 2, order.end());
-  Value position = b.iota(x->type.shape, 0);
-  for (int64_t axis : llvm::drop_begin(order)) {
-    Value outer = b.mul(position, b.size(x->type.dim(axis).size, ElementType::I64));
-    position = b.add(outer, b.iota(x->type.shape, axis));
-  }
-  return position;
-}
-
-/// Where in `x` each of the `pooled` maxima first occurs in its window.
-Value maxPoolIndices(Builder &b, Value x, Value pooled, const SlidingWindow &sliding, bool columnMajor) {
-  constexpr int64_t maxTaps = 1024;
-  Extent taps = elementCount(Shape(sliding.size.begin(), sliding.size.end()));
-  if (b.failed() || taps.scale > maxTaps)
-    return b.fail("indices are supported for windows of up to " + llvm::Twine(maxTaps) + " elements",
-                  "pool without return_indices");
-  const Window &window = sliding.window;
-  auto padded = [&](Value value, double fill) {
-    Value scalar = b.splat(Scalar::fromReal(value->type.element, fill));
-    for (auto [axis, before] : llvm::enumerate(window.padBegin))
-      value = padWith(b, value, static_cast<int64_t>(axis) + 2, before,
-                      window.padEnd[axis] + window.strides[axis], scalar);
-    return value;
-  };
-  auto atTap = [&](Value value, int64_t tap) {
-    for (int64_t axis = std::ssize(sliding.size); axis-- > 0;) {
-      value = b.slice(value, axis + 2, tap % sliding.size[axis] * window.dilations[axis],
-                      pooled->type.dim(axis + 2).size, window.strides[axis]);
-      tap /= sliding.size[axis];
-    }
-    return value;
-  };
-  Value values = padded(x, NAN), positions = padded(flatPositions(b, x, columnMajor), 0);
-  Value found = atTap(positions, 0);
-  for (int64_t tap = taps.scale - 1; tap >= 0; --tap) {
-    Value matches = b.equal(atTap(values, tap), pooled);
-    found = b.select(matches, atTap(positions, tap), found);
-  }
-  return found;
-}
-
 llvm::Expected<Value> lowerMaxPool(OnnxNode &node, Builder &b) {
   ALLOT_ASSIGN(NodeWindow sliding, windowOf(node, b));
   Value pooled = maxPool(b, node.input(0), sliding, node.flag("ceil_mode"));
-  if (node.hasOutput(1))
-    node.setOutput(1, {maxPoolIndices(b, node.input(0), pooled, sliding, node.flag("storage_order"))});
+  if (node.hasOutput(1)) {
+    Ints order = axesOf(node.input(0)->type.rank());
+    if (node.flag("storage_order"))
+      std::reverse(order.begin() + 2, order.end());
+    node.setOutput(1, {maxPoolIndices(b, pooled, order)});
+  }
   return pooled;
 }
 
@@ -165,8 +122,7 @@ llvm::Expected<Value> lowerGlobalMaxPool(OnnxNode &node, Builder &b) {
 void addWindowOperators(OperatorTable &table) {
   table["Conv"] = {lowerConv};
   table["ConvTranspose"] = {lowerConvTranspose};
-  table["MaxPool"] = {.lower = lowerMaxPool,
-                      .limits = "The indices output needs a window of at most 1,024 elements"};
+  table["MaxPool"] = {lowerMaxPool};
   table["AveragePool"] = {lowerAveragePool};
   table["GlobalAveragePool"] = {lowerGlobalAveragePool};
   table["GlobalMaxPool"] = {lowerGlobalMaxPool};

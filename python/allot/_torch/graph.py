@@ -22,12 +22,12 @@ ELEMENT_NAMES = {
 }
 # Types that a plan holds as float32. A complex number is a pair, along a further last axis.
 WIDENED = (torch.bfloat16, torch.float16, torch.complex64)
-PRODUCTS = ("matmul", "conv", "conv_data")
+PRODUCTS = ("matmul", "lower.convolution", "lower.transposed_convolution")
 VIEWS = ("reshape", "transpose", "broadcast", "stop_gradient")
 SEED_INPUT = "(seed)"
 _PASSED = -(2**63)
 _COMPARISONS = {"equal", "less", "less_equal"}
-_F32_ONLY = {"matmul", "conv", "conv_data", "resample", "moment", "normalize", "softmax"}
+_F32_ONLY = {*PRODUCTS, "resample", "moment", "normalize", "softmax", "lower.masked_softmax", "lower.average_pool", "lower.adaptive_average_pool"}
 
 type Operand = Value | Extent | float
 
@@ -190,6 +190,10 @@ class Value:
     def derive(self, op: str, *others: Value, shape: Shape | None = None, **attributes: Any) -> Value:
         shape = self.shape if shape is None else shape
         return self.graph.node(op, (self, *others), self.dtype, shape, **attributes)
+
+    def lower(self, function: str, *others: Value, shape: Shape | None = None, **attributes: Any) -> Value:
+        """Calls one of the compiler's own lowerings, which ONNX models use too."""
+        return self.derive(f"lower.{function}", *others, shape=shape, **attributes)
 
     def like(self, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else self.graph.full(operand, self.dtype)

@@ -1,7 +1,6 @@
 """Computes a graph of the IR with PyTorch's ops, which PyTorch can then differentiate to any order."""
 
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from .functions import Application
 from .graph import Splat, Value, reachable
 
 _UNARY = "neg abs sign exp log log1p sqrt tanh erf sin cos floor ceil round sigmoid relu"
+_LOWERED = "tan sinh cosh atan asin acos asinh acosh atanh expm1"
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in (*_UNARY.split(), "add", "sub", "mul", "pow", "matmul")},
     **{name: getattr(torch, f"bitwise_{name}") for name in ("not", "and", "or", "xor")},
@@ -27,6 +27,11 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "shift_right": torch.bitwise_right_shift,
     "select": torch.where,
     "stop_gradient": Tensor.detach,
+    **{f"lower.{name}": getattr(torch, name) for name in _LOWERED.split()},
+    "lower.mish": functional.mish,
+    "lower.hard_swish": functional.hardswish,
+    "lower.leaky_relu": lambda x, slope: x.where(x > 0, x * slope),
+    "lower.root_of_sum": lambda x: x.masked_fill(x == 0, 1).sqrt().masked_fill(x == 0, 0),
 }
 
 
@@ -122,15 +127,49 @@ def _compute(
             return (x - mean) * (variance + given["epsilon"]).rsqrt()
         case "softmax":
             return x.log_softmax(axis) if given.get("log") else x.softmax(axis)
-        case "conv":
-            return _convolve(x, operands[1], given)
-        case "conv_data":
-            return _adjoint(lambda image: _convolve(image, operands[1], given), shape, x)
-        case "max_pool":
-            return _windows(x, shape, given).max(-1)[given.get("position", 0)]
         case "resample":
             return _resample(x, given)
-    raise AssertionError(f"no rule makes the op {op}")
+    return _call(op.removeprefix("lower."), x, operands[-1], given)
+
+
+def _call(function: str, x: Tensor, weight: Tensor, given: Mapping[str, Any]) -> Any:
+    """One of the compiler's lowerings, as the op of PyTorch's that it came from."""
+
+    def for_rank(name: str) -> Any:
+        return getattr(functional, f"{name}{x.dim() - 2}d")
+
+    size, stride, padding, gap = map(given.get, ("size", "strides", "pad_begin", "dilations"))
+    match function:
+        case "elu":
+            return functional.elu(x, given["alpha"])
+        case "gelu":
+            return functional.gelu(x, approximate="tanh" if given["tanh"] else "none")
+        case "softplus":
+            return functional.softplus(x, threshold=given["threshold"])
+        case "hard_tanh":
+            return functional.hardtanh(x, given["low"], given["high"])
+        case "masked_softmax":
+            return torch.ops.aten._safe_softmax(x, given["axis"])
+        case "cumsum" | "cumprod":
+            return getattr(x, function)(given["axis"])
+        case "log_sum_exp":
+            return x.logsumexp(given["axes"])
+        case "pad_from_itself":
+            return _padded(x, given, {"edge": "replicate", "wrap": "circular"}.get(given["mode"], "reflect"))
+        case "convolution":
+            return for_rank("conv")(_padded(x, given), weight, None, stride, 0, gap, given["groups"])
+        case "transposed_convolution":
+            extra = given["output_padding"]
+            return for_rank("conv_transpose")(x, weight, None, stride, padding, extra, given["groups"], gap)
+        case "max_pool" | "max_pool_indices":
+            pooled = for_rank("max_pool")(x, size, stride, padding, gap, bool(given["ceil_mode"]), True)
+            return pooled[function == "max_pool_indices"]
+        case "average_pool":
+            flags = bool(given["ceil_mode"]), bool(given["count_padding"])
+            return for_rank("avg_pool")(x, size, stride, padding, *flags)
+        case "adaptive_average_pool":
+            return for_rank("adaptive_avg_pool")(x, size)
+    raise AssertionError(f"no rule makes the op {function}")
 
 
 def _spread(x: Tensor, shape: Sequence[int], axes: Sequence[int]) -> Tensor:
@@ -153,24 +192,9 @@ def _reduce(x: Tensor, kind: str, axes: list[int]) -> Any:
     return getattr(flat, {"product": "prod", "max": "amax", "min": "amin"}.get(kind, kind))(-1)
 
 
-def _padded(x: Tensor, window: Mapping[str, Any], number: float) -> Tensor:
+def _padded(x: Tensor, window: Mapping[str, Any], mode: str = "constant") -> Tensor:
     pairs = zip(window["pad_begin"][::-1], window["pad_end"][::-1], strict=True)
-    return functional.pad(x, list(itertools.chain(*pairs)), value=number)
-
-
-def _convolve(x: Tensor, weight: Tensor, window: Mapping[str, Any]) -> Any:
-    convolve = getattr(functional, f"conv{x.dim() - 2}d")
-    groups = x.shape[1] // weight.shape[1]
-    return convolve(_padded(x, window, 0), weight, None, window["strides"], 0, window["dilations"], groups)
-
-
-def _windows(x: Tensor, shape: Sequence[int], window: Mapping[str, Any]) -> Tensor:
-    """Each window's elements, along a further last axis."""
-    x = _padded(x, window, -math.inf)
-    spacings = zip(window["size"], window["strides"], window["dilations"], strict=True)
-    for axis, (size, stride, gap) in enumerate(spacings, 2):
-        x = x.unfold(axis, (size - 1) * gap + 1, stride)[..., ::gap].narrow(axis, 0, shape[axis])
-    return x.flatten(len(shape))
+    return functional.pad(x, list(itertools.chain(*pairs)), mode)
 
 
 def _resample(x: Tensor, given: Mapping[str, Any]) -> Tensor:

@@ -121,7 +121,6 @@ const Mistake mistakes[] = {
     {"y = ConvTranspose<pads = [3,3,3,3]>(image, w)", "the padding leaves nothing of the result"},
     {"y = ConvTranspose<output_shape = [5]>(image, w)", "its output_padding or output_shape does not fit"},
     {"y = MaxPool<kernel_shape = [5,5]>(image)", "a window of 5 does not fit in f32[B,2,4,4]"},
-    {"z, y = MaxPool<kernel_shape = [40,40]>(large)", "indices are supported for windows of up to 1024"},
     {"t = Transpose<perm = [0,2,1]>(turned) y = GlobalAveragePool(t)", "the batch is a spatial dimension"},
     {"y = BatchNormalization(x, v, v, two, two)", "the statistics are f32[2], but the input is f32[B,4]"},
     {"y = GroupNormalization<num_groups = 3>(x, v, v)", "cannot divide 4 channels into 3 groups", 21},

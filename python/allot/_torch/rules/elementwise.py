@@ -21,15 +21,13 @@ def guarded(x: Value, is_special: Value, function: Callable[[Value], Value], spe
 
 def root(x: Value, degree: float = 2) -> Value:
     """With a gradient of 0 at 0, as norms have."""
+    if degree == 2:
+        return x.lower("root_of_sum")
     return guarded(x, x.equal(0), lambda y: y.apply("pow", 1 / degree), 0)
 
 
 def log_sigmoid(x: Value) -> Value:
     return x.apply("min", 0) - (-abs(x)).apply("exp").apply("log1p")
-
-
-def _expm1(x: Value) -> Value:
-    return (x * 0.5).apply("tanh") * (x.apply("exp") + 1)
 
 
 def _trunc(x: Value) -> Value:
@@ -39,30 +37,13 @@ def _trunc(x: Value) -> Value:
 def _atan2(y: Value, x: Value) -> Value:
     is_steep = abs(y) > abs(x)
     larger = y.where(is_steep, x)
-    tangent = x.where(is_steep, y) / larger.fill(larger.equal(0), 1)
-    # Three halvings of the angle leave at most tan(pi / 32), where the series reaches float64's precision.
-    for _ in range(3):
-        tangent = tangent / (1 + (1 + tangent * tangent).apply("sqrt"))
-    series = x.like(0)
-    for term in reversed(range(8 if x.dtype == torch.float64 else 4)):
-        series = 1 / (2 * term + 1) - tangent * tangent * series
-    angle = 8 * tangent * series
+    angle = (x.where(is_steep, y) / larger.fill(larger.equal(0), 1)).lower("atan")
     half_turn = y.like(math.pi).fill(y < 0, -math.pi)
     return (half_turn * 0.5 - angle).where(is_steep, angle + half_turn.where(x < 0))
 
 
-def _cosine_of(sine: Value) -> Value:
-    return ((1 - sine) * (1 + sine)).apply("sqrt")
-
-
-def _asinh(x: Value) -> Value:
-    size = (-x).where(x < 0, x)
-    result = (size + size * size / (1 + (1 + size * size).apply("sqrt"))).apply("log1p")
-    return (-result).where(x < 0, result)
-
-
 def _hardtanh(x: Value, low: float, high: float) -> Value:
-    return x.fill(x <= low, low).fill(x >= high, high)
+    return x.lower("hard_tanh", low=float(low), high=float(high))
 
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
@@ -83,29 +64,23 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
             "relu",
         )
     },
+    **{
+        name: operator.methodcaller("lower", name)
+        for name in ("tan", "sinh", "cosh", "atan", "asin", "acos", "asinh", "acosh", "atanh", "expm1", "mish")
+    },
     "sign sgn": lambda x: x if x.dtype == torch.bool else x.apply("sign"),
     "bitwise_not": operator.invert,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.apply("sqrt"),
     "exp2": lambda x: x.like(2).apply("pow", x),
-    "expm1": _expm1,
     "log2": lambda x: x.apply("log") / math.log(2),
     "log10": lambda x: x.apply("log") / math.log(10),
     "erfc": lambda x: 1 - x.apply("erf"),
-    "tan": lambda x: x.apply("sin") / x.apply("cos"),
-    "sinh": lambda x: (x * 0.5).apply("tanh") * (1 + (x.apply("exp") + (-x).apply("exp")) * 0.5),
-    "cosh": lambda x: (x.apply("exp") + (-x).apply("exp")) * 0.5,
-    "atan": lambda x: _atan2(x, x.like(1)),
-    "asin": lambda x: _atan2(x, _cosine_of(x)),
-    "acos": lambda x: _atan2(_cosine_of(x), x),
-    "asinh": _asinh,
-    "acosh": lambda x: (x + ((x - 1) * (x + 1)).apply("sqrt")).apply("log"),
-    "atanh": lambda x: (x.apply("log1p") - (-x).apply("log1p")) * 0.5,
     "silu": lambda x: x * x.apply("sigmoid"),
     "relu6": lambda x: _hardtanh(x, 0, 6),
     "hardsigmoid": lambda x: _hardtanh(x + 3, 0, 6) / 6,
-    "hardswish": lambda x: x * _hardtanh(x + 3, 0, 6) / 6,
+    "hardswish": lambda x: x.lower("hard_swish"),
     "log_sigmoid log_sigmoid_forward": log_sigmoid,
 }
 _ROUNDING: dict[str, Callable[[Value], Value]] = {
@@ -277,13 +252,15 @@ def _clamp(out: Result, x: Value, low: Operand | None = None, high: Operand | No
 
 rule("clamp_max")(lambda out, x, high: _clamp(out, x, None, high))
 rule("hardtanh")(lambda _, x, low, high: _hardtanh(x, low, high))
-rule("leaky_relu _prelu_kernel")(lambda _, x, slope: x.where(x > 0, x * slope))
+rule("leaky_relu _prelu_kernel")(lambda _, x, slope: x.lower("leaky_relu", x.like(slope)))
 rule("threshold")(lambda _, x, limit, number: x.fill(x <= limit, number))
 
 
 @rule("elu")
 def _elu(_: Result, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    return (x * scale).where(x > 0, _expm1(x.fill(x > 0, 0) * input_scale) * (alpha * scale))
+    if input_scale != 1:
+        return x.where(x > 0, (x.fill(x > 0, 0) * input_scale).lower("expm1") * alpha) * scale
+    return x.lower("elu", alpha=float(alpha)) * scale
 
 
 rule("celu")(lambda out, x, alpha: _elu(out, x, alpha, 1, 1 / alpha))
@@ -291,14 +268,9 @@ rule("celu")(lambda out, x, alpha: _elu(out, x, alpha, 1, 1 / alpha))
 
 @rule("softplus")
 def _softplus(_: Result, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    return guarded(x * beta, x * beta > threshold, lambda y: y.apply("exp").apply("log1p") / beta, x)
-
-
-rule("mish")(lambda out, x: x * _softplus(out, x).apply("tanh"))
+    return (x * beta).lower("softplus", threshold=float(threshold)) / beta
 
 
 @rule("gelu")
 def _gelu(_: Result, x: Value, *, approximate: str = "none") -> Value:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + ((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi)).apply("tanh"))
-    return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply("erf"))
+    return x.lower("gelu", tanh=int(approximate == "tanh"))

@@ -232,28 +232,10 @@ def _index_put(out: Result, x: Value, indices: list[Value | None], values: Value
 def _masked_scatter(out: Result, x: Value, mask: Value, source: Value) -> Value:
     count, available = product(out.shape), product(source.shape)
     chosen = mask.expand(out.shape).reshape((count,))
-    position = (running(chosen.cast(torch.int64), 0, "sum") - 1).where(chosen)
+    position = (chosen.cast(torch.int64).lower("cumsum", axis=0) - 1).where(chosen)
     picked = _bounded(source.reshape((available,)).gather(position, 0), position, available)
     return x.fill(mask, picked.reshape(out.shape))
 
 
-def running(x: Value, axis: int, kind: str) -> Value:
-    """A cumulative sum or product: by doubling distances along a long axis, else by all pairs."""
-    op, neutral = ("add", 0) if kind == "sum" else ("mul", 1)
-    size, graph = x.shape[axis], x.graph
-    if (longest := size_at(size, (1, *graph.bounds))) > _LONGEST_ALL_PAIRS and not has_batch(size):
-        positions = graph.iota(x.shape, axis)
-        for distance in (1 << power for power in range((longest - 1).bit_length())):
-            earlier = x.pad(axis, distance, size + distance).slice(axis, 0, size)
-            x = x.apply(op, earlier.fill(positions < distance, neutral))
-        return x
-    shape = replace_axis(x.shape, axis, size, size)
-    is_earlier = x.graph.iota(shape, axis + 1) <= x.graph.iota(shape, axis)
-    return x.spread(shape, [axis]).where(is_earlier, neutral).reduce(kind, [axis + 1])
-
-
-# Up to here one kernel over all pairs costs less than a kernel for each doubling.
-_LONGEST_ALL_PAIRS = 128
-
-rule("cumsum")(lambda out, x, dim: running(out.take(x), x.axis(dim), "sum") if x.rank else x)
-rule("cumprod")(lambda out, x, dim: running(out.take(x), x.axis(dim), "product") if x.rank else x)
+rule("cumsum")(lambda out, x, dim: out.take(x).lower("cumsum", axis=x.axis(dim)) if x.rank else x)
+rule("cumprod")(lambda out, x, dim: out.take(x).lower("cumprod", axis=x.axis(dim)) if x.rank else x)

@@ -138,10 +138,8 @@ rule("_native_batch_norm_legit_no_training")(lambda out, *args: _batch_norm(out,
 
 @rule("_safe_softmax")
 def _safe_softmax(out: Result, scores: Value, dim: int) -> Value:
-    """A row of nothing but -inf gives zeros. The compiler finds attention by this form."""
-    scores, axis = out.take(scores), scores.axis(dim)
-    sees_any = ~scores.detach().reduce("max", [axis]).equal(-math.inf).spread(scores.shape, [axis])
-    return scores.where(sees_any).softmax(axis).where(sees_any)
+    """A row of nothing but -inf gives zeros."""
+    return out.take(scores).lower("masked_softmax", axis=scores.axis(dim))
 
 
 @rule("scaled_dot_product_attention")

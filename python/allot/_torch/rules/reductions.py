@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
-from ..extents import product
+from ..extents import drop_axes, product
 from ..graph import Operand, Value
 from .elementwise import promoted, root
-from .indexing import running
 from .table import Result, axes_of, rule
 
 type Dims = int | Sequence[int] | None
@@ -98,9 +97,7 @@ def _weight_norm(out: Result, direction: Value, length: Value, dim: int) -> Valu
 @rule("logsumexp")
 def _logsumexp(out: Result, x: Value, dims: Dims) -> Value:
     x, axes = out.take(x), axes_of(x, dims)
-    peak = x.detach().reduce("max", axes)
-    peak = peak.fill(abs(peak).equal(math.inf), 0)
-    return (x - peak.spread(x.shape, axes)).apply("exp").sum(axes).apply("log") + peak
+    return x.lower("log_sum_exp", shape=drop_axes(x.shape, axes), axes=axes) if axes else x
 
 
 @rule("sort.default topk")
@@ -166,4 +163,4 @@ def _repeat_interleave(out: Result, counts: Value) -> Value:
     is_bad = ~counts.sum().equal(out.shape[0]) | (counts < 0).reduce("max", [0])
     problem = "list of counts that are negative or do not add up to output_size"
     out.graph.forbid(is_bad, "repeat_interleave has", problem, "give their sum as output_size")
-    return _searchsorted(out, running(counts, 0, "sum"), out.graph.iota(out.shape, 0), right=True)
+    return _searchsorted(out, counts.lower("cumsum", axis=0), out.graph.iota(out.shape, 0), right=True)

@@ -1,17 +1,14 @@
 """Convolution, pooling, resizing and padding from the edges."""
 
-import functools
-import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from ..errors import DecomposeError, UnsupportedError
-from ..extents import Shape, Size, has_lengths, product, replace_axis, size_at
+from ..errors import DecomposeError, FixedSizeError, UnsupportedError
+from ..extents import has_batch, has_lengths, product, replace_axis, size_at
 from ..graph import Value
 from .layers import channel_affine
 from .shapes import pad_with
@@ -23,53 +20,49 @@ type AxisOp = Callable[[torch.Tensor, int], torch.Tensor]
 
 def _each(setting: int | Sequence[int], rank: int) -> list[int]:
     values = [setting] if isinstance(setting, int) else list(setting)
-    return values * rank if len(values) == 1 else values
+    return [int(value) for value in (values * rank if len(values) == 1 else values)]
 
 
-def _batched(shape: Shape, rank: int) -> Shape:
-    """PyTorch lets the batch axis be left out."""
-    return (1,) * (rank + 2 - len(shape)) + shape
+def _slide(function: str, rank: int, out: Result, x: Value, *others: Value, **attributes: Any) -> Value:
+    """Calls a function of [N, channels, space...]. PyTorch lets N be left out."""
+    lead, space = x.shape[:-rank], x.shape[-rank:]
+    channels = lead[-1]
+    # Pooling treats all channels alike, so where their number varies they may count as rows.
+    if not isinstance(channels, int) and not others:
+        channels = 1
+    if any(map(has_batch, (channels, *space))):
+        raise FixedSizeError("it needs the batch as a plain number")
+    rows = product(lead[:-1] if channels == lead[-1] else lead)
+    shape = (rows, out.shape[-rank - 1] if others else channels, *out.shape[-rank:])
+    return x.reshape((rows, channels, *space)).lower(function, *others, shape=shape, **attributes)
+
+
+def _window(rank: int, *settings: int | Sequence[int]) -> dict[str, list[int]]:
+    stride, padding, dilation = (_each(setting, rank) for setting in settings)
+    return {"strides": stride, "dilations": dilation, "pad_begin": padding, "pad_end": padding}
 
 
 @rule("conv1d conv2d conv3d")
 def _conv(
     out: Result, x: Value, weight: Value, bias: Value | None, stride: list[int], padding: list[int] | str,
-    dilation: list[int],
+    dilation: list[int], groups: int,
 ) -> Value:  # fmt: skip
     rank = weight.rank - 2
-    dilation = _each(dilation, rank)
-    if isinstance(padding, str):
-        total = [
-            (int(size) - 1) * gap * (padding == "same")
-            for size, gap in zip(weight.shape[2:], dilation, strict=True)
-        ]
-        begin, end = [each // 2 for each in total], [each - each // 2 for each in total]
-    else:
-        begin = end = _each(padding, rank)
-    window = {"strides": _each(stride, rank), "dilations": dilation, "pad_begin": begin, "pad_end": end}
-    y = x.reshape(_batched(x.shape, rank)).derive("conv", weight, shape=_batched(out.shape, rank), **window)
-    return channel_affine(y, None, bias)
+    window = _window(rank, stride, 0 if isinstance(padding, str) else padding, dilation)
+    if padding == "same":
+        total = [(int(size) - 1) * gap for size, gap in zip(weight.shape[2:], window["dilations"], strict=True)]
+        window |= {"pad_begin": [each // 2 for each in total], "pad_end": [each - each // 2 for each in total]}
+    return channel_affine(_slide("convolution", rank, out, x, weight, groups=int(groups), **window), None, bias)
 
 
 @rule("conv_transpose1d conv_transpose2d conv_transpose3d")
 def _conv_transpose(
     out: Result, x: Value, weight: Value, bias: Value | None, stride: list[int], padding: list[int],
-    extra: list[int], _groups: int, dilation: list[int],
+    extra: list[int], groups: int, dilation: list[int],
 ) -> Value:  # fmt: skip
     rank = weight.rank - 2
-    stride, padding, extra, dilation = (
-        _each(setting, rank) for setting in (stride, padding, extra, dilation)
-    )
-    whole = shape = _batched(out.shape, rank)
-    end = list(padding)
-    # Extra output of a stride or more uses up the end's padding. No window reaches what is left over.
-    for axis in (axis for axis in range(rank) if extra[axis] >= stride[axis]):
-        end[axis] = max(padding[axis] - extra[axis], 0)
-        shape = replace_axis(shape, axis + 2, shape[axis + 2] - max(extra[axis] - padding[axis], 0))
-    window = {"strides": stride, "dilations": dilation, "pad_begin": padding, "pad_end": end}
-    y = x.reshape(_batched(x.shape, rank)).derive("conv_data", weight, shape=shape, **window)
-    for axis, size in enumerate(whole):
-        y = y.pad(axis, 0, size)
+    window = _window(rank, stride, padding, dilation) | {"output_padding": _each(extra, rank)}
+    y = _slide("transposed_convolution", rank, out, x, weight, groups=int(groups), **window)
     return channel_affine(y, None, bias)
 
 
@@ -80,30 +73,15 @@ def _convolution(
 ) -> Value:  # fmt: skip
     if transposed:
         return _conv_transpose(out, x, weight, bias, stride, padding, extra, groups, dilation)
-    return _conv(out, x, weight, bias, stride, padding, dilation)
+    return _conv(out, x, weight, bias, stride, padding, dilation, groups)
 
 
 def _max_pool(rank: int, out: Result, x: Value, *settings: list[int]) -> list[Value]:
-    size, stride, padding, dilation = (_each(setting or settings[0], rank) for setting in settings[:4])
-    x, shape = x.reshape(_batched(x.shape, rank)), _batched(out.shape, rank)
-    ceil_mode = bool(settings[4:] and settings[4])
-
-    def end_of(i: int) -> int:
-        """In ceil mode the last window overhangs the padding."""
-        if has_lengths(x.shape[i + 2]):
-            return padding[i] + (stride[i] - 1) * ceil_mode
-        reach = (int(shape[i + 2]) - 1) * stride[i] + dilation[i] * (size[i] - 1) + 1
-        return max(reach - padding[i] - int(x.shape[i + 2]), 0)
-
-    end = list(map(end_of, range(rank)))
-    window = {"size": size, "strides": stride, "dilations": dilation, "pad_begin": padding, "pad_end": end}
-    place_type = torch.uint8 if math.prod(size) <= 256 else torch.int32
-    place = x.graph.node("max_pool", (x.detach(),), place_type, shape, position=1, **window).cast(torch.int64)
-    flat = place.like(0)
-    for i in range(rank):
-        tap = (place / math.prod(size[i + 1 :])).apply("rem", size[i])
-        flat = flat * x.shape[i + 2] + x.graph.iota(shape, i + 2) * stride[i] - padding[i] + tap * dilation[i]
-    return [x.derive("max_pool", shape=shape, **window), flat]
+    size, *spacing = (setting or settings[0] for setting in settings[:4])
+    ceil_mode = int(bool(settings[4:] and settings[4]))
+    values = _slide("max_pool", rank, out, x, size=_each(size, rank), ceil_mode=ceil_mode, **_window(rank, *spacing))
+    indices = x.graph.node("lower.max_pool_indices", values.inputs, torch.int64, values.shape, **values.attributes)
+    return [values, indices]
 
 
 def _adaptive_max_pool(rank: int, out: Result, x: Value) -> list[Value]:
@@ -171,56 +149,21 @@ def _separable(out: Result, x: Value, rank: int, op: AxisOp) -> Value:
     )
 
 
-def _window_sums(
-    x: Value, axis: int, count: Size, window: tuple[int, int, int], counts_padding: bool
-) -> tuple[Value, Value]:
-    """Along an axis of any length. The second result is how many elements each window has."""
-    (size, stride, padding), length = window, x.shape[axis]
-    padded = x.pad(axis, padding, length + 2 * padding + stride - 1)
-    sums = functools.reduce(operator.add, (padded.slice(axis, tap, count, stride) for tap in range(size)))
-    start, margin = x.graph.iota((count,), 0) * stride - padding, padding * counts_padding
-    counts = (start + size).apply("min", length + margin) - start.apply("max", -margin)
-    return sums, counts.cast(x.dtype)
-
-
-def _adaptive_means(x: Value, axis: int, count: Size) -> Value:
-    """Along an axis of any length."""
-    shape = (x.shape[axis], count)
-    source, window = (x.graph.iota(shape, each) for each in range(2))
-    start, end = window * shape[0] / count, ((window + 1) * shape[0] + count - 1) / count
-    pairs = replace_axis(x.shape, axis, *shape)
-    is_inside = ((source >= start) & (source < end)).broadcast(pairs, [axis, axis + 1])
-    terms = x.spread(pairs, [axis + 1]) / (end - start).cast(x.dtype).broadcast(pairs, [axis, axis + 1])
-    return terms.where(is_inside).sum([axis])
-
-
 def _avg_pool(rank: int, out: Result, x: Value, *args: Any) -> Value:
     size, stride, padding = (_each(setting or args[0], rank) for setting in args[:3])
     ceil_mode, count_padding, divisor = (*args[3:], None)[:3]
-    if has_lengths(*x.shape[-rank:]):
-        for i, axis in enumerate(range(x.rank - rank, x.rank)):
-            x, counts = _window_sums(
-                x, axis, out.shape[axis], (size[i], stride[i], padding[i]), count_padding
-            )
-            x = x if divisor else x / counts.broadcast(x.shape, [axis])
-        return x / (divisor or 1)
-
-    def along(line: torch.Tensor, i: int) -> torch.Tensor:
-        own_divisor = divisor and (1 if i else divisor)
-        window = (1, size[i]), (1, stride[i]), (0, padding[i])
-        return functional.avg_pool2d(line, *window, ceil_mode, count_padding, own_divisor)
-
-    return _separable(out, x, rank, along)
+    if divisor:
+        # It divides each window's sum, however many elements the window has.
+        window = {"ceil_mode": ceil_mode, "divisor_override": 1}
+        return _separable(out, x, rank, lambda line, i: functional.avg_pool2d(line, (1, size[i]), (1, stride[i]), (0, padding[i]), **window)) / divisor
+    flags = {"ceil_mode": int(ceil_mode), "count_padding": int(count_padding)}
+    return _slide("average_pool", rank, out, x, size=size, **flags, **_window(rank, stride, padding, 1))
 
 
 def _adaptive_avg_pool(rank: int, out: Result, x: Value) -> Value:
-    axes = range(x.rank - rank, x.rank)
     if product(out.shape[-rank:]) == 1:
-        return x.mean(axes)
-    if has_lengths(*x.shape[-rank:], *out.shape[-rank:]):
-        return functools.reduce(lambda y, axis: _adaptive_means(y, axis, out.shape[axis]), axes, x)
-    counts = [int(size) for size in out.shape[-rank:]]
-    return _separable(out, x, rank, lambda line, i: functional.adaptive_avg_pool1d(line, counts[i]))
+        return x.mean(range(x.rank - rank, x.rank))
+    return _slide("adaptive_average_pool", rank, out, x, size=[int(size) for size in out.shape[-rank:]])
 
 
 def _pad_from_edges(
@@ -228,8 +171,14 @@ def _pad_from_edges(
 ) -> Value:
     if mode == "constant":
         return pad_with(out, x, padding, number)
-    pairs = list(itertools.batched(padding, 2))[::-1]
-    return _separable(out, x, len(pairs), lambda line, i: functional.pad(line, pairs[i], mode))
+    # PyTorch wraps around what is left after cutting.
+    if not all(isinstance(count, int) for count in padding) or (mode == "circular" and min(padding) < 0):
+        raise DecomposeError
+    if any(map(has_batch, x.shape[-len(padding) // 2 :])):
+        raise DecomposeError
+    counts = {"pad_begin": padding[-2::-2], "pad_end": padding[::-2]}
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    return x.lower("pad_from_itself", shape=out.shape, mode=mode, **counts)
 
 
 def _repeated(out: Result, x: Value, scales: Sequence[float | None] | None) -> Value | None:

@@ -1,4 +1,4 @@
-#include "frontend/lower/InverseFunctions.h"
+#include "frontend/lower/Trigonometry.h"
 
 #include <numbers>
 
@@ -40,6 +40,22 @@ Value logarithmicWhereLarge(Builder &b, Value x, llvm::function_ref<Value(Value)
 
 } // namespace
 
+Value tangent(Builder &b, Value x) {
+  Value sine = b.apply(Sin, {x});
+  return b.div(sine, b.apply(Cos, {x}));
+}
+
+Value hyperbolicCosine(Builder &b, Value x) {
+  Value growth = b.apply(Exp, {x});
+  return b.scale(b.add(growth, b.apply(Exp, {b.apply(Neg, {x})})), 0.5);
+}
+
+// A difference of exponentials would lose the digits of a small x.
+Value hyperbolicSine(Builder &b, Value x) {
+  Value ratio = b.apply(Tanh, {x});
+  return b.mul(ratio, hyperbolicCosine(b, x));
+}
+
 Value arcTangent(Builder &b, Value x) {
   Value one = b.splatLike(x, 1), isLarge = b.less(one, b.apply(Abs, {x}));
   Value reciprocal = b.div(one, b.select(isLarge, x, one));
@@ -73,6 +89,11 @@ Value inverseCosh(Builder &b, Value x) {
     Value excess = b.apply(Sub, size, 1), below = root(b, excess);
     return b.apply(Log1p, {b.add(excess, b.mul(below, root(b, onePlus(b, size))))});
   });
+}
+
+Value inverseTanh(Builder &b, Value x) {
+  Value rising = b.apply(Log1p, {x});
+  return b.scale(b.sub(rising, b.apply(Log1p, {b.apply(Neg, {x})})), 0.5);
 }
 
 } // namespace allot::frontend
