@@ -36,7 +36,8 @@ TextFunction axisFunction(llvm::StringRef name, Value (*lower)(Builder &, Value,
 }
 
 Specs withWindow(Specs specs) {
-  for (llvm::StringLiteral name : std::initializer_list<llvm::StringLiteral>{"strides", "dilations", "pad_begin", "pad_end"})
+  for (llvm::StringLiteral name :
+       std::initializer_list<llvm::StringLiteral>{"strides", "dilations", "pad_begin", "pad_end"})
     specs.push_back({name, AttributeKind::Ints});
   return specs;
 }
@@ -47,7 +48,9 @@ SlidingWindow slidingWindowOf(const Attributes &given, Ints size) {
            Ints(given.ints("pad_end"))}};
 }
 
-SlidingWindow poolWindowOf(const Call &call) { return slidingWindowOf(call.given, Ints(call.given.ints("size"))); }
+SlidingWindow poolWindowOf(const Call &call) {
+  return slidingWindowOf(call.given, Ints(call.given.ints("size")));
+}
 
 /// Its size is the filter's.
 SlidingWindow filterWindowOf(const Call &call) {
@@ -89,11 +92,26 @@ std::vector<TextFunction> elementwiseFunctions() {
       unaryFunction("mish", mish),
       unaryFunction("hard_swish", hardSwish),
       unaryFunction("root_of_sum", rootOfSum),
-      {"leaky_relu", 2, {}, [](const Call &call) { return leakyRelu(call.b, call.inputs[0], call.inputs[1]); }},
-      {"elu", 1, {{"alpha", real}}, [](const Call &call) { return elu(call.b, call.inputs[0], call.given.real("alpha")); }},
-      {"gelu", 1, {{"tanh", AttributeKind::Integer}}, [](const Call &call) { return gelu(call.b, call.inputs[0], call.given.integer("tanh")); }},
-      {"softplus", 1, {{"threshold", real}}, [](const Call &call) { return softplus(call.b, call.inputs[0], call.given.real("threshold")); }},
-      {"hard_tanh", 1, {{"low", real}, {"high", real}}, [](const Call &call) {
+      {"leaky_relu",
+       2,
+       {},
+       [](const Call &call) { return leakyRelu(call.b, call.inputs[0], call.inputs[1]); }},
+      {"elu",
+       1,
+       {{"alpha", real}},
+       [](const Call &call) { return elu(call.b, call.inputs[0], call.given.real("alpha")); }},
+      {"gelu",
+       1,
+       {{"tanh", AttributeKind::Integer}},
+       [](const Call &call) { return gelu(call.b, call.inputs[0], call.given.integer("tanh")); }},
+      {"softplus",
+       1,
+       {{"threshold", real}},
+       [](const Call &call) { return softplus(call.b, call.inputs[0], call.given.real("threshold")); }},
+      {"hard_tanh",
+       1,
+       {{"low", real}, {"high", real}},
+       [](const Call &call) {
          return hardTanh(call.b, call.inputs[0], call.given.real("low"), call.given.real("high"));
        }},
   };
@@ -102,13 +120,22 @@ std::vector<TextFunction> elementwiseFunctions() {
 std::vector<TextFunction> functionsAlongAxes() {
   return {
       axisFunction("masked_softmax", maskedSoftmax),
-      axisFunction("cumsum", [](Builder &b, Value x, int64_t axis) { return cumulative(b, ReduceKind::Sum, x, axis); }),
-      axisFunction("cumprod", [](Builder &b, Value x, int64_t axis) { return cumulative(b, ReduceKind::Product, x, axis); }),
-      {"log_sum_exp", 1, {{"axes", AttributeKind::Ints}}, [](const Call &call) {
+      axisFunction("cumsum",
+                   [](Builder &b, Value x, int64_t axis) { return cumulative(b, ReduceKind::Sum, x, axis); }),
+      axisFunction("cumprod", [](Builder &b, Value x,
+                                 int64_t axis) { return cumulative(b, ReduceKind::Product, x, axis); }),
+      {"log_sum_exp",
+       1,
+       {{"axes", AttributeKind::Ints}},
+       [](const Call &call) {
          auto [b, inputs, given] = call;
-         return requireAxes(b, inputs[0], given.ints("axes")) ? logSumExp(b, inputs[0], given.ints("axes")) : inputs[0];
+         return requireAxes(b, inputs[0], given.ints("axes")) ? logSumExp(b, inputs[0], given.ints("axes"))
+                                                              : inputs[0];
        }},
-      {"pad_from_itself", 1, {{"mode", AttributeKind::Text}, {"pad_begin", AttributeKind::Ints}, {"pad_end", AttributeKind::Ints}}, padLastAxes},
+      {"pad_from_itself",
+       1,
+       {{"mode", AttributeKind::Text}, {"pad_begin", AttributeKind::Ints}, {"pad_end", AttributeKind::Ints}},
+       padLastAxes},
   };
 }
 
@@ -116,24 +143,34 @@ std::vector<TextFunction> windowFunctions() {
   constexpr AttributeSpec size{"size", AttributeKind::Ints}, groups{"groups", AttributeKind::Integer},
       ceilMode{"ceil_mode", AttributeKind::Integer};
   return {
-      {"convolution", 2, withWindow({groups}), [](const Call &call) {
-         return convolution(call.b, call.inputs[0], call.inputs[1], nullptr, filterWindowOf(call), call.given.integer("groups"));
+      {"convolution", 2, withWindow({groups}),
+       [](const Call &call) {
+         return convolution(call.b, call.inputs[0], call.inputs[1], nullptr, filterWindowOf(call),
+                            call.given.integer("groups"));
        }},
-      {"transposed_convolution", 2, withWindow({groups, {"output_padding", AttributeKind::Ints}}), [](const Call &call) {
+      {"transposed_convolution", 2, withWindow({groups, {"output_padding", AttributeKind::Ints}}),
+       [](const Call &call) {
          return transposedConvolution(call.b, call.inputs[0], call.inputs[1], nullptr, filterWindowOf(call),
                                       call.given.ints("output_padding"), call.given.integer("groups"));
        }},
-      {"max_pool", 1, withWindow({size, ceilMode}), [](const Call &call) {
+      {"max_pool", 1, withWindow({size, ceilMode}),
+       [](const Call &call) {
          return maxPool(call.b, call.inputs[0], poolWindowOf(call), call.given.integer("ceil_mode"));
        }},
-      {"max_pool_indices", 1, withWindow({size, ceilMode}), [](const Call &call) {
+      {"max_pool_indices", 1, withWindow({size, ceilMode}),
+       [](const Call &call) {
          Value pooled = maxPool(call.b, call.inputs[0], poolWindowOf(call), call.given.integer("ceil_mode"));
          return maxPoolIndices(call.b, pooled, axisRange(2, call.inputs[0]->type.rank()));
        }},
-      {"average_pool", 1, withWindow({size, ceilMode, {"count_padding", AttributeKind::Integer}}), [](const Call &call) {
-         return averagePool(call.b, call.inputs[0], poolWindowOf(call), call.given.integer("ceil_mode"), call.given.integer("count_padding"));
+      {"average_pool", 1, withWindow({size, ceilMode, {"count_padding", AttributeKind::Integer}}),
+       [](const Call &call) {
+         return averagePool(call.b, call.inputs[0], poolWindowOf(call), call.given.integer("ceil_mode"),
+                            call.given.integer("count_padding"));
        }},
-      {"adaptive_average_pool", 1, {size}, [](const Call &call) { return adaptiveAveragePool(call.b, call.inputs[0], call.given.ints("size")); }},
+      {"adaptive_average_pool",
+       1,
+       {size},
+       [](const Call &call) { return adaptiveAveragePool(call.b, call.inputs[0], call.given.ints("size")); }},
   };
 }
 

@@ -4,7 +4,8 @@
 
 namespace allot::frontend {
 
-/// The lowerings of this folder that textual IR may call, as the PyTorch front end does. docs/ir.md lists them.
+/// The lowerings of this folder that textual IR may call, as the PyTorch front end does. docs/ir.md lists
+/// them.
 llvm::ArrayRef<TextFunction> textFunctions();
 
 } // namespace allot::frontend

@@ -2,8 +2,8 @@
 
 #include "ir/graph/Builder.h"
 
-// The trigonometric and hyperbolic functions of floats that are composed from other ops. Values and gradients are
-// within a few units in the last place.
+// The trigonometric and hyperbolic functions of floats that are composed from other ops. Values and gradients
+// are within a few units in the last place.
 namespace allot::frontend {
 
 Value tangent(Builder &b, Value x);

@@ -194,15 +194,20 @@ Value maxPoolIndices(Builder &b, Value pooled, llvm::ArrayRef<int64_t> flattened
     return pooled;
   const Attributes &window = pooled->attributes;
   Value x = b.stopGradient(pooled->inputs[0]);
-  Value place = b.cast(b.create(ops::maxPool, x, Attributes(window).setInteger("position", 1)), ElementType::I64);
-  auto apply = [&](ScalarOp op, Value value, int64_t number) { return b.apply(op, value, static_cast<double>(number)); };
+  Value place =
+      b.cast(b.create(ops::maxPool, x, Attributes(window).setInteger("position", 1)), ElementType::I64);
+  auto apply = [&](ScalarOp op, Value value, int64_t number) {
+    return b.apply(op, value, static_cast<double>(number));
+  };
   Value index = b.splatLike(place, 0);
   for (int64_t axis : flattened) {
     Value position = b.iota(place->type.shape, axis);
     if (int64_t spatial = axis - 2; spatial >= 0) {
       llvm::ArrayRef<int64_t> size = window.ints("size").drop_front(spatial);
-      Value tap = apply(ScalarOp::Rem, apply(ScalarOp::Div, place, llvm::product_of(size.drop_front())), size.front());
-      Value corner = apply(ScalarOp::Sub, apply(ScalarOp::Mul, position, window.ints("strides")[spatial]), window.ints("pad_begin")[spatial]);
+      Value tap = apply(ScalarOp::Rem, apply(ScalarOp::Div, place, llvm::product_of(size.drop_front())),
+                        size.front());
+      Value corner = apply(ScalarOp::Sub, apply(ScalarOp::Mul, position, window.ints("strides")[spatial]),
+                           window.ints("pad_begin")[spatial]);
       position = b.add(corner, apply(ScalarOp::Mul, tap, window.ints("dilations")[spatial]));
     }
     index = b.add(b.mul(index, b.size(x->type.dim(axis).size, ElementType::I64)), position);

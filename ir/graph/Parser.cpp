@@ -91,7 +91,8 @@ private:
     scan.expect('=');
     std::string opName = scan.name();
     const OpDef *op = ops::find(opName);
-    const auto *function = llvm::find_if(functions, [&](const TextFunction &each) { return opName == "lower." + each.name.str(); });
+    const auto *function = llvm::find_if(
+        functions, [&](const TextFunction &each) { return opName == "lower." + each.name.str(); });
     if (!op && function == functions.end())
       return scan.fail("there is no op '" + opName + "'", "see docs/ir.md for the list");
     llvm::SmallVector<Value> inputs;
@@ -113,16 +114,20 @@ private:
     if (!op)
       scan.fail(checkAttributes(b.origin(), opName, function->attributes, attributes));
     if (!scan.failed())
-      define(name, op ? b.create(*op, inputs, std::move(attributes), std::move(type)) : expand(*function, {b, inputs, attributes}, type));
+      define(name, op ? b.create(*op, inputs, std::move(attributes), std::move(type))
+                      : expand(*function, {b, inputs, attributes}, type));
   }
 
-  Value expand(const TextFunction &function, const TextFunction::Call &call, const std::optional<TensorType> &stated) {
+  Value expand(const TextFunction &function, const TextFunction::Call &call,
+               const std::optional<TensorType> &stated) {
     if (call.inputs.size() != function.inputCount)
-      return b.fail("lower." + function.name + " cannot take " + llvm::Twine(call.inputs.size()) + " operands",
+      return b.fail("lower." + function.name + " cannot take " + llvm::Twine(call.inputs.size()) +
+                        " operands",
                     "give it " + llvm::Twine(function.inputCount));
     Value result = function.lower(call);
     if (!b.failed() && stated && result->type != *stated)
-      return b.fail("lower." + function.name + " gives " + result->type.str() + ", not " + stated->str(), "correct the type, or leave it out");
+      return b.fail("lower." + function.name + " gives " + result->type.str() + ", not " + stated->str(),
+                    "correct the type, or leave it out");
     return result;
   }
 
@@ -177,7 +182,8 @@ void parseDeclaration(Scanner &scan, Module &module, llvm::ArrayRef<TextFunction
 
 } // namespace
 
-llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file, llvm::ArrayRef<TextFunction> functions) {
+llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file,
+                                   llvm::ArrayRef<TextFunction> functions) {
   Scanner scan(text, file);
   if (scan.acceptKeyword("version"))
     if (int64_t version = scan.integer(); version != syntax::version)

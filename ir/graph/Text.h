@@ -31,6 +31,7 @@ struct TextFunction {
 };
 
 /// Parses and verifies. `file` is for messages, and is the origin of nodes that state none.
-llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file, llvm::ArrayRef<TextFunction> functions = {});
+llvm::Expected<Module> parseModule(llvm::StringRef text, llvm::StringRef file,
+                                   llvm::ArrayRef<TextFunction> functions = {});
 
 } // namespace allot

@@ -56,15 +56,17 @@ Bf16Analysis::Bf16Analysis(const Module &module, const Graph &graph, const Compi
                            ? module.findVariable(node->symbol())->isDeclaredBf16
                            : (onlyMoves(*node) || isElementwise(node.get(), ScalarOp::Cast)) &&
                                  facts[node->inputs[0]->id].isBf16Weight;
-    bool looksUpBf16 = node->is(ops::gather) && isFloat(node->type.element) && facts[node->inputs[0]->id].isBf16Weight;
+    bool looksUpBf16 =
+        node->is(ops::gather) && isFloat(node->type.element) && facts[node->inputs[0]->id].isBf16Weight;
     hasBf16Stream |= looksUpBf16;
     own.seesParameter =
         node->is(ops::read)
             ? module.findVariable(node->symbol())->role == VariableRole::Parameter
             : llvm::any_of(node->inputs, [&](Value input) { return facts[input->id].seesParameter; });
-    own.isRounded = node->type.element == ElementType::F32 &&
-                    (isProductToRound(*node, own.seesParameter) || addsBias(*node) || reducesGradient(*node) ||
- (hasBf16Stream && own.seesParameter && crossesStages(*node, options)));
+    own.isRounded =
+        node->type.element == ElementType::F32 &&
+        (isProductToRound(*node, own.seesParameter) || addsBias(*node) || reducesGradient(*node) ||
+         (hasBf16Stream && own.seesParameter && crossesStages(*node, options)));
     own.source = looksUpBf16 ? Low : sourceOf(*node, isWeight);
   }
   for (const GraphOutput &output : graph.outputs)

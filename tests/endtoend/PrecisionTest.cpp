@@ -288,8 +288,8 @@ TEST(Bf16, SendsTheResidualStreamInTheTypeOfTheEmbedding) {
         return %z as "z"
       })";
     Module module = withRandomWeights(modelFromIr(text), 0.5);
-    std::vector<TensorMap> batches = {{{"tokens", tensorOf({4}, {3, 0, 10, 3}, ElementType::I64)},
-                                       {"target", randomTensor({4, 8}, 1)}}};
+    std::vector<TensorMap> batches = {
+        {{"tokens", tensorOf({4}, {3, 0, 10, 3}, ElementType::I64)}, {"target", randomTensor({4, 8}, 1)}}};
     Trainer reference(compilePlan(module, trainingOptions(1, "single", 4, "mse")));
     selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
 

@@ -1,6 +1,6 @@
 #include "frontend/lower/Activations.h"
-#include "frontend/lower/Trigonometry.h"
 #include "frontend/lower/Layers.h"
+#include "frontend/lower/Trigonometry.h"
 #include "frontend/onnx/OnnxNode.h"
 #include "ir/graph/Ops.h"
 
@@ -176,11 +176,15 @@ llvm::Expected<Value> lowerWhere(OnnxNode &node, Builder &b) {
 }
 
 void addTrigonometry(OperatorTable &table) {
-  for (auto [name, function] : {std::pair("Tan", tangent), {"Sinh", hyperbolicSine}, {"Cosh", hyperbolicCosine}, {"Atan", arcTangent},
+  for (auto [name, function] : {std::pair("Tan", tangent),
+                                {"Sinh", hyperbolicSine},
+                                {"Cosh", hyperbolicCosine},
+                                {"Atan", arcTangent},
                                 {"Asin", arcSine},
                                 {"Acos", arcCosine},
                                 {"Asinh", inverseSinh},
-                                {"Acosh", inverseCosh}, {"Atanh", inverseTanh}})
+                                {"Acosh", inverseCosh},
+                                {"Atanh", inverseTanh}})
     table[name] = unary([function](OnnxNode &, Builder &b, Value x) { return function(b, x); });
 }
 
@@ -214,8 +218,7 @@ void addActivations(OperatorTable &table) {
   table["Softsign"] = unary([](OnnxNode &, Builder &b, Value x) {
     return b.div(x, b.apply(ScalarOp::Add, b.apply(ScalarOp::Abs, {x}), 1));
   });
-  table["Mish"] = unary(
-      [](OnnxNode &, Builder &b, Value x) { return mish(b, x); });
+  table["Mish"] = unary([](OnnxNode &, Builder &b, Value x) { return mish(b, x); });
   table["Shrink"] = unary([](OnnxNode &node, Builder &b, Value x) {
     Value isLarge = b.less(b.splatLike(x, node.real("lambd", 0.5)), b.apply(ScalarOp::Abs, {x}));
     return b.mask(isLarge, b.sub(x, b.scale(b.apply(ScalarOp::Sign, {x}), node.real("bias"))));

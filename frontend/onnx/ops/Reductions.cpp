@@ -1,5 +1,6 @@
-#include "frontend/lower/Activations.h"
 #include "frontend/lower/Reductions.h"
+
+#include "frontend/lower/Activations.h"
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/OnnxNode.h"
 #include "ir/graph/Losses.h"

@@ -27,7 +27,16 @@ VIEWS = ("reshape", "transpose", "broadcast", "stop_gradient")
 SEED_INPUT = "(seed)"
 _PASSED = -(2**63)
 _COMPARISONS = {"equal", "less", "less_equal"}
-_F32_ONLY = {*PRODUCTS, "resample", "moment", "normalize", "softmax", "lower.masked_softmax", "lower.average_pool", "lower.adaptive_average_pool"}
+_F32_ONLY = {
+    *PRODUCTS,
+    "resample",
+    "moment",
+    "normalize",
+    "softmax",
+    "lower.masked_softmax",
+    "lower.average_pool",
+    "lower.adaptive_average_pool",
+}
 
 type Operand = Value | Extent | float
 

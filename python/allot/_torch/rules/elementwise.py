@@ -66,7 +66,19 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     },
     **{
         name: operator.methodcaller("lower", name)
-        for name in ("tan", "sinh", "cosh", "atan", "asin", "acos", "asinh", "acosh", "atanh", "expm1", "mish")
+        for name in (
+            "tan",
+            "sinh",
+            "cosh",
+            "atan",
+            "asin",
+            "acos",
+            "asinh",
+            "acosh",
+            "atanh",
+            "expm1",
+            "mish",
+        )
     },
     "sign sgn": lambda x: x if x.dtype == torch.bool else x.apply("sign"),
     "bitwise_not": operator.invert,

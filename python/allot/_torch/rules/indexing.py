@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from ..errors import UnsupportedError
-from ..extents import Shape, Size, has_batch, has_lengths, product, replace_axis, size_at
+from ..extents import Shape, Size, has_lengths, product, replace_axis
 from ..graph import Operand, Value
 from .table import Result, rule
 

@@ -50,9 +50,16 @@ def _conv(
     rank = weight.rank - 2
     window = _window(rank, stride, 0 if isinstance(padding, str) else padding, dilation)
     if padding == "same":
-        total = [(int(size) - 1) * gap for size, gap in zip(weight.shape[2:], window["dilations"], strict=True)]
-        window |= {"pad_begin": [each // 2 for each in total], "pad_end": [each - each // 2 for each in total]}
-    return channel_affine(_slide("convolution", rank, out, x, weight, groups=int(groups), **window), None, bias)
+        total = [
+            (int(size) - 1) * gap for size, gap in zip(weight.shape[2:], window["dilations"], strict=True)
+        ]
+        window |= {
+            "pad_begin": [each // 2 for each in total],
+            "pad_end": [each - each // 2 for each in total],
+        }
+    return channel_affine(
+        _slide("convolution", rank, out, x, weight, groups=int(groups), **window), None, bias
+    )
 
 
 @rule("conv_transpose1d conv_transpose2d conv_transpose3d")
@@ -79,8 +86,12 @@ def _convolution(
 def _max_pool(rank: int, out: Result, x: Value, *settings: list[int]) -> list[Value]:
     size, *spacing = (setting or settings[0] for setting in settings[:4])
     ceil_mode = int(bool(settings[4:] and settings[4]))
-    values = _slide("max_pool", rank, out, x, size=_each(size, rank), ceil_mode=ceil_mode, **_window(rank, *spacing))
-    indices = x.graph.node("lower.max_pool_indices", values.inputs, torch.int64, values.shape, **values.attributes)
+    values = _slide(
+        "max_pool", rank, out, x, size=_each(size, rank), ceil_mode=ceil_mode, **_window(rank, *spacing)
+    )
+    indices = x.graph.node(
+        "lower.max_pool_indices", values.inputs, torch.int64, values.shape, **values.attributes
+    )
     return [values, indices]
 
 
@@ -155,7 +166,17 @@ def _avg_pool(rank: int, out: Result, x: Value, *args: Any) -> Value:
     if divisor:
         # It divides each window's sum, however many elements the window has.
         window = {"ceil_mode": ceil_mode, "divisor_override": 1}
-        return _separable(out, x, rank, lambda line, i: functional.avg_pool2d(line, (1, size[i]), (1, stride[i]), (0, padding[i]), **window)) / divisor
+        return (
+            _separable(
+                out,
+                x,
+                rank,
+                lambda line, i: functional.avg_pool2d(
+                    line, (1, size[i]), (1, stride[i]), (0, padding[i]), **window
+                ),
+            )
+            / divisor
+        )
     flags = {"ceil_mode": int(ceil_mode), "count_padding": int(count_padding)}
     return _slide("average_pool", rank, out, x, size=size, **flags, **_window(rank, stride, padding, 1))
 
