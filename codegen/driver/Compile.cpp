@@ -4,10 +4,13 @@
 #include "codegen/lower/InputBounds.h"
 #include "ir/graph/RowInteraction.h"
 #include "ir/support/ProgramName.h"
+#include "ir/support/Units.h"
 #include "passes/Pipeline.h"
 #include "passes/placement/Pins.h"
 #include "passes/training/Analysis.h"
 #include "passes/training/Objectives.h"
+
+#include <cmath>
 
 namespace allot {
 
@@ -46,6 +49,27 @@ static llvm::Error checkPrecision(const CompileOptions &options) {
   return llvm::Error::success();
 }
 
+/// Micro-batches keep a batch out of the devices' memory, but CPU devices share theirs with the caller's
+/// tensors.
+static llvm::Error checkBatchFitsHost(const Module &module, const CompileOptions &options) {
+  if (options.cluster.backend != "cpu" || options.memoryCapBytes)
+    return llvm::Error::success();
+  double batchBytes = 0, hostBytes = 0;
+  const Graph &main = module.graphs.front();
+  for (Value input : main.inputs())
+    batchBytes += static_cast<double>(input->type.sizeBytes(options.batch));
+  for (const GraphOutput &output : main.outputs)
+    batchBytes += static_cast<double>(output.value->type.sizeBytes(options.batch));
+  for (const DeviceModel &device : options.cluster.devices)
+    hostBytes += static_cast<double>(device.memoryBytes);
+  if (batchBytes <= hostBytes)
+    return llvm::Error::success();
+  return userError(placeInModel(module, "at a batch of " + llvm::Twine(options.batch)),
+                   "its inputs and outputs alone need more memory than the machine's " +
+                       formatBytes(std::llround(hostBytes)),
+                   "use a smaller --batch; in training, --accumulate keeps the size of an update");
+}
+
 llvm::Expected<Module> prepareModule(const Module &module, const CompileOptions &options) {
   ALLOT_TRY(checkPrecision(options));
   if (options.batch < 1)
@@ -78,6 +102,7 @@ llvm::Expected<Module> prepareModule(const Module &module, const CompileOptions 
 llvm::Expected<plan::Plan> compile(const Module &module, const CompileOptions &options) {
   ALLOT_ASSIGN(Module prepared, prepareModule(module, options));
   ALLOT_ASSIGN(plan::Plan plan, placeAndLower(prepared, options));
+  ALLOT_TRY(checkBatchFitsHost(prepared, options));
   ALLOT_ASSIGN(plan.controls, initialControls(prepared, options));
   addInputBounds(prepared, plan);
   for (plan::Program &program : plan.programs)

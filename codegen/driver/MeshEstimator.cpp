@@ -181,6 +181,13 @@ private:
         .total();
   }
 
+  /// For one micro-batch to enter and leave each of the stage's chunks, through its one queue.
+  double crossingSeconds(int stage, const MeshEstimate &estimate) const {
+    int previous = (stage + stageCount - 1) % stageCount;
+    return (settings.interleave - (stage == 0)) * sendSeconds(previous, estimate) +
+           (settings.interleave - (stage == stageCount - 1)) * sendSeconds(stage, estimate);
+  }
+
   /// As ir/plan/Loops.h gives them.
   double slotsOf(int chunk) const {
     int chunkCount = stageCount * settings.interleave;
@@ -212,7 +219,7 @@ private:
         (static_cast<double>(priced.memory.total()) + reservedBytes) / stages[stage].capacityBytes;
     for (const Member &member : members)
       estimate.recomputation[member.unit] = owner.modes[member.mode];
-    addTimes(priced, stage, members, stageCount > 1 ? sendSeconds(stage, estimate) : 0);
+    addTimes(priced, stage, members, stageCount > 1 ? crossingSeconds(stage, estimate) : 0);
     priced.roundSeconds += unevenSeconds(stage, members);
     return priced;
   }
@@ -308,7 +315,8 @@ private:
     return std::max(overlapInterference * seconds, seconds - (1 - overlapInterference) * besideSeconds);
   }
 
-  void addTimes(MeshEstimate::Stage &priced, int stage, llvm::ArrayRef<Member> members, double send) const {
+  void addTimes(MeshEstimate::Stage &priced, int stage, llvm::ArrayRef<Member> members,
+                double crossing) const {
     UnitTime sum;
     double gradientBytes = 0;
     for (const Member &member : members) {
@@ -343,11 +351,12 @@ private:
       if (shardCount > 1)
         priced.onceSeconds += exposed(sum.gather, (1 - backwardShare) * beside);
     }
-    // A stage sends and receives each chunk's values, and their gradients, through one queue.
-    int boundaries = 2 * settings.interleave - (stage == 0) - (stage == stageCount - 1);
-    double sends = (owner.trains ? 2 : 1) * boundaries * send;
+    double sends = (owner.trains ? 2 : 1) * crossing;
     bool hidesSends = settings.sendsAhead || settings.interleave > 1 || !owner.trains;
-    priced.roundSeconds += exposed(sends, hidesSends ? sum.compute : 0);
+    // Where layers are split, compute goes on beside a send only until its next exchange.
+    double besideSends =
+        settings.degrees.tensor > 1 ? sum.compute / static_cast<double>(members.size()) : sum.compute;
+    priced.roundSeconds += exposed(sends, hidesSends ? besideSends : 0);
   }
 
   const MeshEstimator &owner;

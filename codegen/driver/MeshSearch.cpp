@@ -243,11 +243,37 @@ llvm::Expected<Candidate> MeshSearch::lower(const MeshEstimate &estimate, bool a
   return candidate;
 }
 
+/// A large model is slow to lower, so its runners-up are lowered only if they may be faster than the first
+/// turns out to be. On many devices that takes seconds, and they must be clearly so.
+llvm::Expected<std::deque<Candidate>> MeshSearch::lowerFinalists(llvm::ArrayRef<MeshEstimate> finalists,
+                                                                 bool allGraphs) const {
+  constexpr int fewDevices = 32;
+  double bar = options.cluster.size() <= fewDevices ? 1.05 : 0.95;
+  std::deque<Candidate> lowered;
+  if (large) {
+    ALLOT_TRY(lower(finalists.consume_front(), allGraphs).moveInto(lowered.emplace_back()));
+    const Report &first = lowered.front().report;
+    finalists = finalists.take_while([&](const MeshEstimate &other) {
+      return other.fits() && reportOf(other).stepMs < bar * first.stepMs;
+    });
+  }
+  size_t done = lowered.size();
+  lowered.resize(done + finalists.size());
+  std::vector<std::function<llvm::Error()>> jobs;
+  for (size_t index = 0; index < finalists.size(); ++index)
+    jobs.emplace_back(
+        [&, index] { return lower(finalists[index], large && allGraphs).moveInto(lowered[done + index]); });
+  if (!jobs.empty())
+    ALLOT_TRY(runSideBySide(jobs));
+  return lowered;
+}
+
 llvm::Expected<std::optional<Candidate>> MeshSearch::run(Request request, bool allGraphs) {
   // Lowering this many nodes takes a few tenths of a second.
-  constexpr size_t nodeBudget = 1500, mostFinalists = 6;
+  constexpr size_t nodeBudget = 1500, mostFinalists = 6, largeFinalists = 3;
   size_t count =
-      large ? 1 : std::clamp<size_t>(nodeBudget / (module.graphs.front().nodes.size() + 1), 1, mostFinalists);
+      large ? largeFinalists
+            : std::clamp<size_t>(nodeBudget / (module.graphs.front().nodes.size() + 1), 1, mostFinalists);
   int64_t otherProgramsBytes = request.reservedBytes;
   std::optional<Candidate> best;
   std::set<std::tuple<std::string, Sharding, int64_t, std::vector<int>, std::vector<Recomputation>>> tried;
@@ -267,12 +293,7 @@ llvm::Expected<std::optional<Candidate>> MeshSearch::run(Request request, bool a
     });
     if (finalists.empty())
       break;
-    std::vector<Candidate> lowered(finalists.size());
-    std::vector<std::function<llvm::Error()>> jobs;
-    for (size_t index = 0; index < finalists.size(); ++index)
-      jobs.emplace_back(
-          [&, index] { return lower(finalists[index], large && allGraphs).moveInto(lowered[index]); });
-    ALLOT_TRY(runSideBySide(jobs));
+    ALLOT_ASSIGN(std::deque<Candidate> lowered, lowerFinalists(finalists, allGraphs));
 
     // The first finalist shows by how much the estimates fall short.
     int64_t overflowBytes = 0;

@@ -4,6 +4,7 @@
 #include "codegen/driver/MeshEstimator.h"
 
 #include <cmath>
+#include <deque>
 
 namespace allot {
 
@@ -46,6 +47,8 @@ private:
   MeshSearch(const Module &module, const CompileOptions &options, UnitChain chain, ShortenedModel shortened);
 
   std::vector<Strategy> degreesToTry(const Request &request) const;
+  llvm::Expected<std::deque<Candidate>> lowerFinalists(llvm::ArrayRef<MeshEstimate> finalists,
+                                                       bool allGraphs) const;
   std::vector<MeshSettings> settingsToTry(const Request &request) const;
   CompileOptions optionsOf(const MeshEstimate &estimate) const;
 

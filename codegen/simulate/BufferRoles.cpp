@@ -37,7 +37,9 @@ void findGradients(const plan::Plan &plan, const plan::Program &program, std::ve
           lives[from.buffer.index].role = BufferRole::Gradient;
       continue;
     }
-    if (!std::holds_alternative<plan::Kernel>(step.work))
+    // A kernel over the rows reads activations, even where those happen to be as large as a weight.
+    const auto *kernel = std::get_if<plan::Kernel>(&step.work);
+    if (!kernel || llvm::any_of(kernel->loops, std::mem_fn(&plan::Size::dependsOnBatch)))
       continue;
     auto countOf = [&](BufferId id) {
       const plan::Buffer &buffer = plan.buffer(program, id);

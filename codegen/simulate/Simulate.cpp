@@ -159,6 +159,12 @@ struct DeviceState {
   }
 };
 
+/// Whether a copy goes to a device with a higher number.
+bool sendsUpward(const plan::Collective &copy) {
+  const auto &[from, to] = copy.conversions.front();
+  return from.group.devices.front() < to.group.devices.front();
+}
+
 class Simulator {
 public:
   Simulator(const PricedSteps &priced, int64_t batch, bool recordsSteps)
@@ -235,17 +241,22 @@ private:
       span.begin = std::max(span.begin, cluster.overlaps ? std::max(state.transferFree(), state.awaitedEnd())
                                                          : state.computeFree);
     }
-    TransferTime time = link.time(std::get<plan::Collective>(program.steps[step].work).kind,
-                                  wholeBytesOf(plan, program, program.steps[step], visit.rows));
+    const auto &collective = std::get<plan::Collective>(program.steps[step].work);
+    TransferTime time =
+        link.time(collective.kind, wholeBytesOf(plan, program, program.steps[step], visit.rows));
     span.end = span.begin + time.total();
-    for (const GroupLink::SharedLink &shared : link.sharedLinks()) {
-      // The first step of a wave books the link for all of them.
-      Booking &booking = bookings[shared.id];
-      if (std::pair wave(&visit, priced.links.waveOf(step)); std::exchange(booking.wave, wave) != wave)
-        booking.end = std::max(booking.end, span.begin + time.latencySeconds) +
-                      priced.links.demandOn(step, shared) * time.streamSeconds;
-      span.end = std::max(span.end, booking.end);
-    }
+    for (const GroupLink::SharedLink &shared : link.sharedLinks())
+      for (bool isOutward : {false, true}) {
+        if (collective.kind == plan::CollectiveKind::Copy &&
+            isOutward != (shared.isOfFirst == sendsUpward(collective)))
+          continue;
+        // The first step of a wave books the link for all of them.
+        Booking &booking = bookings[{shared.id, isOutward}];
+        if (std::pair wave(&visit, priced.links.waveOf(step)); std::exchange(booking.wave, wave) != wave)
+          booking.end = std::max(booking.end, span.begin + time.latencySeconds) +
+                        priced.links.demandOn(step, shared) * time.streamSeconds;
+        span.end = std::max(span.end, booking.end);
+      }
     for (const Part &part : priced.parts[step]) {
       if (cluster.overlaps)
         devices[part.device].chargeEarlierCompute(span);
@@ -299,7 +310,8 @@ private:
   std::vector<DeviceState> devices;
   /// By device. Unlike `computeFree`, it leaves out transfers on the compute queue.
   std::vector<double> lastComputeEnds = std::vector<double>(devices.size());
-  std::map<int, Booking> bookings;
+  /// By shared link and direction. A copy takes one direction, and any other collective both.
+  std::map<std::pair<int, bool>, Booking> bookings;
   Timeline timeline;
 };
 

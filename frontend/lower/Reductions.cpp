@@ -22,7 +22,7 @@ Value shiftAlong(Builder &b, Value x, int64_t axis, int64_t distance) {
 Value cumulative(Builder &b, ReduceKind kind, Value x, int64_t axis, bool isReversed) {
   // Up to here one kernel over all pairs costs less than a kernel for each doubling.
   constexpr int64_t longestForAllPairs = 128;
-  if (b.failed())
+  if (b.failed() || x->type.dim(axis).isOne())
     return x;
   bool isSum = kind == ReduceKind::Sum;
   Extent size = x->type.dim(axis).size;

@@ -81,7 +81,8 @@ GroupLink::GroupLink(const Cluster &cluster, llvm::ArrayRef<int> devices)
     betweenHosts = {static_cast<int>(hosts.size()), adaptersInUse * limiting->bytesPerSecond,
                     adaptersInUse * limiting->oneWayBytesPerSecond, limiting->latencySeconds};
     for (const auto &[host, members] : hosts)
-      shared.push_back({-1 - host, static_cast<double>(adaptersInUse) / network->adapterCount});
+      shared.push_back({-1 - host, static_cast<double>(adaptersInUse) / network->adapterCount,
+                        members.front() == sorted.front()});
   }
   for (const MeasuredCollective &collective : network->measured)
     if (collective.devices == sorted)
@@ -122,7 +123,7 @@ void GroupLink::addExits(const Cluster &cluster, llvm::ArrayRef<int> members) {
         parts.push_back(part);
     if (parts.size() > 1)
       for (int part : parts)
-        shared.push_back({.id = 2 * part + static_cast<int>(level)});
+        shared.push_back({.id = 2 * part + static_cast<int>(level), .isOfFirst = part == parts.front()});
   }
 }
 

@@ -52,6 +52,8 @@ public:
     int id = 0;
     /// How much of it the group takes while it streams, up to 1.
     double share = 1;
+    /// In a group of two, whether this is the way out of the one with the lower number.
+    bool isOfFirst = false;
   };
 
   /// `devices` are distinct, in any order.

@@ -26,7 +26,9 @@ bool spinUntil(llvm::function_ref<bool()> ready) {
 /// unrelated busy thread it costs a whole time slice, where a sleeper would be woken at once. So after a slow
 /// yield this thread goes straight to sleep for a while.
 bool yieldUntil(llvm::function_ref<bool()> ready) {
-  constexpr Clock::duration patience = 100us, slowYield = 500us, longestRest = 200ms;
+  // The patience outlasts the Python that runs between two calls of a small model, since a wake-up costs more
+  // than such a call.
+  constexpr Clock::duration patience = 500us, slowYield = 500us, longestRest = 200ms;
   constexpr int restPerLoss = 30;
   thread_local Clock::time_point restUntil;
   Clock::time_point now = Clock::now(), end = now + patience;

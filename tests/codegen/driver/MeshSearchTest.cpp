@@ -62,6 +62,32 @@ TEST(MeshSearch, PutsAPipelineAcrossASlowNetwork) {
       1, 0.01);
 }
 
+TEST(MeshSearch, IsNotBeatenByOtherDegreesWhereSendsHoldUpSplitLayers) {
+  Module model =
+      languageModel({.vocabulary = 4096, .length = 4096, .width = 8192, .heads = 64, .layers = 32});
+  auto stepMs = [&](llvm::StringRef strategy) {
+    CompileOptions options = trainingOn("4x8xh100-sxm:nvswitch:eth25", 64, strategy);
+    options.precision = plan::Precision::Bf16;
+    return must(predict(model, options)).stepMs;
+  };
+  double searched = stepMs("auto");
+  for (const char *strategy : {"tensor=8,pipeline=4", "data=2,tensor=4,pipeline=4", "tensor=4,pipeline=8"})
+    EXPECT_LE(searched, 1.02 * stepMs(strategy)) << strategy;
+}
+
+TEST(MeshSearch, RefusesABatchThatCpuDevicesHaveNoRoomBeside) {
+  Module model = modelOf([](Builder &b, const ParameterMaker &parameter) {
+    return b.matmul(b.input("x", {ElementType::F32, {Extent::batch(), 64}}), parameter("w", {64, 2}));
+  });
+  CompileOptions options = trainingOn("cpu:2", 100'000);
+  for (DeviceModel &device : options.cluster.devices)
+    device.memoryBytes = 8 << 20;
+  EXPECT_THAT(messageOf(compile(model, options)),
+              HasSubstr("its inputs and outputs alone need more memory than the machine's 16.0 MiB"));
+  options.batch = 50'000;
+  EXPECT_EQ(messageOf(compile(model, options)), "");
+}
+
 TEST(MeshSearch, GivesAFasterStageMoreBlocks) {
   CompileOptions options = trainingOn("1xt4+1xrtx3080:pcie4", 8, "pipeline=2");
   options.memoryCapBytes = int64_t{64} << 30;

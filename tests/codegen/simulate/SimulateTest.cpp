@@ -40,6 +40,15 @@ public:
         {.devices = devices, .work = plan::Collective{.kind = AllReduce, .conversions = {conversion}}});
     return *this;
   }
+  Steps &copy(int from, int to, int sender, int receiver) {
+    plan::Conversion conversion{{.buffer = {.index = from}},
+                                {.buffer = {.index = to}, .extents = {side, side}}};
+    conversion.from.group = DeviceGroup::single(sender);
+    conversion.to.group = DeviceGroup::single(receiver);
+    program.steps.push_back({.devices = {std::min(sender, receiver), std::max(sender, receiver)},
+                             .work = plan::Collective{.conversions = {conversion}}});
+    return *this;
+  }
 
   SimulatedStep at(int step) const {
     Timeline timeline = simulateTimeline(plan, program, cluster);
@@ -103,6 +112,14 @@ TEST(Simulation, GroupsQueueForALinkThatTheyShare) {
     EXPECT_EQ(wave.at(0).endSeconds, wave.at(1).endSeconds);
     EXPECT_NEAR(wave.at(1).endSeconds / steps.at(1).endSeconds, 1, 0.05) << spec;
   }
+}
+
+TEST(Simulation, CopiesQueueOnlyInTheSameDirection) {
+  Steps together("2x2xt4:pcie3:eth10"), opposed("2x2xt4:pcie3:eth10");
+  together.copy(1, 2, 0, 2).copy(3, 4, 1, 3);
+  opposed.copy(1, 2, 0, 2).copy(3, 4, 3, 1);
+  EXPECT_NEAR(together.at(1).endSeconds / together.at(0).endSeconds, 2, 0.05);
+  EXPECT_EQ(opposed.at(1).endSeconds, opposed.at(0).endSeconds);
 }
 
 TEST(Simulation, CountsEachDevicesLaunchesAndMemoryTraffic) {
