@@ -46,6 +46,18 @@ def run(*words: object) -> tuple[str, float]:
     return output, int(peak_kib) / 1024
 
 
+def peer_step(name: str, *flags: str) -> dict[str, float]:
+    output, _ = run(sys.executable, "-B", HERE / "peer_step.py", name, *flags)
+    return dict(json.loads(output.strip().splitlines()[-1]))
+
+
+def own_loop(name: str) -> Row:
+    modes = [["--allot"], [], ["--channels-last"]]
+    rounds = [[peer_step(name, *flags)["step_ms"] for flags in modes] for _ in range(ROUNDS)]
+    ours, *eager = map(statistics.median, zip(*rounds, strict=True))
+    return [f"{name}, {TRAINED[name].batch}", milliseconds(ours), milliseconds(min(eager)), f"{min(eager) / ours:.2f}"]
+
+
 def has_bf16() -> bool:
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
@@ -80,10 +92,7 @@ class Benchmark:
         ours, peers = [], {}
         for mode in PEER_MODES:
             ours.append(self.bench_training(name, "--precision", "bf16" if bf16 else "fp32"))
-            output, _ = run(
-                sys.executable, "-B", HERE / "peer_step.py", name, *mode.split(), *["--bf16"] * bf16
-            )
-            peers[mode] = json.loads(output.strip().splitlines()[-1])
+            peers[mode] = peer_step(name, *mode.split(), *["--bf16"] * bf16)
         step_ms = statistics.median(result["step_ms"] for result in ours)
         ddp_ms = min(result["step_ms"] for mode, result in peers.items() if "--ddp" in mode)
         best_ms = min(result["step_ms"] for result in peers.values())
@@ -171,7 +180,7 @@ def print_table(headings: str, rows: Iterable[Row]) -> None:
 
 
 def main() -> None:
-    tables = ["training", "bf16", "placement", "inference", "start-up"]
+    tables = ["training", "bf16", "own-loop", "placement", "inference", "start-up"]
     parser = argparse.ArgumentParser(prog="./dev benchmark", description=__doc__)
     parser.add_argument(
         "words", nargs="*", metavar="WORD", help=f"only these of {', '.join([*tables, *TRAINED, *SERVED])}"
@@ -196,6 +205,8 @@ def main() -> None:
             elif table in ("training", "bf16"):
                 rows = (benchmark.beside_pytorch(name, table == "bf16") for name in trained)
                 print_table(f"Model{' in bf16' * (table == 'bf16')}, batch | {BESIDE_PYTORCH}", rows)
+            elif table == "own-loop":
+                print_table("Model, batch | With the line ms | Without ms | Times as fast", map(own_loop, trained))
             elif table == "placement":
                 print_table(f"Model | {PLACEMENT}", map(benchmark.placement, trained))
             elif table == "inference":

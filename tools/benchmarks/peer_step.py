@@ -1,6 +1,7 @@
 """Times one way for PyTorch to train a model on two cores, and prints JSON. beside_peers.py runs it."""
 
 import argparse
+import importlib
 import json
 import os
 import resource
@@ -33,6 +34,9 @@ def train(rank: int, flags: argparse.Namespace, store: str) -> None:
         network = nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
     optimizer = torch.optim.SGD(network.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
     forward = torch.compile(network) if flags.compile else network
+    if flags.allot:
+        backend = importlib.import_module("allot").backend
+        forward = torch.compile(network, backend=backend, options={"cluster": f"cpu:{CORES}"})
 
     times = []
     for _ in range(WARM_UP_STEPS + model.steps):
@@ -58,7 +62,7 @@ def train(rank: int, flags: argparse.Namespace, store: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=TRAINED)
-    for name in ("--ddp", "--channels-last", "--compile", "--bf16"):
+    for name in ("--ddp", "--channels-last", "--compile", "--allot", "--bf16"):
         parser.add_argument(name, action="store_true")
     flags = parser.parse_args()
     if not flags.ddp:
