@@ -36,3 +36,10 @@ allot_python_tests(released/test_*.py)
 
 add_test(NAME lit COMMAND ${ALLOT_LIT} --succinct --verbose --no-progress-bar ${PROJECT_SOURCE_DIR}/tests
                           --param build=${PROJECT_BINARY_DIR})
+
+# CTest starts the costly tests first, so that no core is left with a long one at the end.
+set_tests_properties(test_pytorch DIRECTORY python/pytorch PROPERTIES COST 180)
+set_tests_properties(test_node_cases test_scale DIRECTORY frontend PROPERTIES COST 80)
+set_tests_properties(endtoend_tests training_tests DIRECTORY endtoend PROPERTIES COST 60)
+set_tests_properties(test_bundle DIRECTORY tools PROPERTIES COST 60)
+set_tests_properties(test_wheel DIRECTORY runtime/api PROPERTIES COST 60)

@@ -62,12 +62,8 @@ plan::Plan keepingWeights(plan::Plan plan, bool overlaps) {
 } // namespace
 
 llvm::Expected<plan::Plan> lower(Module &module, const CompileOptions &options) {
-  plan::Plan plan{.backend = options.cluster.backend,
-                  .maxBatch = options.batch,
-                  .precision = options.precision,
-                  .learningRate = options.trains()
-                                      ? options.objectives.front().groups.front().optimizer.learningRate
-                                      : 0};
+  plan::Plan plan{
+      .backend = options.cluster.backend, .maxBatch = options.batch, .precision = options.precision};
   for (const DeviceModel &device : options.cluster.devices)
     plan.deviceOrdinals.push_back(device.ordinal);
   const Graph &main = module.graphs.front();

@@ -7,6 +7,7 @@
 #include "frontend/lower/Trigonometry.h"
 #include "frontend/lower/Windows.h"
 #include "ir/graph/Ops.h"
+#include "ir/graph/Vjp.h"
 
 namespace allot::frontend {
 namespace {
@@ -181,6 +182,9 @@ llvm::ArrayRef<TextFunction> textFunctions() {
     std::vector<TextFunction> functions = elementwiseFunctions();
     llvm::append_range(functions, functionsAlongAxes());
     llvm::append_range(functions, windowFunctions());
+    functions.push_back({"transposed", 3, {}, [](const Call &call) {
+                           return applyTranspose(call.b, call.inputs[0], call.inputs[1], call.inputs[2]);
+                         }});
     return functions;
   }();
   return all;

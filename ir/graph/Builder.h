@@ -41,6 +41,7 @@ public:
   Builder(const Builder &) = delete;
   Builder &operator=(const Builder &) = delete;
 
+  Graph &target() const { return graph; }
   void setOrigin(Origin origin) { currentOrigin = std::make_shared<const Origin>(std::move(origin)); }
   const Origin &origin() const { return *currentOrigin; }
   void setGroup(DeviceGroup group) { currentGroup = std::move(group); }

@@ -281,7 +281,6 @@ public:
             .deviceOrdinals = list<std::vector<int>>(plan.device_ordinals()),
             .maxBatch = plan.max_batch(),
             .precision = Precision{plan.precision()},
-            .learningRate = plan.learning_rate(),
             .controls = list<std::vector<Control>>(plan.controls()),
             .splits = list<std::vector<Split>>(plan.splits()),
             .store = decode(*plan.store()),
@@ -306,6 +305,8 @@ llvm::Expected<Plan> decode(const file::Plan &description, llvm::ArrayRef<Blob> 
   Plan plan = decoder.decode(description);
   if (decoder.problem)
     return userError("", decoder.problem, "");
+  if (description.learning_rate() != 0)
+    plan.controls.push_back({learningRateInput.str(), description.learning_rate()});
   return plan;
 }
 

@@ -265,7 +265,7 @@ public:
     auto classWeights = builder.CreateVector(plan.classWeights);
     auto metadata = list(plan.metadata);
     return file::CreatePlan(builder, backend, ordinals, plan.maxBatch, byteOf(plan.precision),
-                            plan.learningRate, splits, store, variables, list(plan.programs), report,
+                            /*learning_rate=*/0, splits, store, variables, list(plan.programs), report,
                             controls, plan.labelSmoothing, classWeights, metadata);
   }
 

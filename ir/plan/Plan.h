@@ -132,8 +132,7 @@ struct Plan {
   /// Programs run at any batch from 1 to this.
   int64_t maxBatch = 1;
   Precision precision = Precision::Fp32;
-  /// The initial value of the control `$lr`.
-  double learningRate = 0;
+  /// The first values of the controls. One that is not listed starts at 0.
   std::vector<Control> controls;
   std::vector<Split> splits;
   MemoryPlan store;

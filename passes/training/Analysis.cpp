@@ -1,18 +1,13 @@
 #include "passes/training/Analysis.h"
 
 #include "ir/graph/Ops.h"
+#include "ir/graph/Vjp.h"
 #include "ir/support/ProgramName.h"
 
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/StringExtras.h>
 
 namespace allot {
-
-llvm::ArrayRef<Value> differentiableOperands(const Node &node) {
-  if (node.is(ops::stopGradient))
-    return {};
-  return llvm::ArrayRef(node.inputs).drop_back(node.is(ops::barrier) ? 1 : 0);
-}
 
 std::vector<bool> findActiveNodes(const Module &module, const Graph &graph) {
   std::vector<bool> varies(graph.nodes.size()), active(graph.nodes.size());

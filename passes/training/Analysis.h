@@ -5,9 +5,6 @@
 // Facts about a graph that several passes need. Each vector is indexed by `Node::id`.
 namespace allot {
 
-/// The first operands of a node, which its gradient may reach.
-llvm::ArrayRef<Value> differentiableOperands(const Node &node);
-
 /// The nodes that a gradient flows through. It starts at the first output, or in a `forward` graph at all of
 /// them, and ends at the trainable parameters and at the inputs marked `requires_grad`.
 std::vector<bool> findActiveNodes(const Module &module, const Graph &graph);

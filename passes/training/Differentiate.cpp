@@ -3,11 +3,11 @@
 #include "ir/graph/Layout.h"
 #include "ir/graph/Ops.h"
 #include "ir/graph/Rewrite.h"
+#include "ir/graph/Vjp.h"
 #include "ir/support/ProgramName.h"
 #include "passes/Passes.h"
 #include "passes/training/Analysis.h"
 #include "passes/training/BucketGradients.h"
-#include "passes/training/Vjp.h"
 
 #include <llvm/ADT/StringSet.h>
 

@@ -57,6 +57,8 @@ llvm::StringMap<const ParameterGroup *> groupsByParameter(const Objective &objec
 llvm::Expected<std::vector<plan::Control>> initialControls(const Module &module,
                                                            const CompileOptions &options) {
   std::map<std::string, double> values;
+  if (options.trains())
+    values[learningRateInput.str()] = options.objectives.front().groups.front().optimizer.learningRate;
   for (const Graph &graph : module.graphs) {
     if (!hasBackwardPass(graph.name))
       continue;

@@ -13,7 +13,7 @@ llvm::Expected<Objective> objectiveOf(const Module &module, const Graph &graph,
 /// The result points into `objective`.
 llvm::StringMap<const ParameterGroup *> groupsByParameter(const Objective &objective);
 
-/// The first values of the controls that `add-optimizer` gives the module, besides `$lr`.
+/// The first values of the controls that `add-optimizer` gives the module.
 llvm::Expected<std::vector<plan::Control>> initialControls(const Module &module,
                                                            const CompileOptions &options);
 

@@ -44,25 +44,25 @@ bool onlyMoves(const Node &node) {
 }
 
 Bf16Analysis::Bf16Analysis(const Module &module, const Graph &graph, const CompileOptions &options)
-    : keepsCopies(options.trains()), facts(graph.nodes.size()) {
+    : keepsCopies(options.trains()), states(graph.nodes.size()) {
   if (options.precision != plan::Precision::Bf16)
     return;
   std::vector<bool> isWeight = findWeightNodes(graph);
   // A model whose embedding is BF16 has a residual stream of that type in PyTorch too.
   bool hasBf16Stream = false;
   for (const auto &node : graph.nodes) {
-    Facts &own = facts[node->id];
+    NodeState &own = states[node->id];
     own.isBf16Weight = node->is(ops::read)
                            ? module.findVariable(node->symbol())->isDeclaredBf16
                            : (onlyMoves(*node) || isElementwise(node.get(), ScalarOp::Cast)) &&
-                                 facts[node->inputs[0]->id].isBf16Weight;
+                                 states[node->inputs[0]->id].isBf16Weight;
     bool looksUpBf16 =
-        node->is(ops::gather) && isFloat(node->type.element) && facts[node->inputs[0]->id].isBf16Weight;
+        node->is(ops::gather) && isFloat(node->type.element) && states[node->inputs[0]->id].isBf16Weight;
     hasBf16Stream |= looksUpBf16;
     own.seesParameter =
         node->is(ops::read)
             ? module.findVariable(node->symbol())->role == VariableRole::Parameter
-            : llvm::any_of(node->inputs, [&](Value input) { return facts[input->id].seesParameter; });
+            : llvm::any_of(node->inputs, [&](Value input) { return states[input->id].seesParameter; });
     own.isRounded =
         node->type.element == ElementType::F32 &&
         (isProductToRound(*node, own.seesParameter) || addsBias(*node) || reducesGradient(*node) ||
@@ -70,13 +70,13 @@ Bf16Analysis::Bf16Analysis(const Module &module, const Graph &graph, const Compi
     own.source = looksUpBf16 ? Low : sourceOf(*node, isWeight);
   }
   for (const GraphOutput &output : graph.outputs)
-    facts[output.value->id].isNeededWide = true;
+    states[output.value->id].isNeededWide = true;
   for (const auto &node : llvm::reverse(graph.nodes))
     for (auto [position, input] : llvm::enumerate(node->inputs)) {
       bool rounds = roundsOperand(*node, position);
-      facts[input->id].isRoundedBySome |=
+      states[input->id].isRoundedBySome |=
           rounds || (node->op->kind == OpKind::View && isRoundedBySome(node.get()));
-      facts[input->id].isNeededWide |= !rounds && !(node->is(ops::barrier) && position > 0);
+      states[input->id].isNeededWide |= !rounds && !(node->is(ops::barrier) && position > 0);
     }
 }
 
@@ -101,11 +101,11 @@ Bf16Analysis::Source Bf16Analysis::sourceOf(const Node &node, const std::vector<
     return Neutral;
   if (node.is(ops::result)) // The gradients of the keys and the values follow that of the queries.
     return node.inputs[0]->is(ops::attentionGradient) && node.attributes.integer("index") < 3
-               ? facts[node.inputs[0]->id].source
+               ? states[node.inputs[0]->id].source
                : High;
   bool isBatchNorm = node.is(ops::normalize) && llvm::is_contained(node.attributes.ints("axes"), 0);
   if (isBatchNorm || node.is(ops::barrier))
-    return facts[node.inputs[0]->id].source;
+    return states[node.inputs[0]->id].source;
   bool followsOperands =
       llvm::is_contained({OpKind::Map, OpKind::View, OpKind::Window, OpKind::Conversion}, kind) ||
       node.is(ops::concat) || node.is(ops::dropout);
@@ -113,7 +113,7 @@ Bf16Analysis::Source Bf16Analysis::sourceOf(const Node &node, const std::vector<
     return High;
   Source widest = Neutral;
   for (Value input : node.inputs)
-    widest = std::max(widest, facts[input->id].source);
+    widest = std::max(widest, states[input->id].source);
   return widest;
 }
 
@@ -136,7 +136,7 @@ int64_t Bf16Analysis::bytesPerElement(Value value) const {
 }
 
 int64_t Bf16Analysis::bytesPerElementAtHome(Value read) const {
-  bool hasCopy = keepsCopies && read->type.element == ElementType::F32 && facts[read->id].seesParameter &&
+  bool hasCopy = keepsCopies && read->type.element == ElementType::F32 && states[read->id].seesParameter &&
                  isRoundedBySome(read);
   return sizeInBytes(read->type.element) + (hasCopy ? sizeInBytes(ElementType::BF16) : 0);
 }

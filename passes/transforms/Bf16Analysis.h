@@ -12,13 +12,13 @@ public:
   Bf16Analysis(const Module &module, const Graph &graph, const CompileOptions &options);
 
   /// Whether the node takes and gives BF16: a product, the sum with its bias, or a tensor on its way.
-  bool isRounded(const Node &node) const { return facts[node.id].isRounded; }
+  bool isRounded(const Node &node) const { return states[node.id].isRounded; }
   /// Whether the node rounds that operand, or only moves it to nodes that do.
   bool roundsOperand(const Node &node, size_t position) const;
   /// Whether all the large tensors that the value is computed from are BF16, so that it may be stored so too.
-  bool isLow(Value value) const { return facts[value->id].source == Low; }
-  bool isRoundedBySome(Value value) const { return facts[value->id].isRoundedBySome; }
-  bool isRoundedByAll(Value value) const { return isRoundedBySome(value) && !facts[value->id].isNeededWide; }
+  bool isLow(Value value) const { return states[value->id].source == Low; }
+  bool isRoundedBySome(Value value) const { return states[value->id].isRoundedBySome; }
+  bool isRoundedByAll(Value value) const { return isRoundedBySome(value) && !states[value->id].isNeededWide; }
 
   /// As the value, and its gradient, are stored and sent.
   int64_t bytesPerElement(Value value) const;
@@ -28,7 +28,7 @@ public:
 private:
   /// The widest large operand decides. Constants, masks and a channel's scale or shift have no say.
   enum Source : uint8_t { Neutral, Low, High };
-  struct Facts {
+  struct NodeState {
     Source source = High;
     /// Whether it holds the elements of a weight that the model declares in BF16.
     bool isBf16Weight = false;
@@ -39,7 +39,7 @@ private:
   Source sourceOf(const Node &node, const std::vector<bool> &isWeight) const;
 
   bool keepsCopies;
-  std::vector<Facts> facts;
+  std::vector<NodeState> states;
 };
 
 /// Whether the node only moves the elements of its operands, or for a barrier of the first, so that rounding

@@ -77,11 +77,12 @@ void pollUntil(llvm::function_ref<bool()> ready) {
 
 void pollPatiently(llvm::function_ref<bool()> ready) {
   // A network's buffers last for about the longest sleep.
-  constexpr Clock::duration shortestNap = 20us, longestNap = 500us;
-  constexpr int waitPerNap = 32;
+  constexpr Clock::duration shortestSleep = 20us, longestSleep = 500us;
+  constexpr int waitPerSleep = 32;
   Clock::time_point start = Clock::now();
   for (bool isReady = spinUntil(ready) || yieldUntil(ready); !isReady; isReady = ready())
-    std::this_thread::sleep_for(std::clamp((Clock::now() - start) / waitPerNap, shortestNap, longestNap));
+    std::this_thread::sleep_for(
+        std::clamp((Clock::now() - start) / waitPerSleep, shortestSleep, longestSleep));
 }
 
 } // namespace allot::runtime

@@ -9,7 +9,8 @@
 
 namespace allot {
 
-Session::Session(const plan::Plan &plan, int64_t seed) : nextSeed(seed) {
+Session::Session(const plan::Plan &plan, int64_t seed)
+    : nextSeed(seed), nextControls{{learningRateInput.str(), 0}} {
   for (const plan::Program &program : plan.programs)
     for (const plan::Input &input : program.inputs)
       if (const std::string &name = input.signature.name;
@@ -17,7 +18,6 @@ Session::Session(const plan::Plan &plan, int64_t seed) : nextSeed(seed) {
         nextControls[name] = 0;
   for (const plan::Control &control : plan.controls)
     nextControls[control.name] = control.initial;
-  nextControls[learningRateInput.str()] = plan.learningRate;
 }
 
 llvm::Error Session::setControl(llvm::StringRef name, double value) {

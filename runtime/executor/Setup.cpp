@@ -33,10 +33,11 @@ llvm::Error requireSamePlan(const plan::Plan &plan, llvm::StringRef backend, con
   }
   ALLOT_TRY(job::requireSame("their starting weights", shortDigestOf(weights),
                              "give every rank the same copy of the model and of --weights"));
-  return job::requireSame(
-      "their settings",
-      llvm::formatv("backend {0}, seed {1} and rate {2:E}", backend, options.seed, plan.learningRate).str(),
-      "give every rank the same flags");
+  std::string settings = llvm::formatv("backend {0} and seed {1}", backend, options.seed);
+  for (const plan::Control &control : plan.controls)
+    if (control.name == learningRateInput)
+      settings += llvm::formatv(", at a rate of {0:E}", control.initial);
+  return job::requireSame("their settings", settings, "give every rank the same flags");
 }
 
 /// The GPUs that the plan uses of each island are dealt out among the island's ranks.

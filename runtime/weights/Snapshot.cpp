@@ -110,11 +110,9 @@ llvm::Error storeState(Session &session, plan::Plan &plan) {
       ALLOT_ASSIGN(HostTensor value, readForSaving(session, own));
       stored.initial = value.data;
     }
-  plan.learningRate = session.learningRate();
   plan.controls.clear();
   for (const auto &[name, value] : session.controls())
-    if (name != learningRateInput)
-      plan.controls.push_back({name, value});
+    plan.controls.push_back({name, value});
   plan.metadata.erase(untrainedKey);
   return llvm::Error::success();
 }

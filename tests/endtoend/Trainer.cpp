@@ -6,6 +6,7 @@
 #include "ir/graph/Text.h"
 #include "ir/support/Files.h"
 #include "passes/Pipeline.h"
+#include "passes/training/Objectives.h"
 
 #include <llvm/Support/FileUtilities.h>
 
@@ -43,7 +44,9 @@ plan::Plan compilePlan(const Module &module, const CompileOptions &options) {
 
 plan::Plan lowerPlaced(Module module, const CompileOptions &options) {
   must(runPasses(module, {"partition", "differentiate", "add-optimizer", "simplify"}, options));
-  return must(lower(module, options));
+  plan::Plan plan = must(lower(module, options));
+  plan.controls = must(initialControls(module, options));
+  return plan;
 }
 
 Trainer::Trainer(plan::Plan plan) : session(open(std::move(plan), {.backend = backendUnderTest()})) {}

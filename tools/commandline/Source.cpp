@@ -43,7 +43,9 @@ static llvm::Error applyControlFlags(const Flags &flags, llvm::StringRef path, p
     return llvm::any_of(program.inputs,
                         [](const plan::Input &input) { return input.signature.name == learningRateInput; });
   };
-  auto isGroupRate = [](const plan::Control &control) { return control.name.starts_with(learningRateInput); };
+  auto isGroupRate = [](const plan::Control &control) {
+    return control.name.starts_with(learningRateInput.str() + ":");
+  };
   if (flags.learningRate && llvm::any_of(plan.controls, isGroupRate) &&
       llvm::none_of(plan.programs, usesPlainRate))
     return usageError("--lr", "every parameter of " + path + " is in a group with its own rate",
@@ -268,7 +270,11 @@ llvm::Expected<std::unique_ptr<Session>> openSession(plan::Plan plan, const Flag
 
 llvm::Expected<std::unique_ptr<Session>> openLoadedSession(plan::Plan plan, const Flags &flags,
                                                            SessionOptions options) {
-  plan.learningRate = flags.learningRate.value_or(plan.learningRate);
+  if (flags.learningRate) {
+    std::erase_if(plan.controls,
+                  [](const plan::Control &control) { return control.name == learningRateInput; });
+    plan.controls.push_back({learningRateInput.str(), *flags.learningRate});
+  }
   options.backend = flags.backend;
   options.deadlineSeconds = job::deadline();
   options.seed = static_cast<int64_t>(flags.import.seed);

@@ -127,6 +127,9 @@ def _compute(
             return (x - mean) * (variance + given["epsilon"]).rsqrt()
         case "softmax":
             return x.log_softmax(axis) if given.get("log") else x.softmax(axis)
+        case "lower.transposed":
+            # It is there only for its gradient, which the Function's own backward pass gives here.
+            return x.new_zeros(shape)
         case "resample":
             return _resample(x, given)
     return _call(op.removeprefix("lower."), x, operands[-1], given)

@@ -207,6 +207,9 @@ class Runner:
         """The parameters that PyTorch's own backward pass would read, and refuse to read once they change."""
         found = set()
         for x in (each for each in self.values if each.tracked and each.op not in _LINEAR):
+            if x.op == "lower.transposed":
+                found.update(reachable(x.inputs[:1]))
+                continue
             for position, operand in enumerate(x.inputs):
                 if x.op in (*PRODUCTS, "mul") and not x.inputs[1 - position].tracked:
                     continue

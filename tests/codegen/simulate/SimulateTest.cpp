@@ -143,7 +143,7 @@ TEST(Simulation, EstimatesOtherArithmetic) {
   EXPECT_GT(seconds(plan::Precision::Tf32), 1.8 * seconds(plan::Precision::Bf16));
 }
 
-TEST(Evidence, NamesWhatNoMeasurementBacks) {
+TEST(Extrapolation, NamesWhatNoMeasurementBacks) {
   EXPECT_THAT(Steps("2xv100:nvlink").convolution(64).allReduce(1, 2).extrapolations(), testing::IsEmpty());
   EXPECT_THAT(Steps("2xh200:pcie5").convolution(64).allReduce(1, 2).extrapolations(),
               ElementsAre("no measurement of the h200 in fp32", "no measurement of transfers over pcie5"));

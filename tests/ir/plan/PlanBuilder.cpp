@@ -197,7 +197,7 @@ static void addLookUp(PlanBuilder &builder, const DeviceGroup &all, const Distri
 
 Plan samplePlan(int deviceCount, int64_t maxBatch) {
   PlanBuilder builder(deviceCount, maxBatch);
-  builder.plan.learningRate = 0.015625;
+  builder.plan.controls = {{learningRateInput.str(), 0.015625}};
   builder.plan.report = "{}";
   DeviceGroup all = DeviceGroup::firstDevices(deviceCount);
   Distributed weights = builder.variable("w", {.extents = {4}, .group = all}, {1, 0, -1, 2});

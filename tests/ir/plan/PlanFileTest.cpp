@@ -74,7 +74,7 @@ TEST_F(PlanFileTest, ReadsBackWhatWasWritten) {
   EXPECT_THAT(textOf(back), HasSubstr("f32 = -0\n"));
   EXPECT_EQ(textOf(back), textOf(plan));
   EXPECT_EQ(back.report, plan.report);
-  EXPECT_EQ(back.learningRate, plan.learningRate);
+  EXPECT_EQ(back.controls.at(0).initial, plan.controls.at(0).initial);
   for (size_t index = 0; index < plan.variables.size(); ++index)
     EXPECT_TRUE(back.variables[index].initial == plan.variables[index].initial);
   EXPECT_EQ(bytesOf(back), bytes);

@@ -1,4 +1,4 @@
-#include "passes/training/Vjp.h"
+#include "ir/graph/Vjp.h"
 
 #include "codegen/driver/Compile.h"
 #include "ir/graph/Op.h"

@@ -361,10 +361,20 @@ class Quantize(torch.autograd.Function):
         return passed / scale - other @ x, torch.cat([gradient[:, 3:], gradient[:, :3]], 1).mean(0)
 
 
+class Smoothed(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.round()
+
+    @staticmethod
+    def backward(_, gradient):
+        return fn.avg_pool1d(gradient.cumsum(1), 3, 1, 1)
+
+
 def own_backward(x, reverse=Reverse.apply):
     with torch.no_grad():
         constant = reverse(x, 2)
-    return reverse(x, 0.5) * constant, Quantize.apply(x, x.mean(0) + 2)
+    return reverse(x, 0.5) * constant, Quantize.apply(x, x.mean(0) + 2), Smoothed.apply(x)
 
 
 def checkpoints(x):

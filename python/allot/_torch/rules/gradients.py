@@ -4,11 +4,28 @@ The IR has no op for that, but a backward pass is nearly always a linear map L o
 transpose of L, applied to x - stop_gradient(x), is zero and has L for its gradient. The result gains it.
 """
 
-from collections.abc import Iterator
-
 from ..errors import UnsupportedError
-from ..graph import Splat, Value, reachable
-from .layers import matmul
+from ..graph import PRODUCTS, Splat, Value, reachable
+
+# Linear in all of their operands together, in either one, and in the first.
+_SUMS = ("add", "sub", "concat", "select")
+_BILINEAR = ("mul", *PRODUCTS)
+_OF_FIRST = (
+    *(
+        "neg",
+        "div",
+        "cast",
+        "reduce_precision",
+        "reshape",
+        "transpose",
+        "broadcast",
+        "slice",
+        "pad",
+        "gather",
+    ),
+    *("scatter_add", "resample", "lower.cumsum", "lower.pad_from_itself", "lower.average_pool"),
+    *("lower.adaptive_average_pool", "stop_gradient"),
+)
 
 
 def _not_linear() -> UnsupportedError:
@@ -21,78 +38,48 @@ def _is_zero(x: Value) -> bool:
     return x.op == "constant" and isinstance(splat := x.attributes["value"], Splat) and splat.number == 0
 
 
-def _transposed(node: Value, varies: list[bool], given: Value) -> Iterator[tuple[Value, Value]]:
-    """Each varying operand of a linear node, with its share of `given`."""
-    x, y, attributes = node.inputs[0], node.inputs[-1], node.attributes
-    match node.op, varies:
-        case (("add" | "sub" | "concat" | "select"), _):
-            terms = list(zip(node.inputs, varies, strict=True))[node.op == "select" :]
-            if (node.op == "select" and varies[0]) or not all(
-                is_varying or _is_zero(x) for x, is_varying in terms
-            ):
-                raise _not_linear()
-            for position, (term, is_varying) in enumerate(terms):
-                if not is_varying:
-                    continue
-                if node.op == "concat":
-                    axis = attributes["axis"]
-                    start = sum(earlier.shape[axis] for earlier, _ in terms[:position])
-                    yield term, given.slice(axis, start, term.shape[axis])
-                elif node.op == "select":
-                    yield term, given.where(~x if position else x)
-                else:
-                    yield term, -given if node.op == "sub" and position else given
-        case (("mul" | "div"), [True, False]):
-            yield x, given.apply(node.op, y.detach())
-        case "mul", [False, True]:
-            yield y, given * x.detach()
-        case "matmul", [True, False]:
-            yield x, matmul(given, y.detach().swap(-1, -2))
-        case "matmul", [False, True]:
-            yield y, matmul(x.detach().swap(-1, -2), given)
-        case (("neg" | "reduce_precision"), _):
-            yield x, given.derive(node.op, **attributes)
-        case (("cast" | "reshape" | "stop_gradient"), _) if node.dtype.is_floating_point:
-            yield x, given.cast(x.dtype).reshape(x.shape)
-        case "transpose", _:
-            yield x, given.transpose(map(attributes["perm"].index, range(x.rank)))
-        case "broadcast", _:
-            yield x, given.sum(set(range(node.rank)) - set(attributes["axes"]))
-        case "reduce", _ if attributes["kind"] == "sum":
-            yield x, given.spread(x.shape, attributes["axes"])
-        case (("slice" | "pad"), _):
-            yield x, given.derive("pad" if node.op == "slice" else "slice", shape=x.shape, **attributes)
-        case (("gather" | "scatter_add"), [True, False]):
-            yield (
-                x,
-                given.derive(
-                    "scatter_add" if node.op == "gather" else "gather", y, shape=x.shape, **attributes
-                ),
-            )
-        case _:
+def _is_linear(node: Value, varies: list[bool]) -> bool:
+    if node.op in _SUMS:
+        terms = list(zip(node.inputs, varies, strict=True))[node.op == "select" :]
+        return all(is_varying or _is_zero(x) for x, is_varying in terms)
+    is_sum = node.op == "reduce" and node.attributes["kind"] == "sum"
+    return sum(varies) == 1 and (node.op in _BILINEAR or (varies[0] and (is_sum or node.op in _OF_FIRST)))
+
+
+def _linear_maps(probes: list[Value], gradients: list[Value]) -> dict[Value, Value]:
+    """A copy of each value that follows from the probes, through which gradients reach those and no other."""
+    copies = {probe: probe.graph.full(0, probe.dtype, probe.shape) for probe in probes}
+    for node in reachable(gradients):
+        if not any(varies := [x in copies for x in node.inputs]):
+            continue
+        if not (node.dtype.is_floating_point and _is_linear(node, varies)):
             raise _not_linear()
+        first, *others = (copies.get(x) or x.detach() for x in node.inputs)
+        if node.op == "stop_gradient":
+            copies[node] = first
+        else:
+            copies[node] = node.graph.node(
+                node.op, [first, *others], node.dtype, node.shape, **node.attributes
+            )
+    return copies
 
 
 def with_backward(
     results: list[Value], probes: list[Value], inputs: list[Value], gradients: list[Value]
 ) -> list[Value]:
     """The results, such that `probes` for their gradients give `gradients` for those of `inputs`."""
-    varying = dict.fromkeys(probes)
-    for node in reachable(gradients):
-        if any(x in varying for x in node.inputs):
-            varying[node] = None
-    shares: dict[Value, Value] = {}
-
-    def give(node: Value, share: Value) -> None:
-        shares[node] = shares[node] + share if node in shares else share
-
+    maps, tied = _linear_maps(probes, gradients), [y.detach() for y in results]
     for x, gradient in zip(inputs, gradients, strict=True):
-        if gradient in varying:
-            give(gradient, (x - x.detach()).cast(gradient.dtype).expand(gradient.shape))
-        elif not _is_zero(gradient):
-            raise _not_linear()
-    for node in reversed(varying):
-        if node in shares and node not in probes:
-            for x, share in _transposed(node, [x in varying for x in node.inputs], shares[node]):
-                give(x, share)
-    return [y.detach() + shares.get(probe, 0) for y, probe in zip(results, probes, strict=True)]
+        if gradient not in maps:
+            if not _is_zero(gradient):
+                raise _not_linear()
+            continue
+        zero, sources = (
+            (x - x.detach()).cast(gradient.dtype).expand(gradient.shape),
+            reachable([maps[gradient]]),
+        )
+        for at, probe in enumerate(maps[each] for each in probes):
+            if probe in sources:
+                operands = maps[gradient], probe, zero
+                tied[at] += x.graph.node("lower.transposed", operands, probe.dtype, probe.shape)
+    return tied

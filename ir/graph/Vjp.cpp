@@ -1,7 +1,6 @@
-#include "passes/training/Vjp.h"
+#include "ir/graph/Vjp.h"
 
-#include "ir/graph/Op.h"
-#include "passes/training/Analysis.h"
+#include "ir/graph/Ops.h"
 
 namespace allot {
 namespace {
@@ -49,6 +48,12 @@ public:
 
 } // namespace
 
+llvm::ArrayRef<Value> differentiableOperands(const Node &node) {
+  if (node.is(ops::stopGradient))
+    return {};
+  return llvm::ArrayRef(node.inputs).drop_back(node.is(ops::barrier) ? 1 : 0);
+}
+
 llvm::Expected<std::vector<Value>> vjp(Graph &graph, llvm::ArrayRef<Cotangent> seeds,
                                        const std::vector<bool> &isActive,
                                        llvm::function_ref<void(const Cotangent &)> atLeaf) {
@@ -70,6 +75,31 @@ llvm::Expected<std::vector<Value>> vjp(Graph &graph, llvm::ArrayRef<Cotangent> s
   }
   ALLOT_TRY(sweep.b.takeError());
   return forwardNodes;
+}
+
+Value applyTranspose(Builder &b, Value result, Value argument, Value cotangent) {
+  if (b.failed())
+    return result;
+  if (!argument->inputs.empty() || !isFloat(argument->type.element) || cotangent->type != result->type)
+    return b.fail(
+        "cannot transpose a map from " + argument->type.str() + " to " + result->type.str() + " at " +
+            cotangent->type.str(),
+        "give the map's result, the constant that it starts from, and a value of the result's type");
+  Graph &graph = b.target();
+  std::vector<bool> varies(graph.nodes.size());
+  for (const auto &node : llvm::drop_begin(graph.nodes, argument->id))
+    varies[node->id] =
+        node.get() == argument ||
+        (isFloat(node->type.element) &&
+         llvm::any_of(differentiableOperands(*node), [&](Value input) { return varies[input->id]; }));
+  Value transposed = nullptr;
+  if (varies[result->id])
+    if (llvm::Error failure = vjp(graph, Cotangent{result, cotangent}, varies, [&](const Cotangent &leaf) {
+                                transposed = leaf.gradient;
+                              }).takeError())
+      return b.fail("cannot transpose this map, since " + llvm::toString(std::move(failure)),
+                    "keep to linear ops");
+  return transposed ? transposed : b.splatLike(argument, 0);
 }
 
 } // namespace allot

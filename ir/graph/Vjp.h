@@ -4,6 +4,9 @@
 
 namespace allot {
 
+/// The first operands of a node, which its gradient may reach.
+llvm::ArrayRef<Value> differentiableOperands(const Node &node);
+
 /// A value, and the gradient with respect to it. In a placed graph the gradient is in the dual of the value's
 /// layout: that of a replicated value is partial, and each device holds its own term.
 struct Cotangent {
@@ -21,5 +24,9 @@ struct Cotangent {
 llvm::Expected<std::vector<Value>> vjp(Graph &graph, llvm::ArrayRef<Cotangent> seeds,
                                        const std::vector<bool> &isActive,
                                        llvm::function_ref<void(const Cotangent &)> atLeaf);
+
+/// Where `result` is a linear function of the source node `argument`, in a graph that is not placed: that
+/// function's transpose, applied to `cotangent`.
+Value applyTranspose(Builder &b, Value result, Value argument, Value cotangent);
 
 } // namespace allot
