@@ -55,7 +55,12 @@ def own_loop(name: str) -> Row:
     modes = [["--allot"], [], ["--channels-last"]]
     rounds = [[peer_step(name, *flags)["step_ms"] for flags in modes] for _ in range(ROUNDS)]
     ours, *eager = map(statistics.median, zip(*rounds, strict=True))
-    return [f"{name}, {TRAINED[name].batch}", milliseconds(ours), milliseconds(min(eager)), f"{min(eager) / ours:.2f}"]
+    return [
+        f"{name}, {TRAINED[name].batch}",
+        milliseconds(ours),
+        milliseconds(min(eager)),
+        f"{min(eager) / ours:.2f}",
+    ]
 
 
 def has_bf16() -> bool:
@@ -206,7 +211,9 @@ def main() -> None:
                 rows = (benchmark.beside_pytorch(name, table == "bf16") for name in trained)
                 print_table(f"Model{' in bf16' * (table == 'bf16')}, batch | {BESIDE_PYTORCH}", rows)
             elif table == "own-loop":
-                print_table("Model, batch | With the line ms | Without ms | Times as fast", map(own_loop, trained))
+                print_table(
+                    "Model, batch | With the line ms | Without ms | Times as fast", map(own_loop, trained)
+                )
             elif table == "placement":
                 print_table(f"Model | {PLACEMENT}", map(benchmark.placement, trained))
             elif table == "inference":
