@@ -165,18 +165,12 @@ def _avg_pool(rank: int, out: Result, x: Value, *args: Any) -> Value:
     ceil_mode, count_padding, divisor = (*args[3:], None)[:3]
     if divisor:
         # It divides each window's sum, however many elements the window has.
-        window = {"ceil_mode": ceil_mode, "divisor_override": 1}
-        return (
-            _separable(
-                out,
-                x,
-                rank,
-                lambda line, i: functional.avg_pool2d(
-                    line, (1, size[i]), (1, stride[i]), (0, padding[i]), **window
-                ),
+        def sums(line: torch.Tensor, i: int) -> torch.Tensor:
+            return functional.avg_pool2d(
+                line, (1, size[i]), (1, stride[i]), (0, padding[i]), ceil_mode, True, 1
             )
-            / divisor
-        )
+
+        return _separable(out, x, rank, sums) / int(divisor)
     flags = {"ceil_mode": int(ceil_mode), "count_padding": int(count_padding)}
     return _slide("average_pool", rank, out, x, size=size, **flags, **_window(rank, stride, padding, 1))
 
