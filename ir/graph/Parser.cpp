@@ -85,15 +85,21 @@ private:
     return attributes;
   }
 
+  const TextFunction *findFunction(llvm::StringRef name) const {
+    if (!name.consume_front("lower."))
+      return nullptr;
+    const auto *found = std::ranges::find(functions, name, &TextFunction::name);
+    return found == functions.end() ? nullptr : found;
+  }
+
   void parseNode() {
     Origin origin = scan.here();
     std::string name = valueName();
     scan.expect('=');
     std::string opName = scan.name();
     const OpDef *op = ops::find(opName);
-    const auto *function = llvm::find_if(
-        functions, [&](const TextFunction &each) { return opName == "lower." + each.name.str(); });
-    if (!op && function == functions.end())
+    const TextFunction *function = op ? nullptr : findFunction(opName);
+    if (!op && !function)
       return scan.fail("there is no op '" + opName + "'", "see docs/ir.md for the list");
     llvm::SmallVector<Value> inputs;
     if (scan.onSameLine() && scan.peek('%')) {

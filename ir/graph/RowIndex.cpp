@@ -10,8 +10,6 @@ struct RowIndex {
   Extent stride = 0, most = 0;
 };
 
-bool is(Value value, ScalarOp op) { return value->is(ops::elementwise(op)); }
-
 Value beforeConversion(Value value) {
   while (value->is(ops::convert))
     value = value->inputs[0];
@@ -74,11 +72,11 @@ public:
     }
     if (value->is(ops::slice))
       return of(sourceOfSlice(*value));
-    if (is(value, ScalarOp::Add))
+    if (isElementwise(value, ScalarOp::Add))
       return ofSum(value->inputs[0], value->inputs[1]);
-    if (is(value, ScalarOp::Mul))
+    if (isElementwise(value, ScalarOp::Mul))
       return ofProduct(value->inputs[0], value->inputs[1]);
-    return is(value, ScalarOp::Select) ? ofWrapped(*value) : std::nullopt;
+    return isElementwise(value, ScalarOp::Select) ? ofWrapped(*value) : std::nullopt;
   }
 
 private:
@@ -123,8 +121,8 @@ private:
   std::optional<RowIndex> ofWrapped(const Node &select) {
     Value test = beforeConversion(select.inputs[0]), wrapped = beforeConversion(select.inputs[1]),
           index = select.inputs[2];
-    if (!is(test, ScalarOp::Less) || !isSameValue(test->inputs[0], index) ||
-        exactValueOf(test->inputs[1]) != Extent(0) || !is(wrapped, ScalarOp::Add) ||
+    if (!isElementwise(test, ScalarOp::Less) || !isSameValue(test->inputs[0], index) ||
+        exactValueOf(test->inputs[1]) != Extent(0) || !isElementwise(wrapped, ScalarOp::Add) ||
         !isSameValue(wrapped->inputs[0], index))
       return std::nullopt;
     if (std::optional<RowIndex> known = of(index))

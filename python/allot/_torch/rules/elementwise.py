@@ -14,16 +14,13 @@ from ..graph import Operand, Value
 from .table import Result, rule
 
 
-def guarded(x: Value, is_special: Value, function: Callable[[Value], Value], special: Operand) -> Value:
-    """`special` where `is_special`, else function(x). It never sees those elements, so no NaN leaks."""
-    return function(x.fill(is_special, 1)).fill(is_special, special)
-
-
 def root(x: Value, degree: float = 2) -> Value:
     """With a gradient of 0 at 0, as norms have."""
     if degree == 2:
         return x.lower("root_of_sum")
-    return guarded(x, x.equal(0), lambda y: y.apply("pow", 1 / degree), 0)
+    # The power never sees a 0, so no NaN reaches the gradient.
+    is_zero = x.equal(0)
+    return x.fill(is_zero, 1).apply("pow", 1 / degree).fill(is_zero, 0)
 
 
 def log_sigmoid(x: Value) -> Value:

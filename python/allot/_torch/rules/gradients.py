@@ -5,26 +5,15 @@ transpose of L, applied to x - stop_gradient(x), is zero and has L for its gradi
 """
 
 from ..errors import UnsupportedError
-from ..graph import PRODUCTS, Splat, Value, reachable
+from ..graph import PRODUCTS, VIEWS, Splat, Value, reachable
 
 # Linear in all of their operands together, in either one, and in the first.
 _SUMS = ("add", "sub", "concat", "select")
 _BILINEAR = ("mul", *PRODUCTS)
 _OF_FIRST = (
-    *(
-        "neg",
-        "div",
-        "cast",
-        "reduce_precision",
-        "reshape",
-        "transpose",
-        "broadcast",
-        "slice",
-        "pad",
-        "gather",
-    ),
-    *("scatter_add", "resample", "lower.cumsum", "lower.pad_from_itself", "lower.average_pool"),
-    *("lower.adaptive_average_pool", "stop_gradient"),
+    *VIEWS,
+    *("neg", "div", "cast", "reduce_precision", "slice", "pad", "gather", "scatter_add", "resample"),
+    *("lower.cumsum", "lower.pad_from_itself", "lower.average_pool", "lower.adaptive_average_pool"),
 )
 
 
