@@ -52,10 +52,13 @@ Bf16Analysis::Bf16Analysis(const Module &module, const Graph &graph, const Compi
   bool hasBf16Stream = false;
   for (const auto &node : graph.nodes) {
     NodeState &own = states[node->id];
-    own.isBf16Weight = node->is(ops::read)
-                           ? module.findVariable(node->symbol())->isDeclaredBf16
-                           : (onlyMoves(*node) || isElementwise(node.get(), ScalarOp::Cast)) &&
-                                 states[node->inputs[0]->id].isBf16Weight;
+    // Joined with a float32 table, a BF16 one is promoted.
+    auto sources = llvm::ArrayRef(node->inputs).take_front(node->is(ops::concat) ? node->inputs.size() : 1);
+    own.isBf16Weight =
+        node->is(ops::read)
+            ? module.findVariable(node->symbol())->isDeclaredBf16
+            : (onlyMoves(*node) || isElementwise(node.get(), ScalarOp::Cast)) &&
+                  llvm::all_of(sources, [&](Value input) { return states[input->id].isBf16Weight; });
     bool looksUpBf16 =
         node->is(ops::gather) && isFloat(node->type.element) && states[node->inputs[0]->id].isBf16Weight;
     hasBf16Stream |= looksUpBf16;

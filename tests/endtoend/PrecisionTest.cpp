@@ -269,6 +269,15 @@ TEST(Bf16, TrainsATransformerWhoseShardedWeightsAreGatheredInBf16) {
   EXPECT_LT(errorOfChanges(staged.outcomeOf(batches), expected, start), 0x1p-6);
 }
 
+std::vector<ElementType> typesBetweenStages(const plan::Plan &plan) {
+  std::vector<ElementType> sent;
+  for (const plan::Collective &collective : stepsOf<plan::Collective>(plan))
+    for (const plan::Conversion &conversion : collective.conversions)
+      if (collective.kind == plan::CollectiveKind::Copy && conversion.to.extents.size() == 2)
+        sent.push_back(plan.buffer(plan.programs.front(), conversion.to.buffer).type);
+  return sent;
+}
+
 TEST(Bf16, SendsTheResidualStreamInTheTypeOfTheEmbedding) {
   for (ElementType type : {ElementType::F32, ElementType::BF16}) {
     std::string text = "parameter @table: " + nameOf(type).str() + R"([11,8]
@@ -296,14 +305,37 @@ TEST(Bf16, SendsTheResidualStreamInTheTypeOfTheEmbedding) {
     CompileOptions options = inBf16(trainingOptions(2, "pipeline=2", 4, "mse"));
     options.microBatch = 2;
     plan::Plan plan = compilePlan(module, options);
-    std::vector<ElementType> sent;
-    for (const plan::Collective &collective : stepsOf<plan::Collective>(plan))
-      for (const plan::Conversion &conversion : collective.conversions)
-        if (collective.kind == plan::CollectiveKind::Copy && conversion.to.extents.size() == 2)
-          sent.push_back(plan.buffer(plan.programs.front(), conversion.to.buffer).type);
-    EXPECT_THAT(sent, ElementsAre(type, type));
+    EXPECT_THAT(typesBetweenStages(plan), ElementsAre(type, type));
     EXPECT_LT(errorOfChanges(Trainer(std::move(plan)).outcomeOf(batches), expected, start), 0x1p-6);
   }
+}
+
+TEST(Bf16, DoesNotRoundAFloat32TableThatIsJoinedToABf16One) {
+  Module module = withRandomWeights(modelFromIr(R"(
+    parameter @old: bf16[5,8]
+    parameter @new: f32[6,8]
+    parameter @first: f32[8,8]
+    parameter @second: f32[8,8]
+    graph @train(%tokens: i64[B]) {
+      %old = read {name = "old"}
+      %wide = cast %old : f32[5,8]
+      %new = read {name = "new"}
+      %table = concat %wide, %new {axis = 0}
+      %rows = broadcast %tokens {axes = [0]} : i64[B,8]
+      %x = gather %table, %rows {axis = 0}
+      %first = read {name = "first"}
+      %h = matmul %x, %first
+      %y = add %x, %h
+      %second = read {name = "second"}
+      %g = matmul %y, %second
+      %z = add %y, %g
+      return %z as "z"
+    })"),
+                                    0.5);
+  CompileOptions options = inBf16(trainingOptions(2, "pipeline=2", 4, "mse"));
+  options.microBatch = 2;
+  EXPECT_THAT(typesBetweenStages(compilePlan(module, options)),
+              ElementsAre(ElementType::F32, ElementType::F32));
 }
 
 TEST(Bf16, TakesRandomNetworks) {
