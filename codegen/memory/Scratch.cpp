@@ -52,7 +52,7 @@ int64_t cpuConvolutionScratch(const plan::Step &step, const plan::Binding &bindi
   int64_t parts = conv.direction == plan::Convolution::BackwardData ? 1 : tiling->partCount();
   int64_t channels =
       conv.filter.extents[0].evaluate(binding) + parts * conv.filter.extents[1].evaluate(binding);
-  int64_t roundTiles = (tiling->tileCount + tiling->roundCount - 1) / tiling->roundCount;
+  int64_t roundTiles = tiling->holdsTiles ? tiling->tileCount : tiling->roundTiles;
   return weightBytes + floatBytes * tiling->tile * tiling->tile * roundTiles * channels;
 }
 

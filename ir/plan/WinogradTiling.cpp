@@ -24,6 +24,23 @@ static std::optional<WinogradTiling> cutIntoParts(int64_t window, int64_t stride
   return tiling;
 }
 
+/// The smaller side is the one to hold. Threads that would get too few tiles each share out the filters.
+static void chooseRounds(WinogradTiling &tiling, Convolution::Direction direction, int64_t channels,
+                         int64_t filters, int threadCount) {
+  int64_t widest = std::max(channels, filters);
+  if (direction == Convolution::BackwardFilter) {
+    tiling.roundTiles = std::min(tiling.tileCount, std::clamp<int64_t>(widest, 128, 512));
+    tiling.holdsTiles = tiling.roundTiles == tiling.tileCount;
+    return;
+  }
+  int64_t most = std::clamp<int64_t>(widest / 2, 48, 144);
+  tiling.roundTiles = divideCeilSigned(std::min(tiling.tileCount, most), WinogradTiling::roundMultiple) *
+                      WinogradTiling::roundMultiple;
+  tiling.holdsTiles =
+      tiling.tileCount <=
+      std::max(2 * (direction == Convolution::Forward ? filters : channels), threadCount * most / 2);
+}
+
 std::optional<WinogradTiling> winogradTilingOf(const Convolution &call, const Binding &binding,
                                                int threadCount) {
   constexpr int64_t largestStride = 2, fewestChannels = 8;
@@ -48,8 +65,7 @@ std::optional<WinogradTiling> winogradTilingOf(const Convolution &call, const Bi
   tiling->weightCount = parts * channels * filters;
   tiling->tileCount = images * divideCeilSigned(tiledExtent(2), tiling->outputs) *
                       divideCeilSigned(tiledExtent(3), tiling->outputs);
-  tiling->roundCount =
-      divideCeilSigned(tiling->tileCount, std::clamp<int64_t>(2 * std::max(channels, filters), 128, 512));
+  chooseRounds(*tiling, call.direction, channels, filters, threadCount);
 
   // The transforms are bound by memory.
   constexpr double multiplicationsPerTransformed = 24, multiplicationsPerTransformedWeight = 32,

@@ -12,15 +12,21 @@ namespace allot::plan {
 /// A filter that is strided or large is cut into parts, each a small filter that slides by one step over a
 /// view of the input. Part p of an axis has the taps p · `partSpacing` + t · stride, for t below `window`.
 struct WinogradTiling {
+  /// The rows of a product that stay in registers together.
+  static constexpr int64_t roundMultiple = 6;
+
   /// The sides of a tile, of a part, and of the results that a tile gives.
   int64_t tile = 0, window = 0, outputs = 0;
   /// Along each of the two axes.
   int64_t partsAcross = 1, partSpacing = 1;
   /// Over all images, and for one part.
   int64_t tileCount = 0;
-  /// The tiles are transformed in rounds: few enough at a time to stay in cache, and enough to pay for
-  /// reading the filters again.
-  int64_t roundCount = 0;
+  /// Whether all tiles are transformed at once, and the filters then pass by in blocks. Otherwise the filters
+  /// are transformed whole, and the tiles pass by.
+  bool holdsTiles = false;
+  /// The most tiles in one product: few enough to stay in cache, and enough to pay for reading the filters
+  /// again.
+  int64_t roundTiles = 0;
   /// The transformed filters have this many for each point of a tile.
   int64_t weightCount = 0;
 

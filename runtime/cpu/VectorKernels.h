@@ -79,7 +79,39 @@ struct ScoreTile {
   uint32_t dropoutThreshold;
 };
 
+/// A square of channels-last pixels or taps, row by row, each at its first channel.
+struct PixelGrid {
+  static constexpr int largestSide = 6;
+
+  float *pixels[largestSide * largestSide];
+  /// How far ahead lie the pixels that are worth fetching now.
+  int64_t nextTile;
+};
+
+/// One row in the matrix of each of a tile's points. The rows are cut into panels of whole vectors, and are
+/// written up to the end of their last vector.
+struct PointRows {
+  float *data;
+  int64_t pointStride, panelColumns, panelStride;
+};
+
+/// The transforms of Winograd's method, each for all of a tile's channels at once.
+struct WinogradScheme {
+  using IntoPoints = void (*)(const PixelGrid &, const PointRows &, int64_t channelCount);
+  using FromPoints = void (*)(const float *points, int64_t pointStride, const PixelGrid &,
+                              int64_t channelCount, Epilogue);
+
+  /// The sides of an input tile, of the filter, and of the outputs that a tile gives.
+  int tile, window, outputs;
+  /// Into the space where filtering is a product: by Bᵀ, G and A.
+  IntoPoints fromInput, fromFilter, fromOutput;
+  /// Out of it: by Aᵀ and Gᵀ.
+  FromPoints toOutput, toFilter;
+};
+
 struct VectorKernels {
+  /// `pack` puts this many columns in each panel, row by row.
+  int64_t panelColumns;
   /// It packs blocks of its operands on the stack, in about half a megabyte.
   void (*multiply)(const Product &);
   /// For operands that fit in the cache, a right side that is not transposed, and a multiple of `lineFloats`
@@ -102,6 +134,9 @@ struct VectorKernels {
   /// are the inverse totals, and `means` the weighted means of each query's `dWeights`.
   void (*differentiateSoftmax)(ScoreTile, float *dWeights, const float *peaks, const float *factors,
                                const float *means, float keptScale);
+  /// Null unless there is one. Tiles of 4 round about as a plain sum does, and tiles of 6 about ten times as
+  /// much. Those of 5 lie between.
+  const WinogradScheme *(*findWinogradScheme)(int64_t tile, int64_t window);
 };
 
 namespace sse2 {

@@ -1,286 +1,175 @@
-// Convolutions in a half to a quarter of the multiplications. oneDNN has no such algorithm for x86, and its
-// direct one is at the processor's peak already.
-//
-// Tiles of the images and the filters are transformed, and then each point of a tile is one matrix product
-// over the channels. The parts of a filter (see WinogradTiling.h) lie side by side, as further channels.
-#include "ir/plan/WinogradTiling.h"
+// A convolution's output, or the gradient of its input, by Winograd's method. The gradient is a convolution
+// too: of the output's gradient, with the filter turned half round.
 #include "runtime/cpu/Calls.h"
-#include "runtime/cpu/InstructionSet.h"
-#include "runtime/cpu/WinogradTransforms.h"
-
-#include <array>
+#include "runtime/cpu/WinogradTiles.h"
 
 namespace allot::cpu {
 namespace {
 
-using Direction = plan::Convolution::Direction;
-using Grid = std::array<float *, size_t{WinogradScheme::largestTile} * WinogradScheme::largestTile>;
-
-/// Channels-last images, seen as every `step`th pixel from (`top`, `left`) on. Filters are such images too.
-struct Images {
-  float *data = nullptr;
-  int64_t channels = 0, height = 0, width = 0;
-  int64_t top = 0, left = 0, step = 1;
-
-  Images(const plan::View &view, const PrepareContext &context)
-      : data(context.floatsOf(view)), channels(view.extents[1].value()), height(view.extents[2].value()),
-        width(view.extents[3].value()) {}
-
-  Images from(int64_t y, int64_t x, int64_t newStep) const {
-    Images seen = *this;
-    seen.top = y;
-    seen.left = x;
-    seen.step = newStep;
-    return seen;
-  }
-
-  /// A square of the pixels seen, with `beyond` for those outside the image.
-  Grid square(int64_t image, int64_t row, int64_t column, int side, float *beyond) const {
-    Grid grid{};
-    float **next = grid.data();
-    for (int64_t y = top + row * step; y < top + (row + side) * step; y += step)
-      for (int64_t x = left + column * step; x < left + (column + side) * step; x += step) {
-        bool isInside = y >= 0 && y < height && x >= 0 && x < width;
-        *next++ = isInside ? data + ((image * height + y) * width + x) * channels : beyond;
-      }
-    return grid;
-  }
-};
-
-/// One matrix for each point of a tile.
-struct Planes {
-  int64_t offsetBytes = 0, rowStride = 0, planeStride = 0;
-
-  Planes() = default;
-  Planes(ScratchLayout &layout, int64_t planeCount, int64_t rows, int64_t columns)
-      : rowStride(paddedStride(columns)), planeStride(paddedStride(rows * rowStride)) {
-    offsetBytes = layout.reserveFloats(planeCount * planeStride);
-  }
-  float *at(uint8_t *memory, int64_t plane, int64_t row = 0) const {
-    return floatsAt(memory, offsetBytes) + plane * planeStride + row * rowStride;
-  }
-};
-
-/// What one part of the filter works on.
-struct Part {
-  Images taps, input, output;
-};
-
-/// For the input's gradient, the first pixel that the taps from `firstTap` on reach, and the first output in
-/// the window of that pixel.
-std::pair<int64_t, int64_t> firstReached(int64_t firstTap, int64_t pad, int64_t stride, int64_t window) {
-  int64_t pixel = ((firstTap - pad) % stride + stride) % stride;
-  return {pixel, (pixel + pad - firstTap) / stride - (window - 1)};
-}
-
-std::vector<Part> partsOf(const plan::Convolution &call, const PrepareContext &context,
-                          const plan::WinogradTiling &tiling) {
-  Images taps(call.filter, context), input(call.input, context), output(call.output, context);
-  int64_t stride = call.strides[0];
-  std::vector<Part> parts;
-  for (int64_t part = 0; part < tiling.partCount(); ++part) {
-    int64_t y = part / tiling.partsAcross * tiling.partSpacing,
-            x = part % tiling.partsAcross * tiling.partSpacing;
-    if (call.direction != Direction::BackwardData) {
-      parts.push_back(
-          {taps.from(y, x, stride), input.from(y - call.padBegin[0], x - call.padBegin[1], stride), output});
-      continue;
-    }
-    auto [inputY, outputY] = firstReached(y, call.padBegin[0], stride, tiling.window);
-    auto [inputX, outputX] = firstReached(x, call.padBegin[1], stride, tiling.window);
-    parts.push_back(
-        {taps.from(y, x, stride), input.from(inputY, inputX, stride), output.from(outputY, outputX, 1)});
-  }
-  return parts;
-}
-
-/// The gradient of the input is a convolution too: of the output's gradient, with the filter turned half
-/// round.
-class Winograd final : public CpuLaunch {
+/// Each point's product is tiles [tileCount, depth] times filters [depth, columnCount]. One side is
+/// transformed whole. The other passes through each thread's own cache in blocks: rounds of tiles, or
+/// `packedColumns` of the filters.
+class Winograd final : public WinogradLaunch {
 public:
-  Winograd(const plan::Convolution &call, const PrepareContext &context, const WinogradScheme &scheme,
-           const plan::WinogradTiling &tiling)
-      : team(context.team), scheme(scheme), direction(call.direction), pointCount(scheme.tile * scheme.tile),
-        parts(partsOf(call, context, tiling)), filterCount(call.filter.extents[0].value()),
-        channelCount(call.filter.extents[1].value()), depth(channelCount * tiling.partCount()),
-        tileCount(tiling.tileCount), roundCount(static_cast<int>(tiling.roundCount)),
-        epilogue(epilogueOf(call.epilogue, context)) {
-    bool givesInput = direction == Direction::BackwardData;
-    const Images &tiled = givesInput ? parts[0].input : parts[0].output;
-    tilesDown = llvm::divideCeilSigned(tiled.height, tiled.step * scheme.outputs);
-    tilesAcross = llvm::divideCeilSigned(tiled.width, tiled.step * scheme.outputs);
-    int64_t roundTiles = llvm::divideCeilSigned(tileCount, roundCount);
-    inputs = Planes(scratchLayout, pointCount, roundTiles, givesInput ? channelCount : depth);
-    outputs = Planes(scratchLayout, pointCount, roundTiles, filterCount);
-    // A row of zeros to read outside the images, and then one for each thread to write there.
-    outside = Planes(scratchLayout, 1, 1 + team.size(), std::max(channelCount, filterCount));
-    ScratchLayout keptLayout;
-    filters = Planes(context.kept ? keptLayout : scratchLayout, pointCount, filterCount, depth);
-    if (context.kept) {
-      std::string packing = "winograd";
-      for (int64_t value : {int64_t{direction}, tiling.tile, filterCount, channelCount, parts[0].taps.height,
-                            call.strides[0]})
-        packing += " " + std::to_string(value);
-      kept = &context.kept->copyOf(parts[0].taps.data, packing, keptLayout.sizeBytes());
+  Winograd(const plan::Convolution &call, const PrepareContext &context, const plan::WinogradTiling &tiling)
+      : WinogradLaunch(call, context, tiling), givesInput(call.direction == plan::Convolution::BackwardData),
+        epilogue(epilogueOf(call.epilogue, context)), partDepth(givesInput ? filterCount : channelCount),
+        depth(partDepth * (givesInput ? 1 : tiling.partCount())),
+        columnCount(givesInput ? channelCount : filterCount),
+        blockCount(llvm::divideCeilSigned(columnCount, packedColumns)),
+        passCount(givesInput ? tiling.partCount() : 1),
+        holdsFilters(context.kept || !tiling.holdsTiles || blockCount < 2 * team.size()) {
+    tiles = tiling.holdsTiles ? reserve(Planes::inRows(tiling.tileCount, depth), 1)
+                              : reserve(Planes::inRows(tiling.roundTiles, depth), team.size());
+    results = reserve(Planes::inRows(tiling.roundTiles, std::min(columnCount, packedColumns)), team.size());
+    Planes filterPlanes =
+        Planes::inPanels(depth, holdsFilters ? columnCount : packedColumns, kernels.panelColumns);
+    if (!context.kept) {
+      filters = reserve(filterPlanes, holdsFilters ? 1 : team.size());
+      return;
     }
+    filters = {filterPlanes, 0, pointCount * filterPlanes.pointStride};
+    std::string packing = "winograd";
+    for (int64_t value : {int64_t{call.direction}, tiling.tile, filterCount, channelCount,
+                          parts[0].taps.height, call.strides[0]})
+      packing += " " + std::to_string(value);
+    kept = &context.kept->copyOf(parts[0].taps.data, packing,
+                                 passCount * filters.floats * sizeInBytes(ElementType::F32));
   }
 
   Status run(uint8_t *memory) override {
-    scratch = memory;
-    filterMemory = kept ? kept->memory->address() : scratch;
-    std::fill_n(zeros(), outside.rowStride, 0.0F);
-    if (direction != Direction::BackwardFilter && (!kept || std::exchange(kept->isStale, false)))
-      transformFilters();
-    for (int round = 0; round < roundCount; ++round) {
-      ShardBounds tiles = shareOf(tileCount, round, roundCount);
-      if (direction == Direction::Forward)
-        computeOutput(tiles);
-      else if (direction == Direction::BackwardData)
-        computeInput(tiles);
+    useScratch(memory);
+    bool areFiltersStale = !kept || std::exchange(kept->isStale, false);
+    // A forward pass sums over the filter's parts. For the gradient, each part gives pixels of its own.
+    for (int pass = 0; pass < passCount; ++pass) {
+      passParts = llvm::ArrayRef(parts).slice(pass, givesInput ? 1 : parts.size());
+      wholeFilters = kept ? filters.in(kept->memory->address(), pass) : filters.in(scratch);
+      if (holdsFilters && areFiltersStale)
+        forEachColumnBlock(partDepth, [&](int64_t column, ShardBounds terms, int) {
+          transformFilters(column, terms, filters.planes.at(wholeFilters, 0, 0, column));
+        });
+      if (tiling.holdsTiles)
+        streamFilters();
       else
-        addToFilters(tiles, /*isFirst=*/round == 0);
+        streamTiles();
     }
-    if (direction == Direction::BackwardFilter)
-      transformFilters();
     return {};
   }
 
 private:
-  float *zeros() const { return outside.at(scratch, 0); }
-  float *sinkOf(int job) const { return outside.at(scratch, 0, 1 + job); }
-
-  void forEach(int64_t count, llvm::function_ref<void(int64_t item, int job)> visit) const {
-    team.run(team.size(), [&](int job) {
-      ShardBounds share = shareOf(count, job, team.size());
-      for (int64_t item = share.begin; item < share.end(); ++item)
-        visit(item, job);
+  void streamTiles() const {
+    share(tiling.tileCount, [&](ShardBounds own, int job) {
+      forEachRound(own, [&](ShardBounds round) {
+        transformTiles(round, tiles.in(scratch, job));
+        for (int64_t column = 0; column < columnCount; column += packedColumns)
+          multiply(round, tiles.in(scratch, job), column, filters.planes.at(wholeFilters, 0, 0, column), job);
+      });
     });
   }
 
-  Grid pointsOf(const Planes &planes, uint8_t *memory, int64_t row, int64_t column = 0) const {
-    Grid grid{};
-    for (int point = 0; point < pointCount; ++point)
-      grid[point] = planes.at(memory, point, row) + column;
-    return grid;
+  void streamFilters() const {
+    auto rowOf = [&](int64_t tile) { return tiles.planes.at(tiles.in(scratch), 0, tile); };
+    share(tiling.tileCount, [&](ShardBounds own, int) { transformTiles(own, rowOf(own.begin)); });
+    forEachColumnBlock(tiling.tileCount, [&](int64_t column, ShardBounds own, int job) {
+      float *block = holdsFilters ? filters.planes.at(wholeFilters, 0, 0, column) : filters.in(scratch, job);
+      if (!holdsFilters)
+        transformFilters(column, {0, partDepth}, block);
+      forEachRound(own, [&](ShardBounds round) { multiply(round, rowOf(round.begin), column, block, job); });
+    });
   }
 
-  Grid pixelsOf(const Images &images, int64_t tile, int side, float *beyond) const {
-    return images.square(tile / (tilesDown * tilesAcross), tile / tilesAcross % tilesDown * scheme.outputs,
-                         tile % tilesAcross * scheme.outputs, side, beyond);
-  }
-
-  /// Into the planes, or for their own gradient, out of them.
-  void transformFilters() const {
-    bool givesFilter = direction == Direction::BackwardFilter;
-    forEach(filterCount, [&](int64_t filter, int job) {
-      for (int64_t part = 0; part < std::ssize(parts); ++part) {
-        Grid taps = parts[part].taps.square(filter, 0, 0, scheme.window, givesFilter ? sinkOf(job) : zeros());
-        if (direction == Direction::BackwardData)
-          std::reverse(taps.begin(), taps.begin() + static_cast<ptrdiff_t>(scheme.window) * scheme.window);
-        Grid points = pointsOf(filters, filterMemory, filter, part * channelCount);
-        if (givesFilter)
-          scheme.toFilter(points.data(), taps.data(), channelCount);
-        else
-          scheme.fromFilter(taps.data(), points.data(), channelCount);
+  /// Each block of columns has `length` items of work, and the threads get equal shares of them all.
+  void forEachColumnBlock(int64_t length,
+                          llvm::function_ref<void(int64_t column, ShardBounds items, int job)> visit) const {
+    share(blockCount * length, [&](ShardBounds own, int job) {
+      for (int64_t next = own.begin, count = 0; next < own.end(); next += count) {
+        count = std::min(length - next % length, own.end() - next);
+        visit(next / length * packedColumns, {next % length, count}, job);
       }
     });
   }
 
-  void gatherInputs(ShardBounds tiles) const {
-    forEach(tiles.size, [&](int64_t row, int) {
-      for (int64_t part = 0; part < std::ssize(parts); ++part)
-        scheme.fromInput(pixelsOf(parts[part].input, tiles.begin + row, scheme.tile, zeros()).data(),
-                         pointsOf(inputs, scratch, row, part * channelCount).data(), channelCount);
-    });
-  }
-
-  void gatherOutputs(ShardBounds tiles, const Images &images, int side, TileTransform transform) const {
-    forEach(tiles.size, [&](int64_t row, int) {
-      transform(pixelsOf(images, tiles.begin + row, side, zeros()).data(),
-                pointsOf(outputs, scratch, row).data(), filterCount);
-    });
-  }
-
-  void finishPixel(float *pixel, int64_t channels) const {
-    if (epilogue.bias)
-      std::transform(pixel, pixel + channels, epilogue.bias, pixel, std::plus());
-    if (epilogue.relu)
-      std::transform(pixel, pixel + channels, pixel, [](float x) { return x < 0 ? 0 : x; });
-  }
-
-  void scatter(ShardBounds tiles, const Planes &planes, const Images &images) const {
-    forEach(tiles.size, [&](int64_t row, int job) {
-      Grid pixels = pixelsOf(images, tiles.begin + row, scheme.outputs, sinkOf(job));
-      scheme.toOutput(pointsOf(planes, scratch, row).data(), pixels.data(), images.channels);
-      for (int pixel = 0; (epilogue.bias || epilogue.relu) && pixel < scheme.outputs * scheme.outputs;
-           ++pixel)
-        finishPixel(pixels[pixel], images.channels);
-    });
-  }
-
-  void computeOutput(ShardBounds tiles) {
-    gatherInputs(tiles);
-    forEach(pointCount, [&](int64_t point, int) {
-      kernels.multiply({{tiles.size, filterCount, depth},
-                        {inputs.at(scratch, point), inputs.rowStride},
-                        {filters.at(filterMemory, point), filters.rowStride, /*transposed=*/true},
-                        outputs.at(scratch, point),
-                        outputs.rowStride});
-    });
-    scatter(tiles, outputs, parts[0].output);
-  }
-
-  void computeInput(ShardBounds tiles) {
-    for (int64_t part = 0; part < std::ssize(parts); ++part) {
-      gatherOutputs(tiles, parts[part].output, scheme.tile, scheme.fromInput);
-      forEach(pointCount, [&](int64_t point, int) {
-        kernels.multiply({{tiles.size, channelCount, filterCount},
-                          {outputs.at(scratch, point), outputs.rowStride},
-                          {filters.at(filterMemory, point) + part * channelCount, filters.rowStride},
-                          inputs.at(scratch, point),
-                          inputs.rowStride});
-      });
-      scatter(tiles, inputs, parts[part].input);
+  void forEachRound(ShardBounds own, llvm::function_ref<void(ShardBounds)> visit) const {
+    auto roundCount = static_cast<int>(llvm::divideCeilSigned(own.size, tiling.roundTiles));
+    for (int round = 0; round < roundCount; ++round) {
+      ShardBounds part = shareOf(own.size, round, roundCount, plan::WinogradTiling::roundMultiple);
+      visit({own.begin + part.begin, part.size});
     }
   }
 
-  void addToFilters(ShardBounds tiles, bool isFirst) {
-    gatherInputs(tiles);
-    gatherOutputs(tiles, parts[0].output, scheme.outputs, scheme.fromOutput);
-    forEach(pointCount, [&](int64_t point, int) {
-      kernels.multiply({{filterCount, depth, tiles.size},
-                        {outputs.at(scratch, point), outputs.rowStride, /*transposed=*/true},
-                        {inputs.at(scratch, point), inputs.rowStride},
-                        filters.at(filterMemory, point),
-                        filters.rowStride,
-                        /*accumulates=*/!isFirst});
-    });
+  void transformTiles(ShardBounds range, float *to) const {
+    for (int64_t row = 0; row < range.size; ++row)
+      for (auto [index, part] : llvm::enumerate(passParts))
+        scheme.fromInput(
+            pixelsOf(givesInput ? part.output : part.input, range.begin + row, scheme.tile, 0, zeros()),
+            tiles.planes.rowsAt(to, row, static_cast<int64_t>(index) * partDepth), partDepth);
   }
 
-  const Team &team;
-  const VectorKernels &kernels = vectorKernels();
-  const WinogradScheme &scheme;
-  Direction direction;
-  int pointCount;
-  std::vector<Part> parts;
-  /// `depth` counts the channels of all parts.
-  int64_t filterCount, channelCount, depth;
-  int64_t tilesDown = 0, tilesAcross = 0, tileCount;
-  int roundCount;
+  /// Packs each tap's matrix, and then transforms them where they lie. That moves the filter's 9 taps, say,
+  /// and not the tile's 36 points.
+  void transformFilters(int64_t column, ShardBounds terms, float *block) const {
+    constexpr int64_t bufferFloats = 9 * packedColumns * packedColumns;
+    alignas(64) float buffer[bufferFloats];
+    int tapCount = scheme.window * scheme.window;
+    int64_t step = bufferFloats / tapCount / packedColumns / lineFloats * lineFloats;
+    int64_t columns = std::min(packedColumns, columnCount - column);
+    for (auto [index, part] : llvm::enumerate(passParts))
+      for (int64_t term = terms.begin; term < terms.end(); term += step) {
+        int64_t count = std::min(step, terms.end() - term), tapFloats = count * packedColumns;
+        PixelGrid taps = part.taps.square(0, 0, 0, scheme.window, 0, nullptr), packed{};
+        for (int tap = 0; tap < tapCount; ++tap) {
+          float *to = packed.pixels[givesInput ? tapCount - 1 - tap : tap] = buffer + tap * tapFloats;
+          if (!taps.pixels[tap] || columns < packedColumns)
+            std::fill_n(to, tapFloats, 0.0F);
+          Matrix weights{taps.pixels[tap], part.taps.height * part.taps.width * channelCount, !givesInput};
+          if (weights.data)
+            kernels.pack(weights.from(term, column), count, columns, to);
+        }
+        PointRows rows = filters.planes.rowsAt(block, static_cast<int64_t>(index) * partDepth + term);
+        rows.panelColumns *= count;
+        scheme.fromFilter(packed, rows, tapFloats);
+      }
+  }
+
+  /// Computes one block of the result's channels for a round of tiles.
+  void multiply(ShardBounds round, float *tileRows, int64_t column, float *filterBlock, int job) const {
+    int64_t columns = std::min(packedColumns, columnCount - column);
+    float *sums = results.in(scratch, job);
+    for (int point = 0; point < pointCount; ++point)
+      kernels.multiplyPacked({{round.size, columns, depth},
+                              {tiles.planes.at(tileRows, point, 0), tiles.planes.rowStride},
+                              {filters.planes.at(filterBlock, point, 0)},
+                              results.planes.at(sums, point, 0),
+                              results.planes.rowStride});
+    const Images &images = givesInput ? passParts[0].input : passParts[0].output;
+    for (int64_t row = 0; row < round.size; ++row)
+      scheme.toOutput(results.planes.at(sums, 0, row), results.planes.pointStride,
+                      pixelsOf(images, round.begin + row, scheme.outputs, column, sinkOf(job)), columns,
+                      epilogue.from(column));
+  }
+
+  bool givesInput;
   Epilogue epilogue;
-  Planes inputs, outputs, filters, outside;
+  int64_t partDepth, depth, columnCount, blockCount, passCount;
+  /// Threads that share a block would each transform it, so only wide filters pass through in blocks.
+  bool holdsFilters;
+  Area tiles, filters, results;
   /// Null if the filters' planes are in scratch too.
   KeptWeights::Copy *kept = nullptr;
-  uint8_t *scratch = nullptr, *filterMemory = nullptr;
+  /// Of the pass that is under way.
+  llvm::ArrayRef<FilterPart> passParts;
+  float *wholeFilters = nullptr;
 };
 
 } // namespace
 
 std::unique_ptr<CpuLaunch> prepareWinograd(const plan::Convolution &call, const PrepareContext &context) {
   std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(call, {}, context.team.size());
-  const WinogradScheme *scheme =
-      tiling ? findWinogradScheme(static_cast<int>(tiling->tile), tiling->window) : nullptr;
-  return scheme ? std::make_unique<Winograd>(call, context, *scheme, *tiling) : nullptr;
+  if (!tiling)
+    return nullptr;
+  if (call.direction == plan::Convolution::BackwardFilter)
+    return prepareWinogradFilterGradient(call, context, *tiling);
+  return std::make_unique<Winograd>(call, context, *tiling);
 }
 
 } // namespace allot::cpu

@@ -5,7 +5,7 @@ allot_test(runtime_tests
   cpu/AttentionTest.cpp cpu/CallsTest.cpp cpu/MachineTest.cpp
   LINK allot_conversion_cases)
 foreach(isa SSE41 AVX2)
-  add_test(NAME vector_kernels_${isa} COMMAND runtime_tests --gtest_filter=Attention.*:Matmul.*:Convolution.RunsInEvery*)
+  add_test(NAME vector_kernels_${isa} COMMAND runtime_tests --gtest_filter=Attention.*:Matmul.*:Convolution.RunsInEvery*:Convolution.*InTiles)
   set_tests_properties(vector_kernels_${isa} PROPERTIES ENVIRONMENT "${ALLOT_TEST_ENVIRONMENT};ONEDNN_MAX_CPU_ISA=${isa}")
 endforeach()
 if(NOT ALLOT_SANITIZE)

@@ -7,10 +7,7 @@
 namespace allot::cpu::ALLOT_ISA {
 namespace {
 
-/// A tile has as many sums as leave registers for the operands.
-constexpr int mostVectors = width == 16 ? 4 : 2;
 constexpr int rowsOfTile(int vectors) { return vectors == mostVectors ? 6 : 8; }
-constexpr int64_t panelColumns = mostVectors * width;
 
 /// Processors with the widest vectors have the larger caches.
 constexpr int64_t blockDepth = 256, packedFloats = (width == 16 ? 96 : 48) * int64_t{1024};

@@ -2,8 +2,11 @@
 
 namespace allot::cpu::ALLOT_ISA {
 
-constinit const VectorKernels kernels{multiply,       multiplyInPlace, pack,
-                                      multiplyPacked, sumTaps,         correlateTaps,
-                                      hide,           exponentiate,    differentiateSoftmax};
+constinit const VectorKernels kernels{panelColumns,      multiply,
+                                      multiplyInPlace,   pack,
+                                      multiplyPacked,    sumTaps,
+                                      correlateTaps,     hide,
+                                      exponentiate,      differentiateSoftmax,
+                                      findWinogradScheme};
 
 } // namespace allot::cpu::ALLOT_ISA

@@ -20,6 +20,10 @@ inline constexpr int64_t width = 8;
 inline constexpr int64_t width = 4;
 #endif
 
+/// A tile of a product has as many sums as leave registers for the operands.
+inline constexpr int mostVectors = width == 16 ? 4 : 2;
+inline constexpr int64_t panelColumns = mostVectors * width;
+
 using Floats [[gnu::vector_size(width * sizeof(float))]] = float;
 using Words [[gnu::vector_size(width * sizeof(float))]] = uint32_t;
 
@@ -84,5 +88,6 @@ void hide(ScoreTile tile, const uint64_t *visible, float fill, bool adds);
 void exponentiate(ScoreTile tile, float *peaks, float *totals, float *sums, int64_t sumCount);
 void differentiateSoftmax(ScoreTile tile, float *dWeights, const float *peaks, const float *factors,
                           const float *means, float keptScale);
+const WinogradScheme *findWinogradScheme(int64_t tile, int64_t window);
 
 } // namespace allot::cpu::ALLOT_ISA

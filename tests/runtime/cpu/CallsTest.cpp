@@ -241,19 +241,22 @@ void convolve(const ConvolutionCase &test, const Shape &outputSize,
           tapCount = productOf(test.window);
   int64_t depth = test.channels / test.groups;
   llvm::fill(tensors[result], 0);
-  for (int64_t output = 0; output < outputCount; ++output)
-    for (int64_t tap = 0; tap < tapCount; ++tap) {
-      int64_t input = inputPosition(test, outputSize, output, tap);
-      for (int64_t n = 0; n < test.batch && input >= 0; ++n)
-        for (int64_t k = 0; k < test.filters; ++k)
-          for (int64_t c = 0; c < depth; ++c) {
-            int64_t channel = k / (test.filters / test.groups) * depth + c;
-            std::array at = {&tensors[0][(n * test.channels + channel) * inputCount + input],
-                             &tensors[1][(k * depth + c) * tapCount + tap],
-                             &tensors[2][(n * test.filters + k) * outputCount + output]};
-            *at[result] += *at[(result + 1) % 3] * *at[(result + 2) % 3];
-          }
-    }
+  std::vector<std::array<int64_t, 3>> meetings;
+  for (int64_t tap = 0; tap < tapCount; ++tap)
+    for (int64_t output = 0; output < outputCount; ++output)
+      if (int64_t input = inputPosition(test, outputSize, output, tap); input >= 0)
+        meetings.push_back({input, tap, output});
+  int left = (result + 1) % 3, right = (result + 2) % 3;
+  for (int64_t n = 0; n < test.batch; ++n)
+    for (int64_t k = 0; k < test.filters; ++k)
+      for (int64_t c = 0; c < depth; ++c) {
+        int64_t channel = k / (test.filters / test.groups) * depth + c;
+        std::array planes = {&tensors[0][(n * test.channels + channel) * inputCount],
+                             &tensors[1][(k * depth + c) * tapCount],
+                             &tensors[2][(n * test.filters + k) * outputCount]};
+        for (const std::array<int64_t, 3> &at : meetings)
+          planes[result][at[result]] += planes[left][at[left]] * planes[right][at[right]];
+      }
 }
 
 void expectConvolution(const ConvolutionCase &test, Convolution::Direction direction, bool epilogue,
@@ -356,6 +359,14 @@ TEST(Convolution, RunsWideLayersInTiles) {
     for (auto direction : {Convolution::BackwardData, Convolution::BackwardFilter})
       expectConvolution(test, direction, /*epilogue=*/false, /*shareOfLargest=*/5e-6);
   }
+}
+
+// With few tiles, the filters pass through the cache in blocks of 64, of which the last is cut short here.
+TEST(Convolution, RunsWideLayersOnSmallImagesInTiles) {
+  const ConvolutionCase test{5, 197, 211, 1, {8, 8}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  expectConvolution(test, Convolution::Forward, /*epilogue=*/true);
+  for (auto direction : {Convolution::BackwardData, Convolution::BackwardFilter})
+    expectConvolution(test, direction, /*epilogue=*/false, /*shareOfLargest=*/5e-6);
 }
 
 // Each phase of the stride has its own part of the filter, and with a window of 5 some parts lack taps.
