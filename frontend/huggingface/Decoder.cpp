@@ -137,7 +137,7 @@ private:
 
   Value layerNorm(const std::string &path, Value x) {
     enter(path);
-    Value scaled = b.mul(standardize(b, x, {2}, config.normEpsilon), gain(config.width));
+    Value scaled = b.mul(standardize(b, x, {2}, config.normEpsilon).value, gain(config.width));
     return b.add(scaled, bias(config.width));
   }
 
@@ -145,10 +145,7 @@ private:
     enter(path);
     if (b.failed())
       return x;
-    int64_t axis = x->type.rank() - 1;
-    Value root =
-        b.apply(ScalarOp::Sqrt, b.apply(ScalarOp::Add, b.mean(b.mul(x, x), axis), config.normEpsilon));
-    Value normalized = b.mul(x, b.broadcastOver(b.div(b.splatLike(root, 1), root), x->type.shape, axis));
+    Value normalized = rmsNormalize(b, x, x->type.rank() - 1, config.normEpsilon);
     return b.mul(normalized, gain(x->type.dim(-1)));
   }
 

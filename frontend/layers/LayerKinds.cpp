@@ -163,13 +163,13 @@ private:
 
   Value instanceNorm(const layers::InstanceNorm &options) {
     requireChannels(b, x, 1);
-    return withChannelAffine(standardize(b, x, axisRange(2, x->type.rank()), options.eps()),
+    return withChannelAffine(standardize(b, x, axisRange(2, x->type.rank()), options.eps()).value,
                              options.affine());
   }
 
   Value groupNorm(const layers::GroupNorm &options) {
     requirePositive("groups", options.groups());
-    return withChannelAffine(groupNormalize(b, x, options.groups(), options.eps()), options.affine());
+    return withChannelAffine(groupNormalize(b, x, options.groups(), options.eps()).value, options.affine());
   }
 
   Value layerNorm(const layers::LayerNorm &options) {
@@ -179,7 +179,8 @@ private:
                     "make 'rank' at least 1, and leave the batch out");
     auto [scale, shift] =
         scaleAndShift(options.affine(), Shape(llvm::ArrayRef(x->type.shape).take_back(options.rank())));
-    Value y = standardize(b, x, axisRange(x->type.rank() - options.rank(), x->type.rank()), options.eps());
+    Value y =
+        standardize(b, x, axisRange(x->type.rank() - options.rank(), x->type.rank()), options.eps()).value;
     return scale ? b.add(b.mul(y, scale), shift) : y;
   }
 

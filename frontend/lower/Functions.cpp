@@ -182,6 +182,7 @@ llvm::ArrayRef<TextFunction> textFunctions() {
     std::vector<TextFunction> functions = elementwiseFunctions();
     llvm::append_range(functions, functionsAlongAxes());
     llvm::append_range(functions, windowFunctions());
+    llvm::append_range(functions, layerFunctions());
     functions.push_back({"transposed", 3, {}, [](const Call &call) {
                            return applyTranspose(call.b, call.inputs[0], call.inputs[1], call.inputs[2]);
                          }});

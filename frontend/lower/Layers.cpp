@@ -66,8 +66,14 @@ Value channelAffine(Builder &b, Value x, Value scale, Value bias) {
   return x;
 }
 
-Statistics moments(Builder &b, Value x, llvm::ArrayRef<int64_t> axes) {
-  return {b.moment(x, axes, 1), b.moment(x, axes, 2)};
+Statistics moveStatistics(Builder &b, Statistics running, Statistics seen, Value count, double momentum) {
+  Value freedom = b.apply(ScalarOp::Max, b.apply(ScalarOp::Sub, count, 1), 1);
+  auto moveTowards = [&](Value from, Value to) {
+    Value kept = b.scale(from, 1 - momentum);
+    return b.add(kept, b.scale(to, momentum));
+  };
+  return {moveTowards(running.mean, seen.mean),
+          moveTowards(running.variance, b.mul(seen.variance, b.div(count, freedom)))};
 }
 
 static bool requireChannelStatistics(Builder &b, Value x, Statistics statistics) {
@@ -90,38 +96,53 @@ Value batchNormForTraining(Builder &b, Value x, Statistics &running, double mome
                            Value count) {
   if (!requireChannelStatistics(b, x, running))
     return x;
-  Ints axes = axesOf(x->type.rank(), {1});
-  Statistics batch = moments(b, x, axes);
-  Value normalized = b.normalize(x, batch.mean, batch.variance, axes, epsilon);
-
+  auto [normalized, seen] = standardize(b, x, axesOf(x->type.rank(), {1}), epsilon);
   if (!count)
     count = b.size(x->type.withDim(1, 1).elementCount(), ElementType::F32);
-  Value freedom = b.apply(ScalarOp::Max, b.apply(ScalarOp::Sub, count, 1), 1);
-  auto moveTowards = [&](Value from, Value to) {
-    Value kept = b.scale(from, 1 - momentum);
-    return b.add(kept, b.scale(to, momentum));
-  };
-  running = {moveTowards(running.mean, batch.mean),
-             moveTowards(running.variance, b.mul(batch.variance, b.div(count, freedom)))};
+  running = moveStatistics(b, running, seen, count, momentum);
   return normalized;
 }
 
-Value standardize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon) {
-  Statistics own = moments(b, x, axes);
-  return b.normalize(x, own.mean, own.variance, axes, epsilon);
+Standardized standardize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon) {
+  Statistics own{b.moment(x, axes, 1), b.moment(x, axes, 2)};
+  return {b.normalize(x, own.mean, own.variance, axes, epsilon), own};
 }
 
-Value groupNormalize(Builder &b, Value x, int64_t groups, double epsilon) {
-  if (!requireChannels(b, x))
-    return x;
-  Extent channels = x->type.dim(1).size;
-  if (!Extent(groups).divides(channels))
-    return b.fail("cannot divide " + channels.str() + " channels into " + llvm::Twine(groups) + " groups",
-                  "choose a number of groups that divides the channels");
-  Shape shape = x->type.withDim(1, channels / groups).shape;
+Standardized groupNormalize(Builder &b, Value x, int64_t groups, double epsilon) {
+  if (requireChannels(b, x) && (groups < 1 || !Extent(groups).divides(x->type.dim(1).size)))
+    b.fail("cannot divide " + x->type.dim(1).str() + " channels into " + llvm::Twine(groups) + " groups",
+           "choose a number of groups that divides the channels");
+  if (b.failed())
+    return {x, {x, x}};
+  Shape shape = x->type.withDim(1, x->type.dim(1).size / groups).shape;
   shape.insert(shape.begin() + 1, Dim(groups));
-  return b.reshape(standardize(b, b.reshape(x, shape), axisRange(2, x->type.rank() + 1), epsilon),
-                   x->type.shape);
+  auto [grouped, own] = standardize(b, b.reshape(x, shape), axisRange(2, x->type.rank() + 1), epsilon);
+  return {b.reshape(grouped, x->type.shape), own};
+}
+
+Value rmsNormalize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon) {
+  Value factor = inverseDeviation(b, b.mean(b.mul(x, x), axes), epsilon);
+  return b.failed() ? x : b.mul(x, b.broadcastOver(factor, x->type.shape, axes));
+}
+
+Value inverseDeviation(Builder &b, Value variance, double epsilon) {
+  Value deviation = b.apply(ScalarOp::Sqrt, b.apply(ScalarOp::Add, variance, epsilon));
+  return b.div(b.splatLike(deviation, 1), deviation);
+}
+
+Value repeatHeads(Builder &b, Value x, Extent heads) {
+  if (b.failed())
+    return x;
+  int64_t axis = x->type.rank() - 3;
+  Extent own = axis < 0 ? 0 : x->type.dim(axis).size;
+  if (own == heads)
+    return x;
+  if (own == 0 || !own.divides(heads))
+    return b.fail("cannot share " + own.str() + " heads of keys among " + heads.str() + " of queries",
+                  "make the queries' heads a multiple of the keys'");
+  Shape grouped = x->type.shape;
+  grouped.insert(grouped.begin() + axis + 1, heads / own);
+  return b.reshape(b.broadcastOver(x, grouped, {axis + 1}), x->type.withDim(axis, heads).shape);
 }
 
 bool requireChannels(Builder &b, Value x, int spatialRank) {

@@ -2,7 +2,7 @@
 
 #include "ir/graph/Builder.h"
 
-// Layers with weights, as both ONNX and the layer description need them. A bias or scale may be null.
+// Layers with weights, as every front end needs them. A bias or scale may be null.
 namespace allot::frontend {
 
 /// NumPy's matmul. A product with a plain matrix is one 2-D `matmul`, between reshapes.
@@ -19,22 +19,38 @@ struct Statistics {
   Value mean = nullptr, variance = nullptr;
 };
 
-/// The mean and biased variance over `axes`.
-Statistics moments(Builder &b, Value x, llvm::ArrayRef<int64_t> axes);
+/// Moves `running` by the share `momentum` towards the mean and the unbiased variance of `count` elements, as
+/// PyTorch does.
+Statistics moveStatistics(Builder &b, Statistics running, Statistics seen, Value count, double momentum);
 
 /// Normalises each channel by the `running` statistics.
 Value batchNormForInference(Builder &b, Value x, Statistics running, double epsilon);
 
-/// Normalises each channel over the batch, and moves `running` by the share `momentum` towards the batch's
-/// mean and unbiased variance, as PyTorch does. `count` may give the number of elements in a channel.
+/// Normalises each channel over the batch, and moves `running`. `count` may give the number of elements in a
+/// channel.
 Value batchNormForTraining(Builder &b, Value x, Statistics &running, double momentum, double epsilon,
                            Value count = nullptr);
 
+struct Standardized {
+  Value value = nullptr;
+  /// The variance is biased.
+  Statistics statistics;
+};
+
 /// Normalises over `axes`, by the statistics of `x` itself.
-Value standardize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon);
+Standardized standardize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon);
 
 /// Normalises each group of channels of each row.
-Value groupNormalize(Builder &b, Value x, int64_t groups, double epsilon);
+Standardized groupNormalize(Builder &b, Value x, int64_t groups, double epsilon);
+
+/// Divides by the root of the mean square over `axes`.
+Value rmsNormalize(Builder &b, Value x, llvm::ArrayRef<int64_t> axes, double epsilon);
+
+/// 1 / sqrt(variance + epsilon).
+Value inverseDeviation(Builder &b, Value variance, double epsilon);
+
+/// Gives each of the queries' `heads` its group's keys or values, in x[..., heads, length, width].
+Value repeatHeads(Builder &b, Value x, Extent heads);
 
 /// Fails the builder unless `x` is [N, channels, ...] with a static number of channels and at least
 /// `spatialRank` dimensions after them.

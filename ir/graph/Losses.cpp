@@ -12,19 +12,34 @@ void checkLabels(Builder &b, Value labels, int64_t classCount, std::optional<int
                         .remedy = "number the classes from 0, or give the model an output for each class"});
 }
 
-Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
-                            const ClassLossOptions &options) {
-  const TensorType &scores = logProbabilities->type;
-  int64_t axis = options.classAxis;
+static bool requireLabels(Builder &b, const TensorType &scores, Value labels, int64_t axis,
+                          bool fixesClasses) {
   Shape rows = scores.shape;
   if (scores.rank() > axis)
     rows.erase(rows.begin() + axis);
-  if (scores.rank() <= axis || !scores.dim(axis).size.isStatic() || labels->type.shape != rows)
-    return b.fail("cannot score " + scores.str() + " against the labels " + labels->type.str(),
-                  "put the classes on axis " + llvm::Twine(axis) +
-                      ", and give one label for each position on the other axes");
-  int64_t classCount = scores.dim(axis).size.scale;
-  checkLabels(b, labels, classCount, options.ignoredLabel);
+  if (scores.rank() <= axis || (fixesClasses && !scores.dim(axis).size.isStatic()) ||
+      labels->type.shape != rows)
+    b.fail("cannot score " + scores.str() + " against the labels " + labels->type.str(),
+           "put the classes on axis " + llvm::Twine(axis) +
+               ", and give one label for each position on the other axes");
+  return !b.failed();
+}
+
+Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
+                            const ClassLossOptions &options) {
+  const TensorType &scores = logProbabilities->type;
+  if (requireLabels(b, scores, labels, options.classAxis, /*fixesClasses=*/true))
+    checkLabels(b, labels, scores.dim(options.classAxis).size.scale, options.ignoredLabel);
+  return uncheckedNegativeLogLikelihood(b, logProbabilities, labels, options);
+}
+
+Value uncheckedNegativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
+                                     const ClassLossOptions &options) {
+  const TensorType &scores = logProbabilities->type;
+  int64_t axis = options.classAxis;
+  if (!requireLabels(b, scores, labels, axis, /*fixesClasses=*/false))
+    return labels;
+  Shape rows = labels->type.shape;
   labels = b.cast(labels, ElementType::I64);
 
   // A masked sum, and not a gather: it fuses with the softmax, and the classes can be split like any other
@@ -39,7 +54,7 @@ Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
     if (options.classWeights)
       weighted = b.mul(weighted, b.broadcast(options.classWeights, scores.shape, axis));
     losses = b.sub(b.scale(losses, 1 - options.labelSmoothing),
-                   b.scale(b.sum(weighted, axis), options.labelSmoothing / static_cast<double>(classCount)));
+                   b.scale(b.mean(weighted, axis), options.labelSmoothing));
   }
   if (options.ignoredLabel) {
     Value ignored = b.splat(Scalar::fromInteger(ElementType::I64, *options.ignoredLabel), rows);
@@ -69,24 +84,32 @@ static void checkProbabilities(Builder &b, Value x, llvm::StringRef subject, llv
 }
 
 Value binaryCrossEntropy(Builder &b, Value probabilities, Value target) {
-  // PyTorch clamps the value and the gradient separately, so neither is the other's derivative at 0 and 1.
-  Value p = b.stopGradient(probabilities), y = b.stopGradient(target);
-  checkProbabilities(b, p, "an output",
+  checkProbabilities(b, b.stopGradient(probabilities), "an output",
                      "use --loss bce-logits for raw scores, or end the model with a sigmoid");
-  checkProbabilities(b, y, "a target", "scale the targets to lie from 0 to 1");
-  auto complement = [&](Value x) { return b.sub(b.splatLike(x, 1), x); };
-  auto clamped = [&](Value logarithm) { return b.apply(ScalarOp::Max, logarithm, -100); };
-  Value likelihood =
-      b.add(b.mul(y, clamped(b.apply(ScalarOp::Log, p))),
-            b.mul(complement(y), clamped(b.apply(ScalarOp::Log1p, b.apply(ScalarOp::Neg, p)))));
-  Value slope = b.div(b.sub(p, y), b.apply(ScalarOp::Max, b.mul(p, complement(p)), 1e-12));
-  return b.sub(b.mul(slope, b.sub(probabilities, p)), likelihood);
+  checkProbabilities(b, b.stopGradient(target), "a target", "scale the targets to lie from 0 to 1");
+  return uncheckedBinaryCrossEntropy(b, probabilities, target);
 }
 
-Value binaryCrossEntropyWithLogits(Builder &b, Value logits, Value target) {
+Value uncheckedBinaryCrossEntropy(Builder &b, Value probabilities, Value target) {
+  // PyTorch clamps the value and the gradient separately, so neither is the other's derivative at 0 and 1.
+  Value p = b.stopGradient(probabilities);
+  auto complement = [&](Value x) { return b.sub(b.splatLike(x, 1), x); };
+  auto clamped = [&](Value logarithm) { return b.apply(ScalarOp::Max, logarithm, -100); };
+  Value ofHit = b.mul(target, clamped(b.apply(ScalarOp::Log, p)));
+  Value ofMiss = b.mul(complement(target), clamped(b.apply(ScalarOp::Log1p, b.apply(ScalarOp::Neg, p))));
+  Value spread = b.apply(ScalarOp::Max, b.mul(p, complement(p)), 1e-12);
+  Value slope = b.div(b.sub(p, b.stopGradient(target)), spread);
+  return b.sub(b.mul(slope, b.sub(probabilities, p)), b.add(ofHit, ofMiss));
+}
+
+Value binaryCrossEntropyWithLogits(Builder &b, Value logits, Value target, Value positiveWeight) {
   Value tail = b.apply(ScalarOp::Log1p,
                        b.apply(ScalarOp::Exp, b.apply(ScalarOp::Neg, b.apply(ScalarOp::Abs, logits))));
-  return b.add(b.sub(b.apply(ScalarOp::Max, logits, 0), b.mul(logits, b.stopGradient(target))), tail);
+  Value logSigmoid = b.sub(b.apply(ScalarOp::Min, logits, 0), tail);
+  if (positiveWeight)
+    logSigmoid = b.mul(logSigmoid,
+                       b.apply(ScalarOp::Add, b.mul(b.apply(ScalarOp::Sub, positiveWeight, 1), target), 1));
+  return b.sub(b.mul(b.sub(b.splatLike(target, 1), target), logits), logSigmoid);
 }
 
 } // namespace allot

@@ -26,9 +26,14 @@ void checkLabels(Builder &b, Value labels, int64_t classCount, std::optional<int
 Value negativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
                             const ClassLossOptions &options);
 
-// These give a loss for each element, as PyTorch does, and no gradient for `target`. The first fails the
-// run unless both operands lie from 0 to 1.
+// These give a loss for each element, as PyTorch does. The first fails the run unless both operands lie from
+// 0 to 1. `positiveWeight`, if there is one, weighs the share of the loss that comes from a target of 1.
 Value binaryCrossEntropy(Builder &b, Value probabilities, Value target);
-Value binaryCrossEntropyWithLogits(Builder &b, Value logits, Value target);
+Value binaryCrossEntropyWithLogits(Builder &b, Value logits, Value target, Value positiveWeight = nullptr);
+
+// For a caller that makes the checks itself. The number of classes may then change from run to run.
+Value uncheckedNegativeLogLikelihood(Builder &b, Value logProbabilities, Value labels,
+                                     const ClassLossOptions &options);
+Value uncheckedBinaryCrossEntropy(Builder &b, Value probabilities, Value target);
 
 } // namespace allot

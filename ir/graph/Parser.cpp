@@ -37,8 +37,8 @@ private:
   }
 
   /// Null after an error.
-  Value use() {
-    std::string name = valueName();
+  Value use() { return find(valueName()); }
+  Value find(const std::string &name) {
     Value value = values.lookup(name);
     if (!value)
       scan.fail("%" + name + " is not defined", "define each value before its first use");
@@ -102,9 +102,10 @@ private:
     if (!op && !function)
       return scan.fail("there is no op '" + opName + "'", "see docs/ir.md for the list");
     llvm::SmallVector<Value> inputs;
+    std::string lastInput;
     if (scan.onSameLine() && scan.peek('%')) {
       do
-        inputs.push_back(use());
+        inputs.push_back(find(lastInput = valueName()));
       while (scan.accept(','));
     }
     Attributes attributes = parseAttributes();
@@ -119,20 +120,38 @@ private:
     parseOrigin(std::move(origin));
     if (!op)
       scan.fail(checkAttributes(b.origin(), opName, function->attributes, attributes));
-    if (!scan.failed())
-      define(name, op ? b.create(*op, inputs, std::move(attributes), std::move(type))
-                      : expand(*function, {b, inputs, attributes}, type));
+    if (scan.failed())
+      return;
+    if (!op) {
+      TextFunction::Results results = expand(*function, {b, inputs, attributes});
+      define(name, requireType(opName, results.front(), type));
+      if (results.size() > 1)
+        functionResults.try_emplace(name, std::move(results));
+    } else if (op == &ops::result && inputs.size() == 1 && functionResults.contains(lastInput)) {
+      define(name,
+             requireType(opName, pick(functionResults.at(lastInput), attributes.integer("index")), type));
+    } else {
+      define(name, b.create(*op, inputs, std::move(attributes), std::move(type)));
+    }
   }
 
-  Value expand(const TextFunction &function, const TextFunction::Call &call,
-               const std::optional<TensorType> &stated) {
-    if (call.inputs.size() != function.inputCount)
-      return b.fail("lower." + function.name + " cannot take " + llvm::Twine(call.inputs.size()) +
-                        " operands",
-                    "give it " + llvm::Twine(function.inputCount));
-    Value result = function.lower(call);
+  TextFunction::Results expand(const TextFunction &function, const TextFunction::Call &call) {
+    if (call.inputs.size() == function.inputCount)
+      return function.lower(call);
+    return b.fail("lower." + function.name + " cannot take " + llvm::Twine(call.inputs.size()) + " operands",
+                  "give it " + llvm::Twine(function.inputCount));
+  }
+
+  Value pick(llvm::ArrayRef<Value> results, int64_t index) {
+    if (index > 0 && index < std::ssize(results))
+      return results[index];
+    return b.fail("the function has no further result " + llvm::Twine(index),
+                  "give an index from 1 to " + llvm::Twine(results.size() - 1));
+  }
+
+  Value requireType(llvm::StringRef opName, Value result, const std::optional<TensorType> &stated) {
     if (!b.failed() && stated && result->type != *stated)
-      return b.fail("lower." + function.name + " gives " + result->type.str() + ", not " + stated->str(),
+      return b.fail(opName + " gives " + result->type.str() + ", not " + stated->str(),
                     "correct the type, or leave it out");
     return result;
   }
@@ -143,6 +162,8 @@ private:
   llvm::ArrayRef<TextFunction> functions;
   Builder b;
   llvm::StringMap<Value> values;
+  /// Of the functions that have several, by the name of the first.
+  llvm::StringMap<TextFunction::Results> functionResults;
 };
 
 void parseVariable(Scanner &scan, Module &module, VariableRole role) {

@@ -24,10 +24,15 @@ struct TextFunction {
     llvm::ArrayRef<Value> inputs;
     const Attributes &given;
   };
+  /// The line's own value is the first. `%z = result %y {index = 1}` gives the next.
+  struct Results : llvm::SmallVector<Value, 4> {
+    using SmallVector::SmallVector;
+    Results(Value only) : SmallVector{only} {} // NOLINT(google-explicit-constructor): most have one.
+  };
   llvm::StringRef name;
   size_t inputCount = 1;
   std::vector<AttributeSpec> attributes;
-  std::function<Value(const Call &)> lower;
+  std::function<Results(const Call &)> lower;
 };
 
 /// Parses and verifies. `file` is for messages, and is the origin of nodes that state none.

@@ -22,17 +22,6 @@ Value splitHeads(Builder &b, Value x, int64_t heads) {
                      {0, 2, 1, 3});
 }
 
-/// Gives each of the query's `heads` its group's keys or values.
-Value repeatHeads(Builder &b, Value x, Extent heads) {
-  Extent own = x->type.dim(1).size;
-  if (!own.divides(heads))
-    return b.fail("cannot share " + own.str() + " heads of keys among " + heads.str() + " of queries",
-                  "make the queries' heads a multiple of the keys'");
-  Shape grouped = x->type.shape;
-  grouped.insert(grouped.begin() + 2, heads / own);
-  return own == heads ? x : b.reshape(b.broadcastOver(x, grouped, {2}), x->type.withDim(1, heads).shape);
-}
-
 Value maskScores(Builder &b, Value allowed, Value scores) {
   return b.select(allowed, scores, b.splatLike(scores, -INFINITY));
 }

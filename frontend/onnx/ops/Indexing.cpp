@@ -1,3 +1,4 @@
+#include "frontend/lower/Scatter.h"
 #include "frontend/lower/Tensors.h"
 #include "frontend/onnx/FxNodes.h"
 #include "frontend/onnx/OnnxNode.h"
@@ -101,8 +102,6 @@ llvm::Expected<Value> lowerGatherElements(OnnxNode &node, Builder &b) {
 /// The first input with its indexed axes merged into one, and an index into that for each picked element.
 struct FlatLookup {
   Value table = nullptr, indices = nullptr;
-  /// One for each tuple, before they are repeated over the axes that are not indexed.
-  Value flatIndices = nullptr;
 };
 
 llvm::Expected<FlatLookup> flattenTuples(OnnxNode &node, Builder &b, int64_t first) {
@@ -125,7 +124,7 @@ llvm::Expected<FlatLookup> flattenTuples(OnnxNode &node, Builder &b, int64_t fir
   merged.emplace_back(elementCount(indexed));
   merged.append(after.begin(), after.end());
   result.append(after.begin(), after.end());
-  FlatLookup lookup{b.reshape(x, merged), b.broadcast(flat, result, axisRange(0, last)), flat};
+  FlatLookup lookup{b.reshape(x, merged), b.broadcast(flat, result, axisRange(0, last))};
   ALLOT_TRY(b.takeError());
   return lookup;
 }
@@ -145,35 +144,22 @@ llvm::Error checkUpdates(const OnnxNode &node, Value indices) {
                    "give one update for each picked element");
 }
 
-/// The sums of `updates` at their `indices` along `axis`, in a table of `shape`.
-Value scatterSums(Builder &b, Value updates, Value indices, int64_t axis, const Shape &shape) {
-  ElementType element = updates->type.element, working = isFloat(element) ? element : ElementType::F64;
-  return b.cast(b.create(ops::scatterAdd, {b.cast(updates, working), indices},
-                         Attributes().setInteger("axis", axis), TensorType{working, shape}),
-                element);
+llvm::Expected<ScatterReduction> scatterReductionOf(const OnnxNode &node) {
+  ALLOT_ASSIGN(int chosen, node.choice("reduction", {"none", "add", "mul", "max", "min"}));
+  return static_cast<ScatterReduction>(chosen);
 }
 
 llvm::Expected<Value> lowerScatterND(OnnxNode &node, Builder &b) {
-  ALLOT_ASSIGN(int adds, node.choice("reduction", {"none", "add"}));
+  ALLOT_ASSIGN(ScatterReduction reduction, scatterReductionOf(node));
   ALLOT_ASSIGN(FlatLookup lookup, flattenTuples(node, b, 0));
   ALLOT_TRY(checkUpdates(node, lookup.indices));
-  const Shape &shape = lookup.table->type.shape;
-  if (adds)
-    return b.reshape(b.add(lookup.table, scatterSums(b, node.input(2), lookup.indices, 0, shape)),
-                     node.input(0)->type.shape);
-
-  // Each index names a whole slice, so the last write is found once for the slice.
-  Extent count = lookup.flatIndices->type.elementCount();
-  Value writer =
-      b.broadcast(b.lastWrite(b.reshape(lookup.flatIndices, {count}), 0, shape[0].size), shape, {0});
-  Value written = b.gather(b.reshape(node.input(2), lookup.table->type.withDim(0, count).shape), writer, 0);
-  return b.reshape(b.select(b.apply(ScalarOp::Less, writer, 0), lookup.table, written),
+  return b.reshape(scatter(b, lookup.table, lookup.indices, node.input(2), 0, reduction),
                    node.input(0)->type.shape);
 }
 
 llvm::Expected<Value> lowerScatterElements(OnnxNode &node, Builder &b) {
   Value x = node.input(0), updates = node.input(2);
-  ALLOT_ASSIGN(int adds, node.choice("reduction", {"none", "add"}));
+  ALLOT_ASSIGN(ScatterReduction reduction, scatterReductionOf(node));
   ALLOT_ASSIGN(int64_t axis, node.axisAttribute(0));
   ALLOT_TRY(checkSameRank(node));
   Value indices = checkedIndices(node, b, node.input(1), x->type.dim(axis).size);
@@ -185,10 +171,7 @@ llvm::Expected<Value> lowerScatterElements(OnnxNode &node, Builder &b) {
     indices = b.pad(indices, other, 0, x->type.dim(other).size);
     updates = b.pad(updates, other, 0, x->type.dim(other).size);
   }
-  indices = b.apply(ScalarOp::Sub, indices, 1);
-  ALLOT_TRY(b.takeError());
-  return adds ? b.add(x, scatterSums(b, updates, indices, axis, x->type.shape))
-              : b.scatter(x, indices, updates, axis);
+  return scatter(b, x, b.apply(ScalarOp::Sub, indices, 1), updates, axis, reduction);
 }
 
 llvm::Expected<Value> lowerTopK(OnnxNode &node, Builder &b) {
@@ -240,8 +223,9 @@ llvm::Expected<Value> lowerTrilu(OnnxNode &node, Builder &b) {
 void addIndexingOperators(OperatorTable &table) {
   constexpr llvm::StringLiteral checked =
       "An index out of range fails the import if it is a constant, and otherwise the run";
-  constexpr llvm::StringLiteral scattered = "`reduction` is `none` or `add`. Of several updates to one "
-                                            "element, the last stays. Integer sums are exact up to 2^53";
+  constexpr llvm::StringLiteral scattered = "With no `reduction`, the last of several updates to one element "
+                                            "stays. Integer sums are exact up to 2^53. "
+                                            "`mul`, `max` and `min` compare each place with each index";
   table["Gather"] = {.lower = lowerGather, .limits = checked};
   table["GatherElements"] = {.lower = lowerGatherElements, .limits = checked};
   table["GatherND"] = {.lower = lowerGatherND, .limits = checked};

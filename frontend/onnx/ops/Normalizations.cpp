@@ -31,12 +31,12 @@ llvm::Expected<Value> lowerBatchNormalization(OnnxNode &node, Builder &b) {
 llvm::Expected<Value> lowerInstanceNormalization(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
   requireChannels(b, x, 1);
-  return channelAffine(b, standardize(b, x, axisRange(2, x->type.rank()), epsilonOf(node)), node.input(1),
-                       node.input(2));
+  return channelAffine(b, standardize(b, x, axisRange(2, x->type.rank()), epsilonOf(node)).value,
+                       node.input(1), node.input(2));
 }
 
 llvm::Expected<Value> lowerGroupNormalization(OnnxNode &node, Builder &b) {
-  Value y = groupNormalize(b, node.input(0), node.integer("num_groups"), epsilonOf(node));
+  Value y = groupNormalize(b, node.input(0), node.integer("num_groups"), epsilonOf(node)).value;
   return channelAffine(b, y, node.input(1), node.input(2));
 }
 
@@ -44,23 +44,19 @@ llvm::Expected<Value> lowerLayerNormalization(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
   ALLOT_ASSIGN(int64_t first, node.axisAttribute(-1));
   Ints axes = axisRange(first, x->type.rank());
-  Statistics own = moments(b, x, axes);
+  auto [normalized, own] = standardize(b, x, axes, epsilonOf(node));
   if (node.hasOutput(1))
     node.setOutput(1, {unsqueeze(b, own.mean, axes)});
-  if (node.hasOutput(2)) {
-    Value deviation = b.apply(ScalarOp::Sqrt, {b.apply(ScalarOp::Add, own.variance, epsilonOf(node))});
-    node.setOutput(2, {unsqueeze(b, b.div(b.splatLike(deviation, 1), deviation), axes)});
-  }
-  Value y = b.mul(b.normalize(x, own.mean, own.variance, axes, epsilonOf(node)), node.input(1));
+  if (node.hasOutput(2))
+    node.setOutput(2, {unsqueeze(b, inverseDeviation(b, own.variance, epsilonOf(node)), axes)});
+  Value y = b.mul(normalized, node.input(1));
   return node.input(2) ? b.add(y, node.input(2)) : y;
 }
 
 llvm::Expected<Value> lowerRmsNormalization(OnnxNode &node, Builder &b) {
   Value x = node.input(0);
   ALLOT_ASSIGN(int64_t first, node.axisAttribute(-1));
-  Ints axes = axisRange(first, x->type.rank());
-  Value root = b.apply(ScalarOp::Sqrt, {b.apply(ScalarOp::Add, b.mean(b.mul(x, x), axes), epsilonOf(node))});
-  return b.mul(b.div(x, b.broadcastOver(root, x->type.shape, axes)), node.input(1));
+  return b.mul(rmsNormalize(b, x, axisRange(first, x->type.rank()), epsilonOf(node)), node.input(1));
 }
 
 llvm::Expected<Value> lowerMeanVarianceNormalization(OnnxNode &node, Builder &b) {
@@ -68,7 +64,7 @@ llvm::Expected<Value> lowerMeanVarianceNormalization(OnnxNode &node, Builder &b)
   ALLOT_ASSIGN(Ints axes, node.axes(node.ints("axes", {0, 2, 3}), x->type.rank()));
   llvm::sort(axes);
   // ONNX adds 1e-9 to the deviation.
-  return standardize(b, x, axes, 1e-18);
+  return standardize(b, x, axes, 1e-18).value;
 }
 
 llvm::Expected<Value> lowerLpNormalization(OnnxNode &node, Builder &b) {

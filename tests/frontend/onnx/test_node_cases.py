@@ -22,7 +22,6 @@ LIMITS = {
     "resize_.*_antialias": "antialiasing is not supported",
     "resize_.*_not_(larger|smaller)": "keep_aspect_ratio_policy",
     "resize_tf_crop": "'tf_crop_and_resize' is not supported",
-    "scatter.*_(max|min|multiply)$": "use one of none, add",
 }
 # These expect other values than the manual promises, so only their shapes and types are compared.
 DIFFERENCES = {
