@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
 
 from allot._torch import dynamo, reports
 from allot._torch.errors import user_error
-from allot._torch.scope import Scope, Settings
+from allot._torch.scope import Scope
+from allot._torch.settings import Placement, Settings
 
-_OPTIONS = ("cluster", "strategy", "pins", "memory", "batch_norm", "shard", "recompute", "micro_batch")
+_OPTIONS = Placement.__annotations__.keys()
 # By the text of their options.
 _scopes: dict[str, Scope] = {}
 
@@ -21,7 +22,7 @@ def _scope_for(key: str, options: Mapping[str, Any]) -> Scope:
         for name in options.keys() - _OPTIONS:
             remedy = "use torch.autocast" if name == "precision" else f"choose from {', '.join(_OPTIONS)}"
             raise user_error(f"options: {name!r}", "Allot's backend has no such option", remedy)
-        _scopes[key] = Scope(Settings(**options))
+        _scopes[key] = Scope(cast(Settings, options))
     return _scopes[key]
 
 

@@ -7,7 +7,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, Unpack, overload
 
 import torch
 from torch import nn, optim
@@ -24,7 +24,8 @@ from allot._torch.loop import Loop
 from allot._torch.optimizers import Update
 from allot._torch.ranks import Replicas, rank_count
 from allot._torch.saved_plan import Example, Kind
-from allot._torch.scope import Scope, Settings, matches
+from allot._torch.scope import Scope
+from allot._torch.settings import Settings, matches
 from allot._torch.steps import PlannedError, Planning, Step
 
 type Objective = tuple[Callable[..., Any], optim.Optimizer]
@@ -44,27 +45,22 @@ def parallelize(
     loss: Callable[..., Any] | None = None,
     optimizer: optim.Optimizer | None = None,
     objectives: Mapping[str, Objective] | None = None,
-    cluster: str | None = None,
-    batch: int | None = None,
     clip_norm: float | None = None,
     accumulate: int = 1,
-    strategy: str | None = None,
-    pins: Mapping[str, str] | None = None,
-    memory: int | str | None = None,
-    precision: str | None = None,
-    batch_norm: str | None = None,
-    shard: str | None = None,
-    recompute: str | None = None,
-    micro_batch: int | None = None,
+    **settings: Unpack[Settings],
 ) -> "Trainer":
     """Places a module on a cluster's devices, to train or run it there. The module itself stays usable.
 
     `example_inputs` are a step's arguments, or only the model's: a tensor, a tuple, or a dict of keywords.
     Without them, the first step compiles. `loss` takes the model's output and then the targets; with none,
     the model returns its loss. `objectives` replaces `loss` and `optimizer` with named pairs of a function
-    and an optimizer. The other arguments are as the flags of `allot compile`.
+    and an optimizer. `settings` are flags of `allot compile`, such as `cluster`, `batch` and `precision`;
+    docs/python.md lists them.
     """
+    for name in settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"parallelize() got an unexpected keyword argument {name!r}")
     names.require_module(model)
+    batch = settings.get("batch")
     if objectives is not None:
         _check_objectives(objectives, loss is not None or optimizer is not None)
     for name, count in (("batch", 1 if batch is None else batch), ("accumulate", accumulate)):
@@ -72,10 +68,7 @@ def parallelize(
             raise user_error(f"{name}={count!r}", "it is not a count", "give a whole number from 1")
     if clip_norm is not None and not 0 < clip_norm < math.inf:
         raise user_error(f"clip_norm={clip_norm!r}", "it is not a norm", "give a number above 0, or None")
-    _check_pins(model, loss, pins or {})
-    settings = Settings(
-        cluster, strategy, pins, memory, batch_norm, precision, batch, shard, recompute, micro_batch
-    )
+    _check_pins(model, loss, settings.get("pins") or {})
     scope = Scope(settings, model, loss)
     trainer = Trainer(scope, optimizer, objectives or {}, clip_norm, accumulate)
     if example_inputs is not None:

@@ -22,13 +22,18 @@ ELEMENT_NAMES = {
 }
 # Types that a plan holds as float32. A complex number is a pair, along a further last axis.
 WIDENED = (torch.bfloat16, torch.float16, torch.complex64)
-PRODUCTS = ("matmul", "lower.convolution", "lower.transposed_convolution")
+CONVOLUTIONS = ("lower.convolution", "lower.transposed_convolution")
+PRODUCTS = ("lower.matmul", *CONVOLUTIONS)
+RECURRENCES = ("lower.lstm", "lower.projected_lstm", "lower.gru", "lower.rnn_tanh", "lower.rnn_relu")
 VIEWS = ("reshape", "transpose", "broadcast", "stop_gradient")
 SEED_INPUT = "(seed)"
 _PASSED = -(2**63)
 _COMPARISONS = {"equal", "less", "less_equal"}
 _F32_ONLY = {
     *PRODUCTS,
+    *RECURRENCES,
+    "lower.standardize",
+    "lower.group_norm",
     "resample",
     "moment",
     "normalize",
@@ -61,6 +66,7 @@ class Graph:
         self._requirements: set[tuple[Extent, int]] = set()
         self.origin = Origin()
         self.checks: list[Value] = []
+        # All that multiplies matrices.
         self.products: list[Value] = []
         # The input that keys random values. A graph for a file has the runtime's seed and step instead.
         self.seed: Value | None = None
@@ -90,7 +96,7 @@ class Graph:
         value = Value(
             self, next(self._ids), op, tuple(inputs), attributes, dtype, shape, self.origin, tracked
         )
-        if op in PRODUCTS:
+        if op in PRODUCTS or op in RECURRENCES:
             self.products.append(value)
         return value
 
@@ -192,6 +198,10 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    def compares_writes(self) -> bool:
+        """Whether it is a scatter that is not linear in what it writes."""
+        return self.op == "lower.scatter" and self.attributes["reduction"] in ("prod", "amax", "amin")
+
     def axis(self, dim: int) -> int:
         """PyTorch's `dim`, which may count from the end."""
         return dim % max(self.rank, 1)
@@ -203,6 +213,10 @@ class Value:
     def lower(self, function: str, *others: Value, shape: Shape | None = None, **attributes: Any) -> Value:
         """Calls one of the compiler's own lowerings, which ONNX models use too."""
         return self.derive(f"lower.{function}", *others, shape=shape, **attributes)
+
+    def result(self, index: int, shape: Shape, dtype: torch.dtype | None = None) -> Value:
+        """A further result of the op or the function whose first this is."""
+        return self.graph.node("result", (self,), dtype or self.dtype, shape, index=index)
 
     def like(self, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else self.graph.full(operand, self.dtype)
@@ -369,7 +383,7 @@ class Value:
         """The first `count` of a stable sort, in which NaN is the largest, and their positions."""
         rows = self.swap(axis, -1).cast(torch.uint8 if self.dtype == torch.bool else self.dtype)
         values = rows.derive("sort", shape=(*rows.shape[:-1], count), descending=int(descending))
-        positions = self.graph.node("result", (values,), torch.int64, values.shape, index=1)
+        positions = values.result(1, values.shape, torch.int64)
         return values.cast(self.dtype).swap(axis, -1), positions.swap(axis, -1)
 
     def gather(self, indices: Value, axis: int) -> Value:

@@ -18,7 +18,7 @@ from .aliases import Layout, Slot, with_zero_gradient
 from .arguments import Roles, is_plain, tf32_settings
 from .errors import FixedSizeError, UnsupportedError
 from .extents import BATCH
-from .graph import ELEMENT_NAMES, SEED_INPUT, Graph, Origin, Value, held_as
+from .graph import CONVOLUTIONS, ELEMENT_NAMES, SEED_INPUT, Graph, Origin, Value, held_as
 from .interpret import Interpreter
 from .nests import leaves_of
 from .nodes import Naming, arguments_of, attribute_of, example_of, function_of, mark_loss, name_of_call
@@ -396,13 +396,13 @@ class _Lowering:
         products = [
             (x, dtype)
             for x, dtype in self._interpreter.product_types
-            if x.op != "matmul" or x.inputs[0].shape[-1] != 1
+            if x.op != "lower.matmul" or x.inputs[0].shape[-1] != 1
         ]
         if products and all(dtype == torch.bfloat16 for _, dtype in products):
             return "bf16"
         of_products, of_convolutions = tf32_settings()
         allows_tf32 = (
-            dtype in _HALVES or (of_products if x.op == "matmul" else of_convolutions) == "tf32"
+            dtype in _HALVES or (of_convolutions if x.op in CONVOLUTIONS else of_products) == "tf32"
             for x, dtype in products
         )
         return "tf32" if self._lowered.gpu and products and all(allows_tf32) else "fp32"

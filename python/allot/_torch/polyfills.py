@@ -1,5 +1,6 @@
 """What Dynamo traces in place of functions of PyTorch's that would end its graph, fix a number or fail."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 def _traced_for(original: Callable[..., Any]) -> Callable[[Callable[..., Any]], object]:
     get_torch_obj_rule_map().pop(original, None)
-    return torch.compiler.substitute_in_graph(original)
+    return torch.compiler.substitute_in_graph(original, skip_signature_check=inspect.isbuiltin(original))
 
 
 @_traced_for(nn.functional.dropout)
@@ -71,6 +72,15 @@ def _expand_the_weights(
     weight = None if weight is None else weight.expand(target.size())
     binary_cross_entropy: Callable[..., torch.Tensor] = torch._C._nn.binary_cross_entropy
     return binary_cross_entropy(input, target, weight, nn._reduction.get_enum(reduction))
+
+
+@_traced_for(torch.lstm)
+def _keep_the_shapes_of_states(*args: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """On fake tensors the final states can have an axis too many, and Python would read the wrong sizes."""
+    is_packed = isinstance(args[1], torch.Tensor)
+    output, hidden, cell = (torch.ops.aten.lstm.data if is_packed else torch.ops.aten.lstm.input)(*args)
+    start = args[2] if is_packed else args[1]
+    return output, hidden.reshape(start[0].shape), cell.reshape(start[1].shape)
 
 
 @torch.library.register_fake("aten::bincount", allow_override=True)  # type: ignore[untyped-decorator]

@@ -1,21 +1,19 @@
 """Computes a graph of the IR with PyTorch's ops, which PyTorch can then differentiate to any order."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from . import reference_functions
 from .extents import Sizes, shape_at, size_at
 from .functions import Application
 from .graph import Splat, Value, reachable
 
 _UNARY = "neg abs sign exp log log1p sqrt tanh erf sin cos floor ceil round sigmoid relu"
-_LOWERED = "tan sinh cosh atan asin acos asinh acosh atanh expm1"
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(torch, name) for name in (*_UNARY.split(), "add", "sub", "mul", "pow", "matmul")},
+    **{name: getattr(torch, name) for name in (*_UNARY.split(), "add", "sub", "mul", "pow")},
     **{name: getattr(torch, f"bitwise_{name}") for name in ("not", "and", "or", "xor")},
     "div": lambda x, y: x / y if x.is_floating_point() else x.div(y, rounding_mode="trunc"),
     "rem": torch.fmod,
@@ -27,11 +25,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "shift_right": torch.bitwise_right_shift,
     "select": torch.where,
     "stop_gradient": Tensor.detach,
-    **{f"lower.{name}": getattr(torch, name) for name in _LOWERED.split()},
-    "lower.mish": functional.mish,
-    "lower.hard_swish": functional.hardswish,
-    "lower.leaky_relu": lambda x, slope: x.where(x > 0, x * slope),
-    "lower.root_of_sum": lambda x: x.masked_fill(x == 0, 1).sqrt().masked_fill(x == 0, 0),
 }
 
 
@@ -53,20 +46,20 @@ def evaluate(
     """`given` has the inputs and variables, and `draws` the values of `draw_of`."""
     device = gpu or torch.device("cpu")
     tensors = {value: x.to(device) for value, x in given.items()}
+    results: dict[Value, Sequence[Tensor]] = {}
     with device, torch.autocast(device.type, enabled=False):
         for x in reachable(roots):
             if x in applications:
                 tensors[x] = applications[x].compute(tensors, sizes)
             elif x.op in ("random", "dropout"):
                 tensors[x] = draws[x].to(device) * (tensors[x.inputs[0]] if x.op == "dropout" else 1)
+            elif x.op == "result":
+                tensors[x] = results[x.inputs[0]][x.attributes["index"]].to(device, x.dtype)
             elif x.op not in ("input", "read"):
-                shape = shape_at(x.shape, sizes)
-                # The positions of a sort come from what it sorts.
-                call = x.inputs[0] if x.op == "result" else x
-                result = _compute(
-                    x.op, [tensors[each] for each in call.inputs], shape, call.attributes, sizes
-                )
-                tensors[x] = result.to(device, x.dtype)
+                operands = [tensors[each] for each in x.inputs]
+                found = _compute(x.op, operands, shape_at(x.shape, sizes), x.attributes, sizes)
+                results[x] = [found] if isinstance(found, Tensor) else found
+                tensors[x] = results[x][0].to(device, x.dtype)
     return [tensors[x] for x in roots]
 
 
@@ -105,17 +98,14 @@ def _compute(
             )
         case "gather":
             return _gather(x, operands[1], axis)
-        case "scatter_add":
-            return _adjoint(lambda table: _gather(table, operands[1], axis), shape, x)
         case "last_write":
             places = _spread(torch.arange(x.shape[axis]), x.shape, [axis])
             inside = x.clamp(0, shape[axis] - 1)
             return x.new_full(shape, -1).scatter_reduce(
                 axis, inside, places.masked_fill(inside != x, -1), "amax"
             )
-        case "sort" | "result":
-            ordered = x.sort(stable=True, descending=bool(given["descending"]))
-            return ordered[op == "result"][..., : shape[-1]]
+        case "sort":
+            return [y[..., : shape[-1]] for y in x.sort(stable=True, descending=bool(given["descending"]))]
         case "reduce":
             return _reduce(x, given["kind"], axes).reshape(shape)
         case "moment":
@@ -132,56 +122,11 @@ def _compute(
             return x.new_zeros(shape)
         case "resample":
             return _resample(x, given)
-    return _call(op.removeprefix("lower."), x, operands[-1], given)
-
-
-def _call(function: str, x: Tensor, weight: Tensor, given: Mapping[str, Any]) -> Any:
-    """One of the compiler's lowerings, as the op of PyTorch's that it came from."""
-
-    def for_rank(name: str) -> Any:
-        return getattr(functional, f"{name}{x.dim() - 2}d")
-
-    size, stride, padding, gap = map(given.get, ("size", "strides", "pad_begin", "dilations"))
-    match function:
-        case "elu":
-            return functional.elu(x, given["alpha"])
-        case "gelu":
-            return functional.gelu(x, approximate="tanh" if given["tanh"] else "none")
-        case "softplus":
-            return functional.softplus(x, threshold=given["threshold"])
-        case "hard_tanh":
-            return functional.hardtanh(x, given["low"], given["high"])
-        case "masked_softmax":
-            return torch.ops.aten._safe_softmax(x, given["axis"])
-        case "cumsum" | "cumprod":
-            return getattr(x, function)(given["axis"])
-        case "log_sum_exp":
-            return x.logsumexp(given["axes"])
-        case "pad_from_itself":
-            return _padded(x, given, {"edge": "replicate", "wrap": "circular"}.get(given["mode"], "reflect"))
-        case "convolution":
-            return for_rank("conv")(_padded(x, given), weight, None, stride, 0, gap, given["groups"])
-        case "transposed_convolution":
-            extra = given["output_padding"]
-            return for_rank("conv_transpose")(x, weight, None, stride, padding, extra, given["groups"], gap)
-        case "max_pool" | "max_pool_indices":
-            pooled = for_rank("max_pool")(x, size, stride, padding, gap, bool(given["ceil_mode"]), True)
-            return pooled[function == "max_pool_indices"]
-        case "average_pool":
-            flags = bool(given["ceil_mode"]), bool(given["count_padding"])
-            return for_rank("avg_pool")(x, size, stride, padding, *flags)
-        case "adaptive_average_pool":
-            return for_rank("adaptive_avg_pool")(x, size)
-    raise AssertionError(f"no rule makes the op {function}")
+    return reference_functions.call(op.removeprefix("lower."), operands, given)
 
 
 def _spread(x: Tensor, shape: Sequence[int], axes: Sequence[int]) -> Tensor:
     return x.reshape([size if axis in axes else 1 for axis, size in enumerate(shape)]).expand(shape)
-
-
-def _adjoint(linear: Callable[[Tensor], Tensor], shape: Sequence[int], y: Tensor) -> Tensor:
-    x = y.new_zeros(shape, requires_grad=True)
-    return torch.autograd.grad(linear(x), x, y, create_graph=True)[0]
 
 
 def _gather(table: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -193,11 +138,6 @@ def _gather(table: Tensor, indices: Tensor, axis: int) -> Tensor:
 def _reduce(x: Tensor, kind: str, axes: list[int]) -> Any:
     flat = x.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
     return getattr(flat, {"product": "prod", "max": "amax", "min": "amin"}.get(kind, kind))(-1)
-
-
-def _padded(x: Tensor, window: Mapping[str, Any], mode: str = "constant") -> Tensor:
-    pairs = zip(window["pad_begin"][::-1], window["pad_end"][::-1], strict=True)
-    return functional.pad(x, list(itertools.chain(*pairs)), mode)
 
 
 def _resample(x: Tensor, given: Mapping[str, Any]) -> Tensor:

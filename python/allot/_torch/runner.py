@@ -21,7 +21,21 @@ from .scope import Scope
 from .sessions import Executable, Loaded, in_plan_form
 
 # The gradients of their operands do not depend on the operands' values.
-_LINEAR = (*VIEWS, "add", "sub", "neg", "cast", "concat", "slice", "pad", "gather", "scatter_add", "select")
+_LINEAR = (
+    *VIEWS,
+    "add",
+    "sub",
+    "neg",
+    "cast",
+    "concat",
+    "slice",
+    "pad",
+    "gather",
+    "select",
+    "lower.add_bias",
+    "lower.repeat_heads",
+    "lower.scatter",
+)
 _MOST_SHAPES_KEPT = 256
 _CPU = torch.device("cpu")
 
@@ -55,6 +69,8 @@ class Runner:
         self.gradient_names = {at: f"grad.{name_of(self._given[at])}" for at in self.differentiated}
         self.loss_index = next((at for at, each in enumerate(self.results) if each.value is lowered.loss), -1)
         self.loss_reach = sorted(self.reach[self.loss_index]) if self.loss_index >= 0 else []
+        # The compiler finds no gradient there, where PyTorch has one of 0, with which a weight still decays.
+        self.has_empty_gradients = any(x.tracked and 0 in x.shape for x in self.values)
         self.batch = 0
         self._outgrown = 0
         self._executable: Executable | None = None
@@ -98,7 +114,7 @@ class Runner:
         self.unload()
         self._outgrown += 1
         self.batch = (
-            max(batch, self._scope.settings.batch or 0)
+            max(batch, self._scope.settings.get("batch") or 0)
             if self._outgrown < 3
             else 1 << (batch - 1).bit_length()
         )
@@ -206,7 +222,11 @@ class Runner:
     def saved_by_pytorch(self) -> list[int]:
         """The parameters that PyTorch's own backward pass would read, and refuse to read once they change."""
         found = set()
-        for x in (each for each in self.values if each.tracked and each.op not in _LINEAR):
+        for x in (
+            each
+            for each in self.values
+            if each.tracked and (each.op not in _LINEAR or each.compares_writes())
+        ):
             if x.op == "lower.transposed":
                 found.update(reachable(x.inputs[:1]))
                 continue
@@ -334,7 +354,7 @@ class _Pass(torch.autograd.Function):
                 inputs[name] = (
                     torch.zeros(shape, dtype=value.dtype, device=device) if x is None else in_plan_form(x)
                 )
-                reached |= set() if x is None else reach
+            reached |= set() if x is None else reach
         with loaded.lock:
             outputs = {
                 name: loaded.gradient_memory.take(name, args[at])
@@ -348,6 +368,9 @@ class _Pass(torch.autograd.Function):
                 require_unchanged(replaced)
                 loaded.send((runner.parameters[at], args[at]) for at in replaced)
             loaded.run("backward", inputs, outputs, run)
+        for at in reached if runner.has_empty_gradients else ():
+            if (name := runner.gradient_names[at]) not in outputs:
+                outputs[name] = torch.zeros_like(in_plan_form(args[at]))
         # As in PyTorch, what no given gradient reaches gets none, and an optimizer then leaves it alone.
         wanted = runner.gradient_names.items()
         return None, *[outputs.get(name) if at in reached else None for at, name in wanted]

@@ -17,6 +17,7 @@ from .files import ModuleText
 from .graph import reachable
 from .optimizers import Groups, obstacle_in, qualified
 from .scope import Scope
+from .settings import flags_of
 from .sessions import Executable
 from .whole import Tracer, Whole
 
@@ -74,11 +75,15 @@ def save(
         "objectives": [each.recipe(clip_norm) for each in groups],
     }
     rows = [whole.rows for whole in graphs.values() if whole.lowered.symbols.has_batch]
-    batch = max(*rows, scope.settings.batch or 0) if rows else 0
+    batch = max(*rows, scope.settings.get("batch") or 0) if rows else 0
     values = (x for whole in graphs.values() for x in reachable(whole.outputs.values()))
     first = next(iter(graphs.values())).lowered
-    flags = scope.settings.flags(
-        first.gpu, first.precision, batch, {*module.tensors, *(x.origin.module for x in values)}
+    flags = flags_of(
+        scope.settings,
+        first.gpu,
+        first.precision,
+        batch,
+        {*module.tensors, *(x.origin.module for x in values)},
     )
     executable = Executable(
         _plans.compile_text(module.text, flags, recipe if groups else None), first.gpu, module

@@ -1,15 +1,10 @@
-"""The settings that graphs are compiled with, and the record of what has been compiled."""
+"""The record of what has been compiled with one set of settings."""
 
-import fnmatch
 import json
-import os
-import re
 import weakref
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable
 from typing import Any
 
-import torch
 from torch import nn
 
 from allot import _plans
@@ -18,59 +13,7 @@ from .graph import Origin
 from .lengths import History
 from .lower import Lowered
 from .sessions import Executable
-
-
-@dataclass(frozen=True)
-class Settings:
-    """As the flags of `allot compile`."""
-
-    cluster: str | None = None
-    strategy: str | None = None
-    pins: Mapping[str, str] | None = None
-    memory: int | str | None = None
-    batch_norm: str | None = None
-    precision: str | None = None
-    # The batch to plan for, if it is not the first one seen.
-    batch: int | None = None
-    shard: str | None = None
-    recompute: str | None = None
-    micro_batch: int | None = None
-
-    def flags(
-        self, gpu: torch.device | None, precision: str, batch: int, names: Collection[str]
-    ) -> list[str]:
-        """`names` are the graph's modules and variables. A pin that matches none is for another graph."""
-        given = {
-            "cluster": self.cluster or _own_devices(gpu),
-            "strategy": self.strategy,
-            "memory": self.memory,
-            "batch-norm": self.batch_norm,
-            "shard": self.shard,
-            "recompute": self.recompute,
-            "micro-batch": self.micro_batch,
-            "precision": self.precision or precision,
-            "batch": batch or None,
-        }
-        flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
-        return flags + [
-            f"--pin={glob}={to}" for glob, to in (self.pins or {}).items() if matches(glob, names)
-        ]
-
-
-def _own_devices(gpu: torch.device | None) -> str | None:
-    """Under torchrun, this rank's share of the machine. Otherwise Allot's default, which is all of it."""
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if ranks == 1:
-        return None
-    return f"cuda:{gpu.index}" if gpu else f"cpu:{max(len(os.sched_getaffinity(0)) // ranks, 1)}"
-
-
-def matches(glob: str, names: Collection[str]) -> bool:
-    """As a pin does: a name, or any module that it lies in."""
-    if braces := re.search(r"\{([^{}]*)\}", glob):
-        choices = (glob[: braces.start()] + each + glob[braces.end() :] for each in braces[1].split(","))
-        return any(matches(each, names) for each in choices)
-    return any(fnmatch.filter((f"{name}." for name in names), each) for each in (glob, f"{glob}.*"))
+from .settings import Settings, flags_of
 
 
 class Scope:
@@ -93,7 +36,7 @@ class Scope:
     def compile(
         self, text: str, lowered: Lowered, batch: int, names: Collection[str], recipe: object = None
     ) -> Executable:
-        flags = self.settings.flags(lowered.gpu, lowered.precision, batch, names)
+        flags = flags_of(self.settings, lowered.gpu, lowered.precision, batch, names)
         key = text, tuple(flags), json.dumps(recipe), lowered.gpu
         if key not in self.executables:
             weights = frozenset(x.attributes["name"] for x in lowered.variables.values())

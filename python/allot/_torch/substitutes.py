@@ -71,21 +71,12 @@ def _fill_diagonal(x: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
     return x.masked_fill_(rows[:, None] == columns, fill_value)
 
 
-def _lstm(x: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    """On fake tensors, the final states can come with an axis too many."""
-    output, *ends = torch.lstm(x, *args)
-    if isinstance(args[0], Tensor):
-        return output, *ends
-    return output, *(end.reshape(start.shape) for end, start in zip(ends, args[0], strict=True))
-
-
 SUBSTITUTES: dict[object, Callable[..., Any]] = {
     torch._C._autograd._get_data_attr: Tensor.detach,  # type: ignore[attr-defined]
     torch._C._log_api_usage_once: lambda _: None,
     functional.cross_entropy: _by_name(functional.cross_entropy, _cross_entropy),
     torch.bincount: _bincount,
     Tensor.bincount: _bincount,
-    torch.lstm: _lstm,
     torch.take_along_dim: _take_along_dim,
     Tensor.take_along_dim: _take_along_dim,
     Tensor.fill_diagonal_: _fill_diagonal,

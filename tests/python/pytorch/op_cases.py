@@ -174,6 +174,7 @@ SHAPES = {
         x.index_add(1, torch.tensor([1, 1]), x[:, :2]) + x.index_fill(1, torch.tensor([2]), 5)
     ),
     "index_fill": lambda x: x.index_fill(1, torch.tensor([2, 5, 2]), x.sum()),
+    "mean_of_integers": lambda x: (x * 9).long().scatter_reduce(1, labels(x, 6), (x * 7).long(), "mean"),
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x * x),
     "cumulative": lambda x: (
         x.cumsum(1),
@@ -467,7 +468,20 @@ class Cell(nn.Module):
         return self.join(*self.cell(x[:, 1], self.cell(x[:, 0])))
 
 
+class FinalStates(nn.Module):
+    """PyTorch's own tracing gives them an axis too many."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.cell = nn.LSTM(4, 3, batch_first=True), nn.GRUCell(4, 3)
+
+    def forward(self, x):
+        hidden, cell = self.lstm(x)[1]
+        return self.cell(x[:, 0], hidden[-1]), cell / cell.size(1) + cell.dim()
+
+
 SEQUENCES = {
+    "final_states": FinalStates,
     "lstm": lambda: nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True, proj_size=2),
     "gru": lambda: nn.GRU(4, 3, batch_first=True),
     "rnn": lambda: nn.RNN(4, 3, batch_first=True, nonlinearity="relu", bias=False),

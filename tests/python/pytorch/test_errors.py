@@ -58,6 +58,10 @@ class Models(Test):
 
 
 class Calls(Test):
+    def test_a_misspelt_setting(self):
+        with self.assertRaisesRegex(TypeError, "unexpected keyword argument 'clusters'"):
+            allot.parallelize(nn.Linear(2, 2), clusters="cpu")
+
     def test_bad_settings(self):
         model = mlp()
         pair = (fn.relu, sgd(model))

@@ -22,6 +22,7 @@ from op_cases import (
 )
 from torch import nn
 from torch.nn import functional as fn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 class Table(nn.Module):
@@ -88,6 +89,32 @@ class Ops(Test):
 
     def test_sequences(self):
         self.check({name: make() for name, make in SEQUENCES.items()}, (3, 4))
+
+
+class SecondOrder(Test):
+    """With `create_graph`, PyTorch computes the lowered graph again, by its own op for each function."""
+
+    def check(self, cases, shape):
+        model = Table(cases, shape)
+        twin, x = copy.deepcopy(model), torch.randn(5, *shape, requires_grad=True)
+        for each in (torch.compile(model, backend=allot.backend, options=CLUSTER), twin):
+            with sdpa_kernel(SDPBackend.MATH):
+                (slope,) = torch.autograd.grad(total(each(x)), x, create_graph=True)
+            (slope.square().mean() / 10).backward()
+        for (name, parameter), other in zip(model.named_parameters(), twin.parameters(), strict=True):
+            with self.subTest(name):
+                close(*(torch.zeros_like(x) if x.grad is None else x.grad for x in (parameter, other)))
+
+    def test_losses_and_scatters(self):
+        names = "weighted_binary scatter scatter_reduce cross_entropy contrastive binary grouped"
+        cases = ELEMENTWISE | SHAPES | REDUCTIONS | ATTENTION
+        self.check({name: cases[name] for name in names.split()}, (6,))
+
+    def test_layers(self):
+        self.check({name: make() for name, make in LAYERS.items()}, (4, 5, 6))
+
+    def test_sequences(self):
+        self.check({name: SEQUENCES[name]() for name in ("lstm", "gru", "rnn", "cell")}, (3, 4))
 
 
 class Draws(nn.Module):

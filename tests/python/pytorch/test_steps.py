@@ -1,6 +1,7 @@
 """A trainer's step does what the same Python does in the user's own loop."""
 
 import copy
+import functools
 import math
 import random
 import types
@@ -229,6 +230,27 @@ class AsTheOwnLoop(Steps):
 
 
 class Updates(Steps):
+    def test_a_weight_whose_gradient_is_zero_by_the_shape_of_the_model_still_decays(self):
+        class Unused(nn.Module):
+            def __init__(self, join):
+                super().__init__()
+                self.body, self.side, self.join = mlp(), mlp(), join
+
+            def forward(self, x):
+                return self.join(self.body(x), self.side(x))
+
+        def script(join, make):
+            model = Unused(join)
+            trainer = make(model, fn.cross_entropy, optim.AdamW(model.parameters(), 0.05, weight_decay=0.5))
+            return [trainer.step(*rows()) for _ in range(2)], model.state_dict()
+
+        for join, obstacle in (
+            (lambda x, y: x + y[:, :0].sum(), "empty tensor"),
+            (lambda x, y: torch.cat([x, y[:, :0]], 1), "empty tensor"),
+            (lambda x, y: torch.addmm(y, x, torch.eye(3), beta=0), None),
+        ):
+            self.same(functools.partial(script, join), obstacle)
+
     def test_each_head_counts_its_own_updates_and_decay_follows_its_group(self):
         class Heads(nn.Module):
             def __init__(self):

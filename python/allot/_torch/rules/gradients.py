@@ -8,11 +8,11 @@ from ..errors import UnsupportedError
 from ..graph import PRODUCTS, VIEWS, Splat, Value, reachable
 
 # Linear in all of their operands together, in either one, and in the first.
-_SUMS = ("add", "sub", "concat", "select")
+_SUMS = ("add", "sub", "concat", "select", "lower.add_bias", "lower.scatter")
 _BILINEAR = ("mul", *PRODUCTS)
 _OF_FIRST = (
     *VIEWS,
-    *("neg", "div", "cast", "reduce_precision", "slice", "pad", "gather", "scatter_add", "resample"),
+    *("neg", "div", "cast", "reduce_precision", "slice", "pad", "gather", "resample", "lower.repeat_heads"),
     *("lower.cumsum", "lower.pad_from_itself", "lower.average_pool", "lower.adaptive_average_pool"),
 )
 
@@ -28,9 +28,9 @@ def _is_zero(x: Value) -> bool:
 
 
 def _is_linear(node: Value, varies: list[bool]) -> bool:
-    if node.op in _SUMS:
-        terms = list(zip(node.inputs, varies, strict=True))[node.op == "select" :]
-        return all(is_varying or _is_zero(x) for x, is_varying in terms)
+    if node.op in _SUMS and not node.compares_writes():
+        terms = zip(node.inputs, varies, strict=True)
+        return all(is_varying or _is_zero(x) or not x.dtype.is_floating_point for x, is_varying in terms)
     is_sum = node.op == "reduce" and node.attributes["kind"] == "sum"
     return sum(varies) == 1 and (node.op in _BILINEAR or (varies[0] and (is_sum or node.op in _OF_FIRST)))
 

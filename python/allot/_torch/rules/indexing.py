@@ -70,60 +70,17 @@ def _gather(_: Result, x: Value, dim: int, index: Value) -> Value:
     return _bounded(_corner(x, positions.shape, axis).gather(positions, axis), index, x.shape[axis])
 
 
-def _add_up(values: Value, index: Value, axis: int, shape: Shape) -> Value:
-    floats = values if values.dtype.is_floating_point else values.cast(torch.float64)
-    return floats.derive("scatter_add", index, shape=shape, axis=axis).cast(values.dtype)
-
-
-def _assign(table: Value, index: Value, values: Value, axis: int) -> Value:
-    """The last write to a place wins. As in PyTorch, those that lose get its gradient too."""
-    picks = range(axis, axis + 1 + index.rank - table.rank)
-    count = product(index.shape[each] for each in picks)
-    written = replace_axis(table.shape, axis, count)
-    if index.op == "broadcast" and index.attributes["axes"] == list(picks):
-        rows = index.inputs[0].reshape((count,)).derive("last_write", shape=(table.shape[axis],), axis=0)
-        sources = rows.broadcast(table.shape, [axis])
-    else:
-        sources = index.reshape(written).derive("last_write", shape=table.shape, axis=axis)
-    winners = values.detach().reshape(written).gather(sources, axis)
-    if values.tracked:
-        zeros = (values - values.detach()).where(abs(values) < math.inf)
-        winners = winners + _add_up(zeros, index, axis, table.shape)
-    return table.where(sources < 0, winners)
-
-
 def _scatter(
     table: Value, index: Value, values: Value, axis: int, how: str, include_self: bool = True
 ) -> Value:
     """`index` and `values` are as a gather from the table would have them."""
-    if how == "sum" and include_self:
-        total = _add_up(values, index, axis, table.shape)
-        return table | total if table.dtype == torch.bool else table + total
-    if how == "assign":
-        return _assign(table, index, values, axis)
-    count = _add_up(table.graph.full(1, torch.float32, index.shape), index, axis, table.shape)
-    if how in ("sum", "mean"):
-        result = _add_up(values, index, axis, table.shape) + (table if include_self else 0)
-        if how == "mean":
-            result = result / (count + int(include_self)).apply("max", 1).cast(table.dtype)
-    else:
-        result = _combine(table, index, values, axis, how, include_self)
-    return result.cast(table.dtype).where(count > 0, table)
-
-
-def _combine(table: Value, index: Value, values: Value, axis: int, how: str, include_self: bool) -> Value:
-    """Compares each place with each index, since the IR scatters only sums."""
-    limit = math.inf if table.dtype.is_floating_point else torch.iinfo(table.dtype).max
-    kind, op, neutral = {
-        "prod": ("product", "mul", 1),
-        "amax": ("max", "max", -limit),
-        "amin": ("min", "min", limit),
-    }[how]
-    shape = (*index.shape[:axis], table.shape[axis], *index.shape[axis:])
-    is_hit = index.spread(shape, [axis]).equal(table.graph.iota(shape, axis))
-    picks = range(axis + 1, axis + 2 + index.rank - table.rank)
-    result = values.spread(shape, [axis]).where(is_hit, neutral).reduce(kind, picks)
-    return result.apply(op, table) if include_self else result
+    if table.dtype == torch.bool and how not in ("none", "sum"):
+        raise UnsupportedError(f"is not supported for {table.dtype}")
+    if how == "none" and values.tracked:
+        # The last write to a place wins. In PyTorch, those that lose get its gradient too.
+        zeros = (values - values.detach()).where(abs(values) < math.inf)
+        return _scatter(_scatter(table, index, values.detach(), axis, how), index, zeros, axis, "sum")
+    return table.lower("scatter", index, values, axis=axis, reduction=how, include_self=int(include_self))
 
 
 @rule("scatter_reduce")
@@ -143,9 +100,7 @@ def _scatter_reduce(
 def _scatter_plain(
     out: Result, x: Value, dim: int, index: Value, source: Operand, *, reduce: str = ""
 ) -> Value:
-    return _scatter_reduce(
-        out, x, dim, index, source, {"": "assign", "add": "sum", "multiply": "prod"}[reduce]
-    )
+    return _scatter_reduce(out, x, dim, index, source, {"": "none", "add": "sum", "multiply": "prod"}[reduce])
 
 
 rule("scatter_add")(lambda out, x, dim, index, source: _scatter_reduce(out, x, dim, index, source, "sum"))
@@ -223,7 +178,7 @@ def _index_put(out: Result, x: Value, indices: list[Value | None], values: Value
         chosen = mask.cast(torch.bool).broadcast(x.shape, range(axis, axis + mask.rank))
         return x.fill(chosen, x + values if accumulate else values)
     indexed = _Indexed(x, indices)
-    how = "sum" if accumulate else "assign"
+    how = "sum" if accumulate else "none"
     table = _scatter(indexed.table, indexed.index, values.expand(indexed.index.shape), indexed.axis, how)
     return indexed.restore(indexed.bounded(table))
 

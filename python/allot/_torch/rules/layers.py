@@ -1,33 +1,25 @@
-"""Products, normalisations, softmax and attention, built from the IR's composites."""
+"""Products, normalisations, softmax and attention, mostly as the compiler's own functions."""
 
 import math
 from collections.abc import Iterable, Sequence
 
 import torch
 
-from ..extents import common_shape, product, replace_axis
+from ..aliases import with_zero_gradient
+from ..errors import FixedSizeError
+from ..extents import common_shape, drop_axes, product, replace_axis
 from ..graph import Value
 from .table import Result, rule
 
 
 def matmul(x: Value, y: Value) -> Value:
-    """As torch.matmul. All rows that meet one matrix make one product."""
-    if y.rank <= 2:
-        rows = x.reshape((product(x.shape[:-1]), x.shape[-1]))
-        columns = y if y.rank == 2 else y.reshape((*y.shape, 1))
-        flat = rows.derive("matmul", columns, shape=(rows.shape[0], columns.shape[1]))
-        return flat.reshape(x.shape[:-1] + y.shape[1:])
-    if x.rank == 1:
-        return matmul(x.reshape((1, *x.shape)), y).reshape((*y.shape[:-2], y.shape[-1]))
-    batch = common_shape([x.shape[:-2], y.shape[:-2]])
-    shape = (*batch, x.shape[-2], y.shape[-1])
-    return x.expand(batch + x.shape[-2:]).derive("matmul", y.expand(batch + y.shape[-2:]), shape=shape)
+    rows, columns = x.shape[-2:-1], y.shape[-1:] if y.rank > 1 else ()
+    return x.lower("matmul", y, shape=(*common_shape([x.shape[:-2], y.shape[:-2]]), *rows, *columns))
 
 
 def linear(x: Value, weight: Value, bias: Value | None) -> Value:
-    # The bias comes before the reshape, where the library call can absorb it.
-    flat = matmul(x.reshape((product(x.shape[:-1]), x.shape[-1])), weight.swap(0, -1))
-    return (flat if bias is None else flat + bias).reshape(x.shape[:-1] + weight.shape[:-1])
+    y = matmul(x, weight.swap(0, -1))
+    return y if bias is None else y.lower("add_bias", bias)
 
 
 rule("matmul mm bmm mv")(lambda _, x, y: matmul(x, y))
@@ -38,7 +30,9 @@ rule("linear")(lambda _, x, weight, bias: linear(x, weight, bias))
 @rule("addmm addmv baddbmm")
 def _addmm(_: Result, bias: Value, x: Value, y: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     result = matmul(x, y) * alpha
-    return result if beta == 0 else result + bias * beta
+    if beta == 0:
+        return with_zero_gradient(result, bias) if bias.tracked else result
+    return result + bias * beta
 
 
 @rule("bilinear")
@@ -59,42 +53,39 @@ def channel_affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
     return x if bias is None else x + bias.broadcast(x.shape, [1])
 
 
-def _standardize(x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """With the mean and the biased variance."""
+def _standardize(x: Value, axes: Iterable[int], epsilon: float) -> list[Value]:
+    """With the mean, the inverse deviation and the biased variance."""
     axes = list(axes)
-    mean, variance = x.moment(axes, 1), x.moment(axes, 2)
-    return x.derive("normalize", mean, variance, axes=axes, epsilon=float(epsilon)), mean, variance
-
-
-def _inverse_deviation(variance: Value, epsilon: float) -> Value:
-    return 1 / (variance + epsilon).apply("sqrt")
+    y = x.lower("standardize", axes=axes, epsilon=float(epsilon))
+    return [y, *(y.result(index, drop_axes(x.shape, axes)) for index in (1, 2, 3))]
 
 
 @rule("layer_norm native_layer_norm")
 def _layer_norm(
     _: Result, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
-    y, mean, variance = _standardize(x, range(x.rank - len(shape), x.rank), epsilon)
+    y, *statistics = _standardize(x, range(x.rank - len(shape), x.rank), epsilon)
     y = y if weight is None else y * weight
-    return [y if bias is None else y + bias, mean, _inverse_deviation(variance, epsilon)]
+    return [y if bias is None else y + bias, *statistics]
 
 
 @rule("rms_norm")
 def _rms_norm(
     _: Result, x: Value, shape: Sequence[int], weight: Value | None, epsilon: float | None
 ) -> Value:
-    axes = range(x.rank - len(shape), x.rank)
-    scale = _inverse_deviation((x * x).mean(axes), torch.finfo(x.dtype).eps if epsilon is None else epsilon)
-    return x * scale.spread(x.shape, axes) * (1 if weight is None else weight)
+    epsilon = torch.finfo(x.dtype).eps if epsilon is None else float(epsilon)
+    y = x.lower("rms_norm", axes=list(range(x.rank - len(shape), x.rank)), epsilon=epsilon)
+    return y if weight is None else y * weight
 
 
 @rule("group_norm")
 def _group_norm(
     _: Result, x: Value, groups: int, weight: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
-    grouped = x.reshape(replace_axis(x.shape, 1, groups, x.shape[1] // groups))
-    y, mean, variance = _standardize(grouped, range(2, grouped.rank), epsilon)
-    return [channel_affine(y.reshape(x.shape), weight, bias), mean, _inverse_deviation(variance, epsilon)]
+    if not isinstance(x.shape[1], int):
+        raise FixedSizeError("it needs its channels as a plain number")
+    y = x.lower("group_norm", groups=int(groups), epsilon=float(epsilon))
+    return [channel_affine(y, weight, bias), *(y.result(index, (x.shape[0], groups)) for index in (1, 2))]
 
 
 rule("native_group_norm")(
@@ -113,15 +104,15 @@ def _normalize_channels(
         others = [0, *range(2, x.rank)]
         y = x.derive("normalize", running_mean, running_variance, axes=others, epsilon=float(epsilon))
         return [channel_affine(y, weight, bias)]
-    y, mean, variance = _standardize(x, axes, epsilon)
-    count = x.like(product(x.shape[axis] for axis in axes))
-    for running, seen in (
-        (running_mean, mean),
-        (running_variance, variance * (count / (count - 1).apply("max", 1))),
-    ):
-        if running is not None:
-            out.changes[running] = running * (1 - momentum) + seen.mean(range(seen.rank - 1)) * momentum
-    return [channel_affine(y, weight, bias), mean, _inverse_deviation(variance, epsilon)]
+    y, mean, inverse_deviation, variance = _standardize(x, axes, epsilon)
+    if running_mean is not None or running_variance is not None:
+        # An instance norm has statistics for each row.
+        seen = [each.mean(range(each.rank - 1)) for each in (mean, variance)]
+        count = x.like(product(x.shape[axis] for axis in axes))
+        old = running_mean or seen[0], running_variance or seen[1]
+        moved = old[0].lower("move_statistics", old[1], *seen, count, momentum=float(momentum))
+        out.changes.update(zip(old, (moved, moved.result(1, moved.shape)), strict=True))
+    return [channel_affine(y, weight, bias), mean, inverse_deviation]
 
 
 @rule("batch_norm native_batch_norm _native_batch_norm_legit.default")
@@ -164,6 +155,4 @@ def _attention(
 
 
 def _repeat_heads(x: Value, heads: int) -> Value:
-    axis = x.rank - 3
-    shared = replace_axis(x.shape, axis, x.shape[axis], heads // int(x.shape[axis]))
-    return x.spread(shared, [axis + 1]).reshape(replace_axis(x.shape, axis, heads))
+    return x.lower("repeat_heads", shape=replace_axis(x.shape, x.rank - 3, heads), heads=heads)

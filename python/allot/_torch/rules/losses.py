@@ -5,19 +5,16 @@ import torch
 from ..errors import UnsupportedError
 from ..extents import drop_axes
 from ..graph import Value
-from .elementwise import log_sigmoid
 from .indexing import name_of_axis
 from .table import Result, rule
 
-_NONE, _MEAN = 0, 1
+# As PyTorch numbers them.
+_REDUCTIONS = ("none", "mean", "sum")
 
 
-def _reduced(losses: Value, reduction: int, total_weight: Value | None = None) -> Value:
-    if reduction == _NONE:
-        return losses
-    if reduction != _MEAN:
-        return losses.sum()
-    return losses.mean() if total_weight is None else losses.sum() / total_weight
+def _reduced(losses: Value, reduction: int) -> Value:
+    kind = _REDUCTIONS[reduction]
+    return losses if kind == "none" else losses.mean() if kind == "mean" else losses.sum()
 
 
 @rule("nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward")
@@ -29,28 +26,25 @@ def _nll_loss(
     reduction: int,
     ignored: int,
     smoothing: float = 0,
-) -> list[Value]:
+) -> Value:
     axis = min(scores.rank - 1, 1)
     classes, rows = scores.shape[axis], drop_axes(scores.shape, [axis])
     given, labels = labels, labels.cast(torch.int64).reshape(rows)
-    counts = ~labels.equal(ignored)
-    weights = (
-        scores.graph.full(1, scores.dtype, rows) if weight is None else weight.gather(labels, 0)
-    ).where(counts)
-    # A masked sum, and not a gather: it fuses with the softmax, and the classes can be split like any axis.
-    is_label = out.graph.iota(scores.shape, axis).equal(labels.spread(scores.shape, [axis]))
-    losses = -scores.where(is_label).sum([axis]) * weights
-    if smoothing:
-        weighted = scores if weight is None else scores * weight.broadcast(scores.shape, [axis])
-        losses = losses * (1 - smoothing) - weighted.mean([axis]) * smoothing
-    losses = losses.where(counts)
     remedy = "number the classes from 0, or give the model an output for each class"
     if isinstance(classes, int):
         out.graph.check_range(given, 0, classes - 1, "label", remedy, **{"except": ignored})
     else:
-        is_bad = ((labels >= classes) | (labels < 0)) & counts
+        is_bad = ((labels >= classes) | (labels < 0)) & ~labels.equal(ignored)
         out.graph.forbid(is_bad, "there are", f"labels outside {name_of_axis(classes)}", remedy)
-    return [_reduced(losses, reduction, weights.sum()), weights.sum()]
+    return scores.lower(
+        "negative_log_likelihood",
+        labels,
+        scores.like(1 if weight is None else weight),
+        shape=rows if _REDUCTIONS[reduction] == "none" else (),
+        ignored=int(ignored),
+        reduction=_REDUCTIONS[reduction],
+        smoothing=float(smoothing),
+    )
 
 
 @rule("cross_entropy_loss")
@@ -66,7 +60,7 @@ def _cross_entropy(
     if target.dtype.is_floating_point:
         raise UnsupportedError("takes probabilities only through torch.nn.functional")
     scores = logits.derive("softmax", axis=min(logits.rank - 1, 1), log=1)
-    return _nll_loss(out, scores, target, weight, reduction, ignored, smoothing)[0]
+    return _nll_loss(out, scores, target, weight, reduction, ignored, smoothing)
 
 
 @rule("mse_loss")
@@ -82,20 +76,14 @@ rule("l1_loss")(lambda out, x, target, reduction: _reduced(abs(out.take(x) - out
 def _binary_cross_entropy(
     out: Result, x: Value, target: Value, weight: Value | None, reduction: int
 ) -> Value:
-    p, target = x.detach(), out.take(target)
+    target = out.take(target)
     out.graph.forbid(
-        (p < 0) | (p > 1) | ~((target >= 0) & (target <= 1)),
+        (x < 0) | (x > 1) | ~((target >= 0) & (target <= 1)),
         "binary_cross_entropy has",
         "inputs or targets outside 0 to 1",
         "give it probabilities, or use binary_cross_entropy_with_logits",
     )
-    # PyTorch clamps the value and the gradient separately, so neither is the other's derivative at 0 and 1.
-    is_clamped = p * (1 - p) < 1e-12
-    q = x.fill(is_clamped, 0.5)
-    log_of_hit = p.apply("log").apply("max", -100).where(is_clamped, q.apply("log"))
-    log_of_miss = (-p).apply("log1p").apply("max", -100).where(is_clamped, (-q).apply("log1p"))
-    slope = ((p - target.detach()) * 1e12).where(is_clamped)
-    losses = slope * (x - p) - target * log_of_hit - (1 - target) * log_of_miss
+    losses = x.lower("binary_cross_entropy", target)
     return _reduced(losses if weight is None else losses * out.take(weight), reduction)
 
 
@@ -103,7 +91,6 @@ def _binary_cross_entropy(
 def _binary_cross_entropy_with_logits(
     out: Result, x: Value, target: Value, weight: Value | None, positive_weight: Value | None, reduction: int
 ) -> Value:
-    x, target = out.take(x), out.take(target)
-    factor = 1 if positive_weight is None else (out.take(positive_weight) - 1) * target + 1
-    losses = (1 - target) * x - log_sigmoid(x) * factor
+    of_positives = out.take(1 if positive_weight is None else positive_weight)
+    losses = out.take(x).lower("binary_cross_entropy_with_logits", out.take(target), of_positives)
     return _reduced(losses if weight is None else losses * out.take(weight), reduction)

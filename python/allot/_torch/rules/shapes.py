@@ -1,10 +1,11 @@
 """Views, copies, joins and new tensors. PyTorch has already worked out each result's shape."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
 
-from ..aliases import put_slice
+from ..aliases import put_slice, with_zero_gradient
 from ..errors import UnsupportedError
 from ..extents import Shape, Size, has_batch, product, replace_axis, size_at
 from ..graph import Operand, Value, concat, stack
@@ -113,7 +114,9 @@ def _split(out: Result, x: Value, _how: object, dim: int) -> list[Value]:
 @rule("cat concat concatenate")
 def _cat(out: Result, parts: list[Value], dim: int = 0) -> Value:
     filled = [out.take(part) for part in parts if product(part.shape) != 0]
-    return concat(filled, dim % len(out.shape)) if filled else out.full(0)
+    joined = concat(filled, dim % len(out.shape)) if filled else out.full(0)
+    unused = (part for part in parts if part.tracked and product(part.shape) == 0)
+    return functools.reduce(with_zero_gradient, unused, joined)
 
 
 rule("stack")(lambda out, parts, dim: stack([out.take(part) for part in parts], dim % len(out.shape)))
