@@ -169,7 +169,10 @@ struct Report {
 
   /// A baseline or a variant; null if there is none of that name.
   const Baseline *find(llvm::StringRef name) const;
-  double rowsPerSecond() const { return 1e3 * static_cast<double>(batch * accumulation) / stepMs; }
+  /// 0 for a plan that has no work.
+  double rowsPerSecond() const {
+    return stepMs > 0 ? 1e3 * static_cast<double>(batch * accumulation) / stepMs : 0;
+  }
   double tokensPerSecond() const { return rowsPerSecond() * static_cast<double>(tokensPerRow); }
   double shareOfPeak() const { return flops > 0 ? 1e3 * flops / stepMs / peakFlopsPerSecond : 0; }
   /// The device that is nearest to its capacity, or furthest beyond.

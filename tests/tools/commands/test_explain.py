@@ -52,6 +52,12 @@ class Report(ExplainTest):
         self.assertIn("1.00 GiB", done.stdout)
         self.assertIn("predictions are for the plan's own batch of 8", done.stderr)
 
+    def test_a_plan_with_no_work_has_a_report(self):
+        (self.folder / "none.ir").write_text(
+            "graph @infer() {\n %y = iota {axis = 0} : i64[7]\n return %y\n}"
+        )
+        self.assertEqual(self.explain("none.ir --cluster cpu:2")["rows_per_second"], 0)
+
     def test_defaults_to_inference_on_one_cpu_device(self):
         text = self.succeed("allot explain m.onnx").stdout
         self.assertIn("for an inference step on 1 of 1 device.\n", text)
