@@ -20,5 +20,5 @@ class FixedSizeError(Exception):
     """The model cannot be lowered with these sizes as symbols."""
 
 
-class LengthsRefusedError(Exception):
-    """The compiler has refused a graph whose lengths are symbols, and may yet take it with fixed ones."""
+class SymbolsRefusedError(Exception):
+    """The compiler has refused a graph whose sizes are symbols, and may yet take it with fixed ones."""

@@ -41,13 +41,15 @@ class Attempts:
     def __init__(self) -> None:
         self._failures: defaultdict[Hashable, set[Sizes]] = defaultdict(set)
         self._bounds_too_large: set[Hashable] = set()
+        self._refused_batches: set[tuple[Hashable, Sizes]] = set()
 
     def __call__(self, roles: Roles, seen: Mapping[Place, Sequence[int]]) -> Iterator[Roles]:
         changed = {place: values for place, values in seen.items() if len(set(values)) > 1}
         others = {place: values for place, values in changed.items() if place not in roles.extents}
         yield from self._with_lengths(roles, others)
         if roles.extents:
-            yield roles
+            if (_form(roles), roles.sizes) not in self._refused_batches:
+                yield roles
             # A length is not shared among devices, so one shorter batch is not enough to make the rows one.
             rows = {place: values for place, values in changed.items() if len(set(values)) > 2}
             yield from self._with_lengths(roles.fixed(), dict(sorted((others | rows).items())))
@@ -58,6 +60,8 @@ class Attempts:
 
     def note_refusal(self, roles: Roles) -> None:
         """The plan may not fit, so first its room to spare goes, and only then its lengths."""
+        if not roles.bounds:
+            self._refused_batches.add((_form(roles), roles.sizes))
         if roles.is_tight:
             self.note_failure(roles)
         self._bounds_too_large.add(_form(roles))

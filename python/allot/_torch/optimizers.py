@@ -182,8 +182,8 @@ class Update:
         """The parameters to update, by name, or else why the update cannot join this graph's plan."""
         if obstacle := obstacle_in(self.optimizer):
             return obstacle
-        if runner.has_empty_gradients:
-            return "a gradient passes through an empty tensor"
+        if runner.loses_gradients:
+            return "a gradient passes only through an empty tensor"
         settings = [_settings(group) for group in self.optimizer.param_groups]
         if settings not in self._settings_seen:
             if sum(len(each) == len(settings) for each in self._settings_seen) >= _MOST_SETTINGS:  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from allot import _plans
 from allot._errors import Error
 
 from . import reference, text
-from .errors import LengthsRefusedError, user_error
+from .errors import SymbolsRefusedError, user_error
 from .extents import Sizes, shape_at
 from .graph import PRODUCTS, SEED_INPUT, VIEWS, Value, reachable
 from .lower import Lowered
@@ -69,10 +69,16 @@ class Runner:
         self.gradient_names = {at: f"grad.{name_of(self._given[at])}" for at in self.differentiated}
         self.loss_index = next((at for at, each in enumerate(self.results) if each.value is lowered.loss), -1)
         self.loss_reach = sorted(self.reach[self.loss_index]) if self.loss_index >= 0 else []
-        # The compiler finds no gradient there, where PyTorch has one of 0, with which a weight still decays.
-        self.has_empty_gradients = any(x.tracked and 0 in x.shape for x in self.values)
+        # The compiler finds no gradient behind an empty tensor. PyTorch has one of 0, and a weight still decays.
+        self.has_empty_values = any(x.tracked and 0 in x.shape for x in self.values)
+        self.loses_gradients = (
+            self.has_empty_values
+            and self.loss_index >= 0
+            and sorted(self._reach(skips_empty=True)[self.loss_index]) != self.loss_reach
+        )
         self.batch = 0
         self._outgrown = 0
+        self._has_compiled = False
         self._executable: Executable | None = None
         self._compiled: list[Executable] = []
         self._drawing: dict[Sizes, Executable] = {}
@@ -100,10 +106,10 @@ class Runner:
         else:
             self.executable()
 
-    def _reach(self) -> list[set[int]]:
+    def _reach(self, *, skips_empty: bool = False) -> list[set[int]]:
         masks = {x: 1 << at for at, x in self._given.items() if x.tracked}
         for x in self.values:
-            if x.tracked and x not in masks:
+            if x.tracked and x not in masks and not (skips_empty and 0 in x.shape):
                 masks[x] = functools.reduce(int.__or__, (masks.get(each, 0) for each in x.inputs))
         return [{at for at in self._given if masks.get(each.value, 0) >> at & 1} for each in self.results]
 
@@ -161,10 +167,12 @@ class Runner:
         try:
             executable = self._scope.compile(text.module_text(lines), lowered, batch, names, recipe)
         except Error as error:
-            if lowered.symbols.ranges:
-                raise LengthsRefusedError from error
+            # Once a batch has compiled as a symbol, a refusal has another cause, such as memory.
+            if lowered.symbols.ranges or (lowered.symbols.has_batch and not self._has_compiled):
+                raise SymbolsRefusedError from error
             raise
         self._compiled.append(executable)
+        self._has_compiled = True
         return executable
 
     def training_outputs(self) -> dict[str, Value]:
@@ -368,7 +376,7 @@ class _Pass(torch.autograd.Function):
                 require_unchanged(replaced)
                 loaded.send((runner.parameters[at], args[at]) for at in replaced)
             loaded.run("backward", inputs, outputs, run)
-        for at in reached if runner.has_empty_gradients else ():
+        for at in reached if runner.has_empty_values else ():
             if (name := runner.gradient_names[at]) not in outputs:
                 outputs[name] = torch.zeros_like(in_plan_form(args[at]))
         # As in PyTorch, what no given gradient reaches gets none, and an optimizer then leaves it alone.

@@ -11,7 +11,7 @@ from torch import fx
 from allot._errors import Error, OutOfMemoryError
 
 from .arguments import Roles, Signature, hashable, is_module_state, size_symbols, tf32_settings
-from .errors import FixedSizeError, LengthsRefusedError
+from .errors import FixedSizeError, SymbolsRefusedError
 from .extents import Sizes
 from .functions import function_in_pytorch
 from .graph import VIEWS
@@ -167,7 +167,9 @@ class Segment:
 
     def _gives_way(self, way: "_OnAllot", failure: Exception) -> bool:
         """Whether another lowering may succeed where this one has failed. It will then be the next tried."""
-        if isinstance(failure, LengthsRefusedError | OutOfMemoryError) and way.roles.bounds:
+        if isinstance(failure, SymbolsRefusedError) or (
+            isinstance(failure, OutOfMemoryError) and way.roles.bounds
+        ):
             self._attempts.note_refusal(way.roles)
         elif BEYOND_MINLENGTH in str(failure):
             self._speculates = False
@@ -237,12 +239,19 @@ class _OnAllot:
                 return self.runner(args, sizes)
             self.runner.plan(args, sizes)
             return self.segment.in_pytorch(args)
-        except (Error, LengthsRefusedError) as failure:
+        except (Error, SymbolsRefusedError) as failure:
             if self.runner.batch != planned:
                 self.runner.shrink(planned)
             if not self.segment._gives_way(self, failure):
                 raise
-        return self.segment.run(args)
+            cause = failure.__cause__
+        try:
+            return self.segment.run(args)
+        except Error:
+            # A fixed batch has limits of its own, which would hide the real fault.
+            if isinstance(cause, Error) and not self.roles.bounds:
+                raise cause from None
+            raise
 
     def _changes_shared_memory(self, args: Sequence[Any]) -> bool:
         storages = {at: torch._C._storage_id(args[at]) for at in self._tensors}  # type: ignore[attr-defined]

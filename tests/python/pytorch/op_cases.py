@@ -174,6 +174,12 @@ SHAPES = {
         x.index_add(1, torch.tensor([1, 1]), x[:, :2]) + x.index_fill(1, torch.tensor([2]), 5)
     ),
     "index_fill": lambda x: x.index_fill(1, torch.tensor([2, 5, 2]), x.sum()),
+    "powers_of_integers": lambda x: [
+        ((x * 2).long() ** (x.flip(1) * 50).long(), (x * 9).int() ** 5),
+        [(x * 9).to(kind) << (x.flip(1) * 30).to(kind) for kind in (torch.int64, torch.int32)],
+    ],
+    "fractional_norm": lambda x: (x - x.detach().clamp(max=0)).norm(0.5, 1),
+    "saved_statistics": lambda x: torch.native_layer_norm(x, [6], None, None, 1e-3),
     "mean_of_integers": lambda x: (x * 9).long().scatter_reduce(1, labels(x, 6), (x * 7).long(), "mean"),
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x * x),
     "cumulative": lambda x: (
@@ -271,6 +277,7 @@ FIXED_BATCH = {
     "soft_targets": lambda x: fn.cross_entropy(
         x, x.flip(1).softmax(1), torch.arange(1.0, 7), label_smoothing=0.2
     ),
+    "filters_of_each_row": lambda x: fn.conv1d(x[None], x[:, None, :3], groups=x.shape[0]),
     "take_along": lambda x: x.take_along_dim(labels(x, 6), 1),
     "fill_diagonal": lambda x: (x @ x.T).fill_diagonal_(0),
 }

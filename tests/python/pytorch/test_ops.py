@@ -81,6 +81,16 @@ class Ops(Test):
         torch.compile(FIXED_BATCH["soft_targets"], backend=allot.backend, options=CLUSTER)(torch.randn(5, 6))
         self.assertIn("f32[B,6]", self.compiles.call_args.args[0])
 
+    def test_a_graph_that_the_compiler_takes_only_at_a_fixed_batch(self):
+        def filtered(x, filters):
+            return fn.conv1d(x, filters, groups=2)
+
+        compiled = torch.compile(filtered, backend=allot.backend, options=CLUSTER)
+        for rows in (2, 4, 2):
+            x, filters = torch.randn(rows, 2, 5), torch.randn(rows, 1, 3)
+            close(compiled(x, filters), filtered(x, filters))
+        self.on_allot_alone(allot.explain())
+
     def test_mutation(self):
         self.check(MUTATION, (6,))
 

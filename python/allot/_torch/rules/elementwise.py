@@ -39,6 +39,16 @@ def _atan2(y: Value, x: Value) -> Value:
     return (half_turn * 0.5 - angle).where(is_steep, angle + half_turn.where(x < 0))
 
 
+def _power_of_two(count: Value) -> Value:
+    """0 where the count is negative, or the result beyond the type."""
+    bits = torch.iinfo(count.dtype).bits
+    inside = (count >= 0) & (count < bits)
+    highest = count.like(1 << (bits - 2)).apply(
+        "shift_right", bits - 2 - count.where(inside).apply("min", bits - 2)
+    )
+    return (highest + highest.where(count.equal(bits - 1))).where(inside)
+
+
 def _hardtanh(x: Value, low: float, high: float) -> Value:
     return x.lower("hard_tanh", low=float(low), high=float(high))
 
@@ -111,7 +121,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "bitwise_right_shift __rshift__": lambda x, y: (~(~x).apply("shift_right", y)).where(
         x < 0, x.apply("shift_right", y)
     ),
-    "bitwise_left_shift __lshift__": lambda x, y: x * _integer_power(x.like(2), y),
+    "bitwise_left_shift __lshift__": lambda x, y: x * _power_of_two(y),
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "eq": Value.equal,
@@ -206,19 +216,24 @@ def _div(out: Result, x: Operand, y: Operand, *, rounding_mode: str | None = Non
     return _trunc(quotient) if rounding_mode and out.dtype.is_floating_point else quotient
 
 
-def _integer_power(base: Value, exponent: Value) -> Value:
-    result = base.like(1)
-    for bit in range(6):
-        result = result * base.where(~(exponent & (1 << bit)).equal(0), 1)
-        base = base * base
-    return result
+def _integer_power(base: Value, exponent: Operand) -> Value:
+    """By squaring. As in PyTorch it wraps around, and a negative power is 0 unless the base is 1 or -1."""
+    result, square = base.like(1), base
+    if isinstance(exponent, int):
+        for bit in range(exponent.bit_length()):
+            result, square = result * square if exponent >> bit & 1 else result, square * square
+        return result
+    exponent = base.like(exponent)
+    for bit in range(torch.iinfo(base.dtype).max.bit_length()):
+        result, square = result * square.where(~(exponent & (1 << bit)).equal(0), 1), square * square
+    return result.where((exponent >= 0) | abs(base).equal(1))
 
 
 @rule("pow")
 def _pow(out: Result, x: Operand, y: Operand) -> Value:
     if out.dtype.is_floating_point:
         return out.take(x).apply("pow", out.take(y))
-    return _integer_power(out.take(x), out.take(y))
+    return _integer_power(out.take(x), y if isinstance(y, int) else out.take(y))
 
 
 @rule("where")

@@ -66,7 +66,7 @@ def _layer_norm(
 ) -> list[Value]:
     y, *statistics = _standardize(x, range(x.rank - len(shape), x.rank), epsilon)
     y = y if weight is None else y * weight
-    return [y if bias is None else y + bias, *statistics]
+    return [y if bias is None else y + bias, *map(Value.detach, statistics)]
 
 
 @rule("rms_norm")
@@ -85,7 +85,10 @@ def _group_norm(
     if not isinstance(x.shape[1], int):
         raise FixedSizeError("it needs its channels as a plain number")
     y = x.lower("group_norm", groups=int(groups), epsilon=float(epsilon))
-    return [channel_affine(y, weight, bias), *(y.result(index, (x.shape[0], groups)) for index in (1, 2))]
+    return [
+        channel_affine(y, weight, bias),
+        *(y.result(index, (x.shape[0], groups)).detach() for index in (1, 2)),
+    ]
 
 
 rule("native_group_norm")(
@@ -112,7 +115,7 @@ def _normalize_channels(
         old = running_mean or seen[0], running_variance or seen[1]
         moved = old[0].lower("move_statistics", old[1], *seen, count, momentum=float(momentum))
         out.changes.update(zip(old, (moved, moved.result(1, moved.shape)), strict=True))
-    return [channel_affine(y, weight, bias), mean, inverse_deviation]
+    return [channel_affine(y, weight, bias), mean.detach(), inverse_deviation.detach()]
 
 
 @rule("batch_norm native_batch_norm _native_batch_norm_legit.default")
@@ -124,6 +127,7 @@ rule("instance_norm")(lambda out, x, *args: _normalize_channels(out, list(range(
 rule("_native_batch_norm_legit.no_stats")(
     lambda out, x, weight, bias, *args: _batch_norm(out, x, weight, bias, None, None, *args)
 )
+rule("_batch_norm_with_update")(lambda out, *args: _batch_norm(out, *args[:5], True, *args[5:]))
 rule("_native_batch_norm_legit_no_training")(lambda out, *args: _batch_norm(out, *args[:5], False, *args[5:]))
 
 

@@ -68,6 +68,10 @@ def _norm(out: Result, x: Value, order: float | None = 2, dims: Dims = None) -> 
         return (~x.equal(0)).cast(out.dtype).sum(axes)
     if math.isinf(order):
         return abs(x).reduce("max" if order > 0 else "min", axes)
+    if 0 < order < 1:
+        # The power's slope at 0 is infinite, and PyTorch gives such elements no gradient.
+        is_zero = x.equal(0)
+        return root(abs(x).fill(is_zero, 1).apply("pow", order).fill(is_zero, 0).sum(axes), order)
     return abs(x).sum(axes) if order == 1 else root(abs(x).apply("pow", order).sum(axes), order)
 
 

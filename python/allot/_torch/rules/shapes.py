@@ -8,7 +8,7 @@ import torch
 from ..aliases import put_slice, with_zero_gradient
 from ..errors import UnsupportedError
 from ..extents import Shape, Size, has_batch, product, replace_axis, size_at
-from ..graph import Operand, Value, concat, stack
+from ..graph import Operand, Value, concat, reachable, stack
 from .table import Result, rule
 
 rule("alias clone contiguous lift_fresh lift_fresh_copy to _to_copy type_as prims.convert_element_type")(
@@ -115,8 +115,12 @@ def _split(out: Result, x: Value, _how: object, dim: int) -> list[Value]:
 def _cat(out: Result, parts: list[Value], dim: int = 0) -> Value:
     filled = [out.take(part) for part in parts if product(part.shape) != 0]
     joined = concat(filled, dim % len(out.shape)) if filled else out.full(0)
-    unused = (part for part in parts if part.tracked and product(part.shape) == 0)
-    return functools.reduce(with_zero_gradient, unused, joined)
+    if empty := [part for part in parts if part.tracked and product(part.shape) == 0]:
+        # Usually they are the empty rest of what the other parts are cut from, and change no gradient.
+        reached = set(reachable([joined]))
+        if any(x.tracked and not x.inputs and x not in reached for x in reachable(empty)):
+            return functools.reduce(with_zero_gradient, empty, joined)
+    return joined
 
 
 rule("stack")(lambda out, parts, dim: stack([out.take(part) for part in parts], dim % len(out.shape)))
