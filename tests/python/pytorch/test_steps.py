@@ -229,6 +229,28 @@ class AsTheOwnLoop(Steps):
         pair.check()
 
 
+class Packed(Steps):
+    def test_sequences_are_packed_and_padded_again_by_pytorch(self):
+        class Tagger(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.embed, self.lstm, self.head = nn.Linear(2, 4), nn.LSTM(4, 4), nn.Linear(4, 3)
+
+            def forward(self, x, lengths):
+                packed = nn.utils.rnn.pack_padded_sequence(self.embed(x), lengths, True, False)
+                steps, (hidden, _) = self.lstm(packed)
+                return self.head(nn.utils.rnn.pad_packed_sequence(steps)[0].sum(0) + hidden[-1])
+
+        def script(make):
+            model = Tagger()
+            trainer = make(model, fn.cross_entropy, sgd(model))
+            for _ in range(2):
+                trainer.step(torch.randn(6, 5, 2), torch.randint(1, 6, (6,)), torch.randint(3, (6,)))
+            return model.state_dict()
+
+        self.same(script, "another graph")
+
+
 class Updates(Steps):
     def test_a_weight_whose_gradient_is_zero_by_the_shape_of_the_model_still_decays(self):
         class Unused(nn.Module):
