@@ -1,6 +1,7 @@
 """Where Dynamo hands its graphs over, and the settings that it needs so that they are whole and current."""
 
 import contextlib
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ import torch
 import torch._dynamo
 from torch import fx
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource, GlobalSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses import FakeTensor
 
@@ -78,9 +81,27 @@ def require_symbolic_batch(module: fx.GraphModule, examples: Sequence[Any]) -> N
     raise TensorifyScalarRestartAnalysis
 
 
+def _guard_hooks_on_all_modules(frame: InstructionTranslator) -> None:
+    """Dynamo sees that there are none, and would not notice one that is added later."""
+    namespace = frame.import_source(torch.nn.modules.module.__name__)
+    for kind in ("forward", "forward_pre", "backward", "backward_pre"):
+        install_guard(AttrSource(namespace, f"_global_{kind}_hooks").make_guard(GuardBuilder.SEQUENCE_LENGTH))
+
+
+def _guard_forward_methods(frame: InstructionTranslator) -> None:
+    """Dynamo would not notice that a class has been given another `forward`, as patches and reloads do."""
+    seen = frame.output.side_effects.keepalive
+    for kind in {type(x): None for x in seen if isinstance(x, torch.nn.Module)}:
+        if inspect.isfunction(kind.forward):
+            source = GlobalSource(frame.output.install_global_by_id("__allot_class", kind))
+            install_guard(AttrSource(source, "forward").make_guard(GuardBuilder.CLOSURE_MATCH))
+
+
 def compiled(module: fx.GraphModule, own_scope: Callable[[], Scope]) -> Callable[..., Any]:
     """What Dynamo calls in place of the graph. All real work waits for the first call, and its arguments."""
     frame = InstructionTranslator.current_tx()
+    _guard_hooks_on_all_modules(frame)
+    _guard_forward_methods(frame)
     name_closures(module, {"L": frame.f_locals, "G": frame.f_globals})
 
     def run(*args: Any) -> Any:

@@ -310,11 +310,24 @@ class _Lowering:
 
     def _checkpoint(self, body: fx.GraphModule, args: Sequence[Any]) -> Any:
         """A mark that ends its modules' paths has the compiler compute it again for the backward pass."""
-        outer = self._region
+        outer, graph = self._region, self._graph
         if not outer and torch.is_grad_enabled():
             self._region = f"(checkpoint {next(self._region_numbers)})"
+        variables = [slot for at, (_, slot) in self._given.items() if at in self._lowered.variables]
+        before, first_stream = [slot.read() for slot in variables], graph.stream_count
         try:
-            return self._inline(body, args)
+            results = self._inline(body, args)
+            tensors = (x for x in leaves_of(results) if torch.is_tensor(x))
+            runs_again = torch.is_grad_enabled() and any(
+                self._interpreter.slot_of(x).read().tracked for x in tensors
+            )
+            # PyTorch's second run changes buffers again, such as running statistics, with the same masks.
+            if runs_again and any(
+                slot.read() is not old for slot, old in zip(variables, before, strict=True)
+            ):
+                graph.stream_count = first_stream
+                self._inline(body, args)
+            return results
         finally:
             self._region = outer
 

@@ -128,9 +128,11 @@ class Groups:
                     state[x]["step"] = torch.empty((), dtype=torch.float32, device=device)
                 state[x]["step"].fill_(group.updates)
         slots = self.state_in(executable)
-        for _, x, key in slots:
+        for name, x, key in slots:
             if state[x].get(key) is None:
-                state[x][key] = torch.empty_like(x)
+                # The parameter may have been given another shape since.
+                shape = executable.plan.variables[name].shape
+                state[x][key] = torch.empty_like(x) if x.shape == shape else x.new_empty(shape)
         loaded.receive((name, state[x][key]) for name, x, key in slots)
 
     def set_controls(self, loaded: Loaded) -> None:

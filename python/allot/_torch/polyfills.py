@@ -110,7 +110,7 @@ def _end_the_graph_at_symbols(op: Any) -> None:
     op.py_impl(key)(trace)
 
 
-@torch.ops.aten._pad_packed_sequence.default.py_impl(torch._C.DispatchKey.CompositeImplicitAutograd)  # type: ignore[untyped-decorator]
+@torch.ops.aten._pad_packed_sequence.default.py_impl(torch._C.DispatchKey.CompositeImplicitAutograd)
 def _end_the_graph_at_packed_lengths(*_: Any) -> Any:
     """PyTorch's own op reads the lengths, which on a fake tensor is such an error too."""
     raise DynamicOutputShapeException(torch.ops.aten._pad_packed_sequence.default)

@@ -82,7 +82,7 @@ def call(function: str, operands: Sequence[Tensor], given: Mapping[str, Any]) ->
             unbiased = seen_variance * count / (count - 1).clamp(min=1)
             return x.lerp(seen_mean, given["momentum"]), variance.lerp(unbiased, given["momentum"])
         case "negative_log_likelihood":
-            # The scores come from a log-softmax wherever there is smoothing, and a second one changes nothing.
+            # With smoothing the scores come from a log-softmax, and a second one changes nothing.
             loss = functional.cross_entropy if given["smoothing"] else functional.nll_loss
             more: dict[str, Any] = {"label_smoothing": given["smoothing"]} if given["smoothing"] else {}
             weights = weight if weight.dim() else None

@@ -69,7 +69,7 @@ class Runner:
         self.gradient_names = {at: f"grad.{name_of(self._given[at])}" for at in self.differentiated}
         self.loss_index = next((at for at, each in enumerate(self.results) if each.value is lowered.loss), -1)
         self.loss_reach = sorted(self.reach[self.loss_index]) if self.loss_index >= 0 else []
-        # The compiler finds no gradient behind an empty tensor. PyTorch has one of 0, and a weight still decays.
+        # The compiler finds no gradient behind an empty tensor. PyTorch finds 0, so a weight still decays.
         self.has_empty_values = any(x.tracked and 0 in x.shape for x in self.values)
         self.loses_gradients = (
             self.has_empty_values

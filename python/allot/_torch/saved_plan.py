@@ -17,8 +17,8 @@ from .files import ModuleText
 from .graph import reachable
 from .optimizers import Groups, obstacle_in, qualified
 from .scope import Scope
-from .settings import flags_of
 from .sessions import Executable
+from .settings import flags_of
 from .whole import Tracer, Whole
 
 type Kind = Literal["train", "evaluate", "infer"]

@@ -135,6 +135,30 @@ class Loops(Backend):
 
         self.same(loop)
 
+    def test_a_hook_on_all_modules_that_comes_and_goes(self):
+        def loop(speed):
+            model, x = mlp(), rows()[0]
+            function = speed(lambda x: model(x))
+            results = [function(x)]
+            with nn.modules.module.register_module_forward_hook(lambda _module, _inputs, y: y / 2):
+                results.append(function(x))
+            return *results, function(x)
+
+        self.same(loop)
+
+    def test_a_class_whose_forward_is_replaced(self):
+        def loop(speed):
+            class Scale(nn.Module):
+                def forward(self, x):
+                    return x
+
+            model, x = speed(nn.Sequential(mlp(), Scale())), rows()[0]
+            before = model(x)
+            Scale.forward = lambda _, x: x.sin()
+            return before, model(x)
+
+        self.same(loop)
+
     def test_a_gradient_penalty(self):
         def loop(speed):
             layers = [
@@ -238,6 +262,17 @@ class Loops(Backend):
 
         saving = peak_bytes(lambda block, x: checkpoint(block, x, use_reentrant=False))
         self.assertLess(saving, 0.6 * peak_bytes(lambda block, x: block(x)))
+
+    def test_a_checkpoint_moves_running_statistics_twice_as_in_pytorch(self):
+        def loop(speed):
+            block = nn.Sequential(nn.Linear(4, 4, bias=False), nn.BatchNorm1d(4), nn.Tanh())
+            function = speed(lambda x: checkpoint(block, x, use_reentrant=False))
+            function(rows()[0]).square().sum().backward()
+            with torch.no_grad():
+                function(rows()[0])
+            return gradients(block), block.state_dict()
+
+        self.same(loop)
 
     def test_the_options_for_memory_reach_the_compiler(self):
         options = {"shard": "none", "recompute": "full", "micro_batch": 3}

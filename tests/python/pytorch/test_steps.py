@@ -273,6 +273,19 @@ class Updates(Steps):
         ):
             self.same(functools.partial(script, join), obstacle)
 
+    def test_a_layer_that_grows_between_steps(self):
+        def script(make):
+            model = nn.Linear(4, 3, bias=False)
+            trainer = make(model, fn.cross_entropy, optimizer := optim.SGD(model.parameters(), 0.1, 0.9))
+            trainer.step(*rows())
+            model.weight.data = fn.pad(model.weight.data, (0, 0, 0, 1))
+            state = optimizer.state[model.weight]
+            state["momentum_buffer"] = fn.pad(state["momentum_buffer"], (0, 0, 0, 1))
+            trainer.step(*rows())
+            return model.state_dict()
+
+        self.same(script)
+
     def test_each_head_counts_its_own_updates_and_decay_follows_its_group(self):
         class Heads(nn.Module):
             def __init__(self):
