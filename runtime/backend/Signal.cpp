@@ -23,20 +23,24 @@ bool spinUntil(llvm::function_ref<bool()> ready) {
 }
 
 /// On a free core a yield is a spin, and on a shared one it runs the thread that we wait for. But beside an
-/// unrelated busy thread it costs a whole time slice, where a sleeper would be woken at once. So after a slow
-/// yield this thread goes straight to sleep for a while.
+/// unrelated busy thread it costs a whole time slice, where a sleeper would be woken at once. So after two
+/// slow yields close together, this thread goes straight to sleep for a while. One alone is any passing
+/// interruption.
 bool yieldUntil(llvm::function_ref<bool()> ready) {
   // The patience outlasts the Python that runs between two calls of a small model, since a wake-up costs more
   // than such a call.
   constexpr Clock::duration patience = 500us, slowYield = 500us, longestRest = 200ms;
   constexpr int restPerLoss = 30;
-  thread_local Clock::time_point restUntil;
+  thread_local Clock::time_point restUntil, waryUntil;
   Clock::time_point now = Clock::now(), end = now + patience;
   while (now >= restUntil && now < end) {
     std::this_thread::yield();
     Clock::time_point before = std::exchange(now, Clock::now());
-    if (now - before > slowYield)
-      restUntil = now + std::min((now - before) * restPerLoss, longestRest);
+    if (now - before > slowYield) {
+      Clock::duration rest = std::min((now - before) * restPerLoss, longestRest);
+      restUntil = before < waryUntil ? now + rest : now;
+      waryUntil = restUntil + rest;
+    }
     if (ready())
       return true;
   }
