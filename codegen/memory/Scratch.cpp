@@ -42,18 +42,15 @@ int64_t repackedBytes(const plan::Step &step, const plan::Binding &binding) {
                 : viewBytes(conv->filter, binding);
 }
 
-/// Winograd's method also holds one round of tiles on both sides. Other routes may gather blocks of windows.
+/// Winograd's method also works on tiles and blocks. Other routes may gather blocks of windows.
 int64_t cpuConvolutionScratch(const plan::Step &step, const plan::Binding &binding) {
   const auto &conv = std::get<plan::Convolution>(step.work);
   int64_t weightBytes = step.keptBytes > 0 ? 0 : repackedBytes(step, binding);
   std::optional<plan::WinogradTiling> tiling = plan::winogradTilingOf(conv, binding);
   if (!tiling)
     return std::max(weightBytes, mebibyte);
-  int64_t parts = conv.direction == plan::Convolution::BackwardData ? 1 : tiling->partCount();
-  int64_t channels =
-      conv.filter.extents[0].evaluate(binding) + parts * conv.filter.extents[1].evaluate(binding);
-  int64_t roundTiles = tiling->holdsTiles ? tiling->tileCount : tiling->roundTiles;
-  return weightBytes + floatBytes * tiling->tile * tiling->tile * roundTiles * channels;
+  return (tiling->streamsFilters ? 0 : weightBytes) +
+         floatBytes * tiling->tile * tiling->tile * tiling->workingCount;
 }
 
 bool isSameInEveryRun(const plan::Size &size) {

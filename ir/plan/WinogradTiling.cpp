@@ -24,21 +24,28 @@ static std::optional<WinogradTiling> cutIntoParts(int64_t window, int64_t stride
   return tiling;
 }
 
-/// The smaller side is the one to hold. Threads that would get too few tiles each share out the filters.
-static void chooseRounds(WinogradTiling &tiling, Convolution::Direction direction, int64_t channels,
-                         int64_t filters, int threadCount) {
-  int64_t widest = std::max(channels, filters);
-  if (direction == Convolution::BackwardFilter) {
-    tiling.roundTiles = std::min(tiling.tileCount, std::clamp<int64_t>(widest, 128, 512));
-    tiling.holdsTiles = tiling.roundTiles == tiling.tileCount;
-    return;
-  }
-  int64_t most = std::clamp<int64_t>(widest / 2, 48, 144);
-  tiling.roundTiles = divideCeilSigned(std::min(tiling.tileCount, most), WinogradTiling::roundMultiple) *
-                      WinogradTiling::roundMultiple;
-  tiling.holdsTiles =
-      tiling.tileCount <=
-      std::max(2 * (direction == Convolution::Forward ? filters : channels), threadCount * most / 2);
+static void blockFilterGradient(WinogradTiling &tiling, int64_t channels, int64_t filters,
+                                int64_t threadCount) {
+  constexpr int64_t side = WinogradTiling::blockColumns;
+  int64_t blockCount =
+      tiling.partCount() * divideCeilSigned(channels, side) * divideCeilSigned(filters, side);
+  tiling.roundTiles = std::min(tiling.tileCount, std::clamp<int64_t>(std::max(channels, filters), 128, 512));
+  tiling.holdsTiles = tiling.roundTiles == tiling.tileCount;
+  tiling.streamsFilters = tiling.holdsTiles && blockCount >= 2 * threadCount;
+  tiling.workingCount = tiling.roundTiles * (tiling.partCount() * channels + filters) +
+                        (tiling.streamsFilters ? side * side : 0);
+}
+
+/// For tiles [tileCount, depth] times filters [depth, columns]. The smaller side is the one to hold, and
+/// threads that would get too few tiles each share out the filters.
+static void blockProduct(WinogradTiling &tiling, int64_t depth, int64_t columns, int64_t threadCount) {
+  constexpr int64_t side = WinogradTiling::blockColumns, multiple = WinogradTiling::roundMultiple;
+  int64_t most = std::clamp<int64_t>(std::max(depth, columns) / 2, 48, 144);
+  tiling.roundTiles = divideCeilSigned(std::min(tiling.tileCount, most), multiple) * multiple;
+  tiling.holdsTiles = tiling.tileCount <= std::max(2 * columns, threadCount * most / 2);
+  tiling.streamsFilters = tiling.holdsTiles && divideCeilSigned(columns, side) >= 2 * threadCount;
+  tiling.workingCount = (tiling.holdsTiles ? tiling.tileCount : tiling.roundTiles) * depth +
+                        side * (tiling.roundTiles + (tiling.streamsFilters ? depth : 0));
 }
 
 std::optional<WinogradTiling> winogradTilingOf(const Convolution &call, const Binding &binding,
@@ -65,7 +72,11 @@ std::optional<WinogradTiling> winogradTilingOf(const Convolution &call, const Bi
   tiling->weightCount = parts * channels * filters;
   tiling->tileCount = images * divideCeilSigned(tiledExtent(2), tiling->outputs) *
                       divideCeilSigned(tiledExtent(3), tiling->outputs);
-  chooseRounds(*tiling, call.direction, channels, filters, threadCount);
+  if (call.direction == Convolution::BackwardFilter)
+    blockFilterGradient(*tiling, channels, filters, threadCount);
+  else
+    blockProduct(*tiling, givesInput ? filters : parts * channels, givesInput ? channels : filters,
+                 threadCount);
 
   // The transforms are bound by memory.
   constexpr double multiplicationsPerTransformed = 24, multiplicationsPerTransformedWeight = 32,

@@ -14,6 +14,8 @@ namespace allot::plan {
 struct WinogradTiling {
   /// The rows of a product that stay in registers together.
   static constexpr int64_t roundMultiple = 6;
+  /// Of the filters, in one block.
+  static constexpr int64_t blockColumns = 64;
 
   /// The sides of a tile, of a part, and of the results that a tile gives.
   int64_t tile = 0, window = 0, outputs = 0;
@@ -21,14 +23,18 @@ struct WinogradTiling {
   int64_t partsAcross = 1, partSpacing = 1;
   /// Over all images, and for one part.
   int64_t tileCount = 0;
-  /// Whether all tiles are transformed at once, and the filters then pass by in blocks. Otherwise the filters
-  /// are transformed whole, and the tiles pass by.
+  /// Whether all tiles are transformed at once. Otherwise they pass through the cache in rounds.
   bool holdsTiles = false;
+  /// Whether the transformed filters, or their gradient, pass through it in blocks and are never whole. That
+  /// needs the tiles to be held, and enough blocks for the threads to share evenly.
+  bool streamsFilters = false;
   /// The most tiles in one product: few enough to stay in cache, and enough to pay for reading the filters
   /// again.
   int64_t roundTiles = 0;
   /// The transformed filters have this many for each point of a tile.
   int64_t weightCount = 0;
+  /// The floats that one thread works in for each point, besides any whole filters.
+  int64_t workingCount = 0;
 
   int64_t partCount() const { return partsAcross * partsAcross; }
 };

@@ -17,8 +17,7 @@ public:
         depth(partDepth * (givesInput ? 1 : tiling.partCount())),
         columnCount(givesInput ? channelCount : filterCount),
         blockCount(llvm::divideCeilSigned(columnCount, packedColumns)),
-        passCount(givesInput ? tiling.partCount() : 1),
-        holdsFilters(context.kept || !tiling.holdsTiles || blockCount < 2 * team.size()) {
+        passCount(givesInput ? tiling.partCount() : 1), holdsFilters(context.kept || !tiling.streamsFilters) {
     tiles = tiling.holdsTiles ? reserve(Planes::inRows(tiling.tileCount, depth), 1)
                               : reserve(Planes::inRows(tiling.roundTiles, depth), team.size());
     results = reserve(Planes::inRows(tiling.roundTiles, std::min(columnCount, packedColumns)), team.size());
@@ -151,7 +150,6 @@ private:
   bool givesInput;
   Epilogue epilogue;
   int64_t partDepth, depth, columnCount, blockCount, passCount;
-  /// Threads that share a block would each transform it, so only wide filters pass through in blocks.
   bool holdsFilters;
   Area tiles, filters, results;
   /// Null if the filters' planes are in scratch too.

@@ -14,8 +14,7 @@ public:
       : WinogradLaunch(call, context, tiling),
         filterBlocks(llvm::divideCeilSigned(filterCount, packedColumns)),
         channelBlocks(llvm::divideCeilSigned(channelCount, packedColumns)),
-        blockCount(tiling.partCount() * channelBlocks * filterBlocks),
-        holdsSums(!tiling.holdsTiles || blockCount < 2 * team.size()),
+        blockCount(tiling.partCount() * channelBlocks * filterBlocks), holdsSums(!tiling.streamsFilters),
         inputs(reserve(inputPlanes(tiling.roundTiles), 1)),
         gradients(reserve(Planes::inPanels(tiling.roundTiles, filterCount, packedColumns), 1)),
         sums(reserve(Planes::inPanels(packedColumns, packedColumns, packedColumns),
@@ -118,7 +117,7 @@ private:
   }
 
   int64_t filterBlocks, channelBlocks, blockCount;
-  /// A few blocks cannot be shared evenly, so threads then share the points.
+  /// If so, threads share out the points as well as the blocks.
   bool holdsSums;
   Area inputs, gradients, sums;
 };

@@ -11,6 +11,8 @@
 // over the channels. The parts of a filter (see WinogradTiling.h) lie side by side, as further channels.
 namespace allot::cpu {
 
+static_assert(plan::WinogradTiling::blockColumns == packedColumns);
+
 /// Channels-last images, seen as every `step`th pixel from (`top`, `left`) on. Filters are such images too.
 struct Images {
   float *data = nullptr;
