@@ -29,6 +29,7 @@ VIEWS = ("reshape", "transpose", "broadcast", "stop_gradient")
 SEED_INPUT = "(seed)"
 _PASSED = -(2**63)
 _COMPARISONS = {"equal", "less", "less_equal"}
+_OF_BOOLS = {"not", "and", "or", "xor", "equal", "select"}
 _F32_ONLY = {
     *PRODUCTS,
     *RECURRENCES,
@@ -226,6 +227,9 @@ class Value:
         shape = common_shape(x.shape for x in operands)
         if len({x.dtype for x in operands[op == "select" :]}) > 1:
             raise UnsupportedError("is not supported for this mixture of types")
+        if operands[-1].dtype == torch.bool and op not in _OF_BOOLS:
+            first, *rest = (x.cast(torch.uint8) for x in operands)
+            return first.apply(op, *rest).cast(torch.bool)
         dtype = torch.bool if op in _COMPARISONS else operands[-1].dtype
         return self.graph.node(op, [x.expand(shape) for x in operands], dtype, shape)
 

@@ -179,6 +179,20 @@ SHAPES = {
         [(x * 9).to(kind) << (x.flip(1) * 30).to(kind) for kind in (torch.int64, torch.int32)],
     ],
     "fractional_norm": lambda x: (x - x.detach().clamp(max=0)).norm(0.5, 1),
+    "long_shifts": lambda x: [
+        (x.abs() * 50).byte() >> (x.flip(1).abs() * 9).byte(),
+        (x * 1e6).int() >> (x.flip(1) * 30).int(),
+    ],
+    "order_of_bools": lambda x: ((x > 0) < (x.flip(1) > 0), (x > 0) >= (x > 1), (x > 0).clamp_max(x < 1)),
+    "zeros_and_nans": lambda x: [
+        (torch.atan2(zeros := x.detach() * 0, x.detach().flip(1)), torch.atan2(zeros, zeros.flip(1))),
+        (x.detach() // zeros, torch.xlogy(zeros, x.detach()), x.detach().clamp(zeros / zeros)),
+    ],
+    "slopes_at_zero": lambda x: (
+        torch.sinc(zeros := x - x.detach()),
+        torch.atan2(zeros, zeros.flip(1)),
+        torch.special.xlog1py(zeros, x.abs()),
+    ),
     "saved_statistics": lambda x: torch.native_layer_norm(x, [6], None, None, 1e-3),
     "mean_of_integers": lambda x: (x * 9).long().scatter_reduce(1, labels(x, 6), (x * 7).long(), "mean"),
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x * x),

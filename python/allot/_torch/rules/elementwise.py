@@ -31,12 +31,25 @@ def _trunc(x: Value) -> Value:
     return x.apply("ceil").where(x < 0, x.apply("floor"))
 
 
+def _has_sign_bit(x: Value) -> Value:
+    return (x < 0) | (1 / x < 0)
+
+
 def _atan2(y: Value, x: Value) -> Value:
     is_steep = abs(y) > abs(x)
     larger = y.where(is_steep, x)
-    angle = (x.where(is_steep, y) / larger.fill(larger.equal(0), 1)).lower("atan")
-    half_turn = y.like(math.pi).fill(y < 0, -math.pi)
-    return (half_turn * 0.5 - angle).where(is_steep, angle + half_turn.where(x < 0))
+    is_origin = larger.equal(0)
+    angle = (x.where(is_steep, y).fill(is_origin, 0) / larger.fill(is_origin, 1)).lower("atan")
+    half_turn = y.like(math.pi).fill(_has_sign_bit(y), -math.pi)
+    return (half_turn * 0.5 - angle).where(is_steep, angle + half_turn.where(_has_sign_bit(x)))
+
+
+def _shift_right(x: Value, count: Value) -> Value:
+    """It keeps the sign. A count that is negative, or beyond the type, shifts out all else."""
+    is_negative = x < 0
+    inside = (count >= 0) & (count < torch.iinfo(x.dtype).bits)
+    shifted = (~x).where(is_negative, x).apply("shift_right", count).where(inside)
+    return (~shifted).where(is_negative, shifted)
 
 
 def _power_of_two(count: Value) -> Value:
@@ -47,6 +60,12 @@ def _power_of_two(count: Value) -> Value:
         "shift_right", bits - 2 - count.where(inside).apply("min", bits - 2)
     )
     return (highest + highest.where(count.equal(bits - 1))).where(inside)
+
+
+def _sinc(x: Value) -> Value:
+    # The quotient never sees a 0, so no NaN reaches the gradient.
+    angle = x.fill(is_zero := x.equal(0), 1) * math.pi
+    return (angle.apply("sin") / angle).fill(is_zero, 1)
 
 
 def _hardtanh(x: Value, low: float, high: float) -> Value:
@@ -89,6 +108,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     },
     "sign sgn": lambda x: x if x.dtype == torch.bool else x.apply("sign"),
     "bitwise_not": operator.invert,
+    "sinc special_sinc": _sinc,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.apply("sqrt"),
@@ -114,13 +134,14 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "maximum max.other": lambda x, y: x | y if x.dtype == torch.bool else x.apply("max", y),
     "minimum min.other": lambda x, y: x & y if x.dtype == torch.bool else x.apply("min", y),
     "atan2": _atan2,
-    "xlogy": lambda x, y: x * y.fill(x.equal(0) & y.equal(0), 1).apply("log"),
+    "xlogy": lambda x, y: x * y.fill(x.equal(0) & ((y <= 0) | y.equal(math.inf)), 1).apply("log"),
+    "special_xlog1py": lambda x, y: (
+        x * y.fill(x.equal(0) & ((y <= -1) | y.equal(math.inf)), 0).apply("log1p")
+    ),
     "bitwise_and __and__ logical_and": operator.and_,
     "bitwise_or __or__ logical_or": operator.or_,
     "bitwise_xor __xor__ logical_xor": lambda x, y: x.apply("xor", y),
-    "bitwise_right_shift __rshift__": lambda x, y: (~(~x).apply("shift_right", y)).where(
-        x < 0, x.apply("shift_right", y)
-    ),
+    "bitwise_right_shift __rshift__": _shift_right,
     "bitwise_left_shift __lshift__": lambda x, y: x * _power_of_two(y),
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -205,7 +226,9 @@ def _remainder(out: Result, x: Operand, y: Operand) -> Value:
 def _floor_divide(out: Result, x: Operand, y: Operand) -> Value:
     rest, differs = _rounds_down(out.take(x), out.take(y))
     quotient = (out.take(x) - rest) / out.take(y) - differs.cast(out.dtype)
-    return quotient.apply("round") if out.dtype.is_floating_point else quotient
+    if not out.dtype.is_floating_point:
+        return quotient
+    return quotient.apply("round").fill(out.take(y).equal(0), (out.take(x) / out.take(y)).detach())
 
 
 @rule("div")
@@ -266,11 +289,8 @@ def _clamp(out: Result, x: Value, low: Operand | None = None, high: Operand | No
         if given is not None:
             bound, share = out.take(given), _share_at_bound(isinstance(given, Value))
             under, over = (x, bound) if op == "max" else (bound, x)
-            x = (
-                x.apply(op, bound)
-                if 0 < share < 1
-                else x.fill(under < over if share else under <= over, bound)
-            )
+            is_bound = (under < over if share else under <= over) | ~bound.equal(bound)
+            x = x.apply(op, bound) if 0 < share < 1 else x.fill(is_bound, bound)
     return x
 
 
