@@ -56,7 +56,7 @@ Value classLoss(const Call &call) {
 
 /// Its operands are x[batch, time, features], both weights, both biases, the state and the projection.
 TextFunction recurrentFunction(llvm::StringRef name, RecurrentLayer::Kind kind, size_t inputCount,
-                               std::vector<ScalarOp> activationOps) {
+                               const std::vector<ScalarOp> &activationOps) {
   auto lower = [=](const Call &call) {
     auto [b, inputs, given] = call;
     std::vector<Activation> activations;
