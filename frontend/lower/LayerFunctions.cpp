@@ -5,7 +5,6 @@
 #include "frontend/lower/Scatter.h"
 #include "frontend/lower/Tensors.h"
 #include "ir/graph/Losses.h"
-#include "ir/graph/Ops.h"
 
 #include <llvm/ADT/StringExtras.h>
 
@@ -16,10 +15,7 @@ using Call = TextFunction::Call;
 using Results = TextFunction::Results;
 
 /// A function has no optional operands. A constant that would change nothing stands for one that is absent.
-Value unlessAll(double neutral, Value operand) {
-  std::optional<Scalar> splat = ops::splatValue(operand);
-  return splat && splat->toReal() == neutral ? nullptr : operand;
-}
+Value unlessAll(double neutral, Value operand) { return isFilledWith(operand, neutral) ? nullptr : operand; }
 
 /// The position of the attribute's text among `names`. Fails the builder if it is none of them.
 int choiceOf(const Call &call, llvm::StringRef attribute, llvm::ArrayRef<llvm::StringRef> names) {

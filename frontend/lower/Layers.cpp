@@ -58,7 +58,7 @@ Value channelAffine(Builder &b, Value x, Value scale, Value bias) {
              "give it " + x->type.dim(1).str() + " values");
       return;
     }
-    if (std::optional<Scalar> splat = ops::splatValue(operand); !splat || splat->toReal() != neutral)
+    if (!isFilledWith(operand, neutral))
       x = b.apply(op, {x, b.broadcast(operand, x->type.shape, {1})});
   };
   applyUnlessNeutral(ScalarOp::Mul, scale, 1);

@@ -10,6 +10,11 @@ Ints axisRange(int64_t begin, int64_t end) {
   return llvm::to_vector<4>(llvm::seq(begin, std::max(begin, end)));
 }
 
+bool isFilledWith(Value x, double number) {
+  std::optional<Scalar> splat = ops::splatValue(x);
+  return splat && splat->toReal() == number;
+}
+
 Shape commonShape(Builder &b, llvm::ArrayRef<Shape> shapes) {
   Shape common;
   for (const Shape &shape : shapes) {
@@ -77,8 +82,7 @@ Value padWith(Builder &b, Value x, int64_t axis, Extent before, Extent after, Va
   x = b.slice(x, axis, skipped, kept);
   Extent size = *addExtents(kept, *addExtents(before, after));
   Value padded = b.pad(x, axis, before, size);
-  std::optional<Scalar> constant = b.failed() ? std::nullopt : ops::splatValue(fill);
-  if (constant && constant->toReal() == 0)
+  if (!b.failed() && isFilledWith(fill, 0))
     return padded;
   Value inside = b.pad(b.splat(Scalar::fromInteger(ElementType::Bool, 1), {Dim(kept)}), 0, before, size);
   return b.select(b.broadcast(inside, padded->type.shape, {axis}), padded, fill);

@@ -8,6 +8,9 @@ namespace allot::frontend {
 /// `begin` to `end` - 1.
 Ints axisRange(int64_t begin, int64_t end);
 
+/// Whether `x` is a constant whose every element is `number`.
+bool isFilledWith(Value x, double number);
+
 /// The shape that all of `shapes` broadcast to, as in NumPy.
 Shape commonShape(Builder &b, llvm::ArrayRef<Shape> shapes);
 

@@ -317,19 +317,19 @@ class _Lowering:
         before, first_stream = [slot.read() for slot in variables], graph.stream_count
         try:
             results = self._inline(body, args)
-            tensors = (x for x in leaves_of(results) if torch.is_tensor(x))
-            runs_again = torch.is_grad_enabled() and any(
-                self._interpreter.slot_of(x).read().tracked for x in tensors
-            )
+            has_changed_state = any(slot.read() is not x for slot, x in zip(variables, before, strict=True))
             # PyTorch's second run changes buffers again, such as running statistics, with the same masks.
-            if runs_again and any(
-                slot.read() is not old for slot, old in zip(variables, before, strict=True)
-            ):
+            if has_changed_state and torch.is_grad_enabled() and self._has_gradient(results):
                 graph.stream_count = first_stream
                 self._inline(body, args)
             return results
         finally:
             self._region = outer
+
+    def _has_gradient(self, results: Any) -> bool:
+        return any(
+            self._interpreter.slot_of(x).read().tracked for x in leaves_of(results) if torch.is_tensor(x)
+        )
 
     def _own_backward(
         self, forward: fx.GraphModule, backward: fx.GraphModule, args: Sequence[Any], settings: Any

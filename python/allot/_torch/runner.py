@@ -230,11 +230,9 @@ class Runner:
     def saved_by_pytorch(self) -> list[int]:
         """The parameters that PyTorch's own backward pass would read, and refuse to read once they change."""
         found = set()
-        for x in (
-            each
-            for each in self.values
-            if each.tracked and (each.op not in _LINEAR or each.compares_writes())
-        ):
+        for x in self.values:
+            if not x.tracked or (x.op in _LINEAR and not x.compares_writes()):
+                continue
             if x.op == "lower.transposed":
                 found.update(reachable(x.inputs[:1]))
                 continue
