@@ -278,49 +278,13 @@ std::vector<ElementType> typesBetweenStages(const plan::Plan &plan) {
   return sent;
 }
 
-TEST(Bf16, SendsTheResidualStreamInTheTypeOfTheEmbedding) {
-  for (ElementType type : {ElementType::F32, ElementType::BF16}) {
-    std::string text = "parameter @table: " + nameOf(type).str() + R"([11,8]
-      parameter @first: f32[8,8]
-      parameter @second: f32[8,8]
-      graph @train(%tokens: i64[B]) {
-        %table = read {name = "table"}
-        %wide = cast %table : f32[11,8]
-        %rows = broadcast %tokens {axes = [0]} : i64[B,8]
-        %x = gather %wide, %rows {axis = 0}
-        %first = read {name = "first"}
-        %h = matmul %x, %first
-        %y = add %x, %h
-        %second = read {name = "second"}
-        %g = matmul %y, %second
-        %z = add %y, %g
-        return %z as "z"
-      })";
-    Module module = withRandomWeights(modelFromIr(text), 0.5);
-    std::vector<TensorMap> batches = {
-        {{"tokens", tensorOf({4}, {3, 0, 10, 3}, ElementType::I64)}, {"target", randomTensor({4, 8}, 1)}}};
-    Trainer reference(compilePlan(module, trainingOptions(1, "single", 4, "mse")));
-    selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
-
-    CompileOptions options = inBf16(trainingOptions(2, "pipeline=2", 4, "mse"));
-    options.microBatch = 2;
-    plan::Plan plan = compilePlan(module, options);
-    EXPECT_THAT(typesBetweenStages(plan), ElementsAre(type, type));
-    EXPECT_LT(errorOfChanges(Trainer(std::move(plan)).outcomeOf(batches), expected, start), 0x1p-6);
-  }
-}
-
-TEST(Bf16, DoesNotRoundAFloat32TableThatIsJoinedToABf16One) {
-  Module module = withRandomWeights(modelFromIr(R"(
-    parameter @old: bf16[5,8]
-    parameter @new: f32[6,8]
+/// Two residual layers on rows of the f32[11,8] `%table`, which `lines` make from `parameters`.
+Module residualLayersOn(const std::string &parameters, const std::string &lines) {
+  std::string text = parameters + R"(
     parameter @first: f32[8,8]
     parameter @second: f32[8,8]
     graph @train(%tokens: i64[B]) {
-      %old = read {name = "old"}
-      %wide = cast %old : f32[5,8]
-      %new = read {name = "new"}
-      %table = concat %wide, %new {axis = 0}
+      )" + lines + R"(
       %rows = broadcast %tokens {axes = [0]} : i64[B,8]
       %x = gather %table, %rows {axis = 0}
       %first = read {name = "first"}
@@ -330,12 +294,39 @@ TEST(Bf16, DoesNotRoundAFloat32TableThatIsJoinedToABf16One) {
       %g = matmul %y, %second
       %z = add %y, %g
       return %z as "z"
-    })"),
-                                    0.5);
+    })";
+  return withRandomWeights(modelFromIr(text), 0.5);
+}
+
+plan::Plan inTwoBf16Stages(const Module &module) {
   CompileOptions options = inBf16(trainingOptions(2, "pipeline=2", 4, "mse"));
   options.microBatch = 2;
-  EXPECT_THAT(typesBetweenStages(compilePlan(module, options)),
-              ElementsAre(ElementType::F32, ElementType::F32));
+  return compilePlan(module, options);
+}
+
+TEST(Bf16, SendsTheResidualStreamInTheTypeOfTheEmbedding) {
+  for (ElementType type : {ElementType::F32, ElementType::BF16}) {
+    Module module = residualLayersOn("parameter @table: " + nameOf(type).str() + "[11,8]", R"(
+      %stored = read {name = "table"}
+      %table = cast %stored : f32[11,8])");
+    std::vector<TensorMap> batches = {
+        {{"tokens", tensorOf({4}, {3, 0, 10, 3}, ElementType::I64)}, {"target", randomTensor({4, 8}, 1)}}};
+    Trainer reference(compilePlan(module, trainingOptions(1, "single", 4, "mse")));
+    selftest::Outcome start = reference.outcomeOf({}), expected = reference.outcomeOf(batches);
+
+    plan::Plan plan = inTwoBf16Stages(module);
+    EXPECT_THAT(typesBetweenStages(plan), ElementsAre(type, type));
+    EXPECT_LT(errorOfChanges(Trainer(std::move(plan)).outcomeOf(batches), expected, start), 0x1p-6);
+  }
+}
+
+TEST(Bf16, DoesNotRoundAFloat32TableThatIsJoinedToABf16One) {
+  Module module = residualLayersOn("parameter @old: bf16[5,8]\nparameter @new: f32[6,8]", R"(
+      %old = read {name = "old"}
+      %wide = cast %old : f32[5,8]
+      %new = read {name = "new"}
+      %table = concat %wide, %new {axis = 0})");
+  EXPECT_THAT(typesBetweenStages(inTwoBf16Stages(module)), ElementsAre(ElementType::F32, ElementType::F32));
 }
 
 TEST(Bf16, TakesRandomNetworks) {

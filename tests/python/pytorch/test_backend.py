@@ -4,29 +4,17 @@ import copy
 import json
 import math
 import random
-import weakref
 from unittest import mock
 
 import allot
 import torch
 from allot import _plans
-from allot._torch import lower, segments, sessions
-from harness import CLUSTER, Test, close, mlp, rows, sgd, torch_step
+from allot._torch import lower
+from harness import CLUSTER, close, mlp, rows, sgd, torch_step
+from own_loop import Backend, compiled, gradients
 from torch import nn
 from torch.nn import functional as fn
 from torch.utils.checkpoint import checkpoint
-
-
-def compiled(target, **options):
-    settings = {"backend": allot.backend, "options": CLUSTER | options}
-    if isinstance(target, nn.Module):
-        target.compile(**settings)
-        return target
-    return torch.compile(target, **settings)
-
-
-def gradients(model):
-    return {name: each.grad for name, each in model.named_parameters()}
 
 
 class Wave(torch.autograd.Function):
@@ -42,25 +30,6 @@ class Wave(torch.autograd.Function):
     def backward(context, gradient):
         x, y = context.saved_tensors
         return gradient * (x * y + context.scale), None
-
-
-class Backend(Test):
-    def setUp(self):
-        super().setUp()
-        torch.compiler.reset()
-
-    def same(self, loop, *, graphs=None, is_whole=True):
-        """`loop` takes the function that compiles."""
-        results = []
-        for speed in (lambda target: target), compiled:
-            torch.manual_seed(0)
-            random.seed(0)
-            results.append(loop(speed))
-        close(results[1], results[0])
-        count = len(json.loads(allot.explain("json")))
-        self.assertEqual(count, graphs or max(count, 1))
-        if is_whole:
-            self.on_allot_alone(allot.explain())
 
 
 class Loops(Backend):
@@ -345,209 +314,6 @@ class Loops(Backend):
         self.assertLessEqual({"first", "second"}, set(report["segments"][0]["modules"]))
 
 
-class Memory(Backend):
-    def test_every_change_of_a_weight_is_seen_and_nothing_else_is_sent(self):
-        model, x = mlp(), rows()[0]
-        run, view = compiled(lambda x: model(x)), model[0].bias.detach()
-        array = model[2].bias.detach().numpy()
-        changes = {
-            "2.bias": lambda: array.fill(2),
-            "0.bias": lambda: view.add_(1),
-            "0.weight": lambda: model[0].weight.data.mul_(2),
-            "2.weight": lambda: setattr(model[2].weight, "data", torch.ones(3, 5)),
-        }
-        run(x)
-        for name, change in changes.items():
-            change()
-            with mock.patch.object(sessions, "in_plan_form", wraps=sessions.in_plan_form) as sent:
-                close(run(x), model(x))
-            # NumPy could change its array at any time.
-            expected = {id(model.get_parameter(each)) for each in (name, "2.bias")}
-            self.assertEqual({id(call.args[0]) for call in sent.call_args_list}, expected)
-
-    def test_a_weight_that_changes_before_the_backward_pass_is_refused(self):
-        model = compiled(mlp())
-        loss = model(rows()[0]).sum()
-        with torch.no_grad():
-            model[2].weight.add_(1)
-        self.assertIn("'2.weight': it is needed for gradient computation", self.refusal(loss.backward))
-
-    def test_outputs_that_share_memory_still_do_and_inputs_change(self):
-        def loop(speed):
-            def function(x, total):
-                total += x.detach().sum(0)
-                y = x.relu_() @ weight
-                return y, y[:, 1:].t(), total[1:], y.t().sin()
-
-            weight, leaf, total = (
-                nn.Parameter(torch.randn(4, 3)),
-                torch.randn(5, 4, requires_grad=True),
-                torch.zeros(4),
-            )
-            y, part, rest, turned = speed(function)(x := leaf * 2, total)
-            part.mul_(2)
-            rest.add_(1)
-            (y.square().sum() + x.sum()).backward()
-            return y, total, leaf.grad, weight.grad, turned.stride()
-
-        self.same(loop)
-
-    def test_inputs_in_one_memory_that_change(self):
-        def loop(speed):
-            x = torch.randn(4, 3)
-            return speed(lambda a, b: a.add_(1) * b)(x[:, :2], x[:, 1:]), x
-
-        torch.manual_seed(0)
-        expected = loop(lambda each: each)
-        torch.manual_seed(0)
-        close(loop(compiled), expected)
-        self.assertIn("shares memory with another of its inputs", allot.explain())
-
-    def test_a_batch_that_must_equal_a_weights_size(self):
-        def loop(speed):
-            column = nn.Parameter(torch.randn(6))
-            return speed(lambda x: x.select_scatter(column, 1, 2))(rows()[0])
-
-        self.same(loop)
-
-    def test_an_output_is_freed_with_its_last_reference(self):
-        y = compiled(mlp())(rows()[0])
-        storage = weakref.ref(y.untyped_storage())
-        del y
-        self.assertIsNone(storage())
-
-    def test_the_memory_of_a_gradient_is_used_again_only_when_nothing_holds_it(self):
-        model, x = compiled(nn.Linear(256, 256)), torch.ones(2, 256)
-
-        def gradient(scale):
-            model.zero_grad()
-            (model(x).sum() * scale).backward()
-            return model.weight.grad
-
-        address = gradient(1).data_ptr()
-        self.assertEqual((gradient(1).data_ptr(), model.weight.grad._base), (address, None))
-        for hold, read in (
-            (lambda y: y[1:], lambda held: held),
-            (torch.Tensor.numpy, torch.from_numpy),
-            (torch.Tensor.untyped_storage, lambda held: torch.empty(0).set_(held)),
-        ):
-            held = hold(gradient(1))
-            self.assertEqual((gradient(2).unique().item(), read(held).unique().item()), (4, 2))
-        gradient(1).untyped_storage().resize_(0)
-        self.assertEqual(gradient(3).unique().item(), 6)
-
-    def test_plans_for_many_shapes_are_bounded(self):
-        run = compiled(lambda x: x.median(1).values)
-        with mock.patch.object(segments, "MOST_SHAPES", 4), mock.patch.object(sessions, "_IDLE_BYTES", 0):
-            for width in (*range(3, 10), 3, 4):
-                close(run(x := torch.randn(2, width)), x.median(1).values)
-        self.assertEqual(self.compiles.call_count, 5)
-        self.assertIn("has met more than 4 shapes", allot.explain())
-        (scope,) = allot._backend._scopes.values()
-        self.assertEqual(sum(each._loaded is not None for each in scope.executables.values()), 3)
-
-
-class BetweenGraphs(Backend):
-    def test_pytorch_runs_what_allot_cannot_and_explain_names_the_line(self):
-        def loop(speed):
-            def function(x):
-                hidden = torch.fft.rfft(first(x)).abs()
-                with torch.no_grad():
-                    scale = hidden.lgamma().mean()
-                chosen = hidden[x[:, 0] > 0]
-                return second(chosen * scale).sum()
-
-            first, second, run = mlp(4, 6), mlp(), speed(function)
-            for _ in range(3):
-                run(rows(12)[0]).backward()
-            return gradients(first), gradients(second)
-
-        self.same(loop, is_whole=False)
-        explanation = allot.explain()
-        self.assertRegex(
-            explanation, r"test_backend.py: line \d+: fft_rfft needs .*\n +hidden = torch.fft.rfft"
-        )
-        self.assertRegex(explanation, r"line \d+: lgamma needs")
-        self.assertRegex(explanation, r"line \d+: Python runs here.*\n +chosen = hidden")
-        self.assertIn("&lt;", allot.explain("html"))
-
-    def test_a_queue_that_is_written_at_a_pointer(self):
-        def loop(speed):
-            def enqueue(x):
-                y = model(x) @ ring.clone().t()
-                start = int(pointer)
-                ring[start : start + x.shape[0]] = y.detach()[:, :3]
-                pointer[0] = (start + x.shape[0]) % 4
-                return y.sum()
-
-            model, ring, pointer, run = mlp(), torch.randn(4, 3), torch.zeros(1).long(), speed(enqueue)
-            for _ in range(3):
-                run(rows(2)[0]).backward()
-            return gradients(model), ring, pointer
-
-        self.same(loop, is_whole=False)
-
-    def test_counts_stay_in_the_graph_until_one_passes_minlength(self):
-        def function(x, labels):
-            scores, counts = model(x), labels.bincount(minlength=3)
-            load = torch.bincount(scores.argmax(1), x[:, 0], 3)
-            return (scores * load / counts[labels, None]).sum(), counts
-
-        model, (x, labels) = mlp(), rows()
-        run = compiled(function)
-        close(run(x, labels), function(x, labels))
-        self.on_allot_alone(allot.explain())
-        for each in labels + 2, labels:
-            close(run(x, each), function(x, each))
-        self.assertIn("bincount has a value of minlength or more", allot.explain())
-
-    def test_python_may_look_at_counts(self):
-        def loop(speed):
-            def function(labels):
-                counts = torch.bincount(labels, minlength=3)
-                return [each * 2 for each in counts], counts.tolist(), counts + (len(counts) > 3)
-
-            return [speed(function)(torch.tensor(labels)) for labels in ([0, 1, 1], [4, 1, 1])]
-
-        for each, expected in zip(loop(compiled), loop(lambda function: function), strict=True):
-            close(each, expected)
-
-    def test_what_pytorch_cannot_trace_with_a_symbolic_batch(self):
-        def loop(speed):
-            model = mlp()
-            run = speed(lambda x: model(x).quantile(0.3, 1) * torch.combinations(x[:, 0]).sum())
-            return [run(rows(count)[0]) for count in (4, 6)]
-
-        self.same(loop, is_whole=False)
-
-    def test_a_batch_with_no_rows(self):
-        def loop(speed):
-            model = speed(mlp())
-            for count in (3, 0):
-                model(rows(count)[0]).sum().backward()
-            return gradients(model)
-
-        self.same(loop)
-
-    def test_a_backward_pass_that_is_not_linear_and_sparse_gradients(self):
-        class Clip(torch.autograd.Function):
-            @staticmethod
-            def forward(_, x):
-                return x.clone()
-
-            @staticmethod
-            def backward(_, gradient):
-                return gradient.clamp(-0.1, 0.1)
-
-        def loop(speed):
-            table, head = nn.Embedding(5, 4, sparse=True), mlp()
-            speed(lambda words: head(Clip.apply(table(words))).sum())(torch.tensor([1, 1, 3])).backward()
-            return table.weight.grad.coalesce(), gradients(head)
-
-        self.same(loop, is_whole=False)
-        self.assertIn("not plainly linear", allot.explain())
-
-
 class Refusals(Backend):
     def test_options(self):
         self.assertIn(
@@ -595,18 +361,3 @@ class Refusals(Backend):
         node = "%y = reduce_precision %x {exponent_bits = 9, mantissa_bits = 7}"
         text = "\n".join(["graph @infer(%x: f32[B]) {", node, "return %y", "}"])
         self.assertIn("it rounds f32 to 2 to 8 exponent bits", self.refusal(allot._plans.compile_text, text))
-
-
-class Sessions(Test):
-    def test_a_backward_run_reads_the_forward_run_that_it_is_given(self):
-        lines = [
-            "graph @forward() {",
-            '%x = input {name = "x", requires_grad = 1} : f32[B]',
-            "%y = mul %x, %x",
-        ]
-        text = "\n".join([*lines, 'return %y as "y"', "}"])
-        session = allot.load(allot._plans.compile_text(text, ["--cluster=cpu:1"]))
-        first, _second = (session.start("forward", {"x": torch.full((3,), each)}) for each in (2.0, 5.0))
-        first.result()
-        gradient = session.run("backward", {"grad.y": torch.ones(3)}, forward=first)["grad.x"]
-        self.assertEqual(gradient.tolist(), [4, 4, 4])

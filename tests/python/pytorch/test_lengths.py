@@ -9,7 +9,7 @@ import allot
 import torch
 from allot._torch.extents import BATCH, size_at, symbol
 from harness import Pair, Test, close
-from test_backend import Backend, compiled, gradients
+from own_loop import Backend, compiled, gradients
 from torch import nn
 from torch.nn import functional as fn
 
